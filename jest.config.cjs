@@ -1,0 +1,34 @@
+// Nest 12 is ESM only, so Jest compiles it to CommonJS along with our TypeScript.
+const swc = {
+  jsc: {
+    parser: { syntax: 'typescript', decorators: true },
+    transform: { legacyDecorator: true, decoratorMetadata: true, useDefineForClassFields: false },
+    target: 'es2022',
+    keepClassNames: true,
+  },
+  module: { type: 'commonjs' },
+};
+
+module.exports = {
+  rootDir: __dirname,
+  testMatch: ['<rootDir>/test/**/*.spec.ts'],
+  transform: { '\\.[tj]s$': ['@swc/jest', swc] },
+  transformIgnorePatterns: [
+    '/node_modules/(?!(.*/)?(@nestjs|path-to-regexp|cookie|content-disposition)/)',
+    '<rootDir>/dist/',
+  ],
+  moduleNameMapper: {
+    '^nestjs-sluice$': '<rootDir>/lib/index.ts',
+    '^nestjs-sluice/(\\w+)$': '<rootDir>/lib/$1/index.ts',
+    '^(\\.{1,2}/.*)\\.js$': ['$1.js', '$1'],
+  },
+  modulePathIgnorePatterns: ['<rootDir>/dist/', '<rootDir>/.cache/'],
+  setupFiles: ['reflect-metadata'],
+  setupFilesAfterEnv: ['<rootDir>/test/support/after-each.ts'],
+  globalSetup: '<rootDir>/test/support/global-setup.cjs',
+  globalTeardown: '<rootDir>/test/support/global-teardown.cjs',
+  coverageProvider: 'v8',
+  testTimeout: 30_000,
+  // Tests of deadlines need a core for Redis.
+  maxWorkers: '50%',
+};

@@ -1,0 +1,187 @@
+// Starts real Redis servers on free loopback ports. Plain CommonJS, so that any script can use it.
+const { spawn } = require('node:child_process');
+const { once } = require('node:events');
+const { mkdtempSync, rmSync, writeFileSync } = require('node:fs');
+const { createServer } = require('node:net');
+const { tmpdir } = require('node:os');
+const { join } = require('node:path');
+const { setTimeout: sleep } = require('node:timers/promises');
+const { Redis } = require('ioredis');
+const { requireProgram } = require('./programs.cjs');
+
+const HOST = '127.0.0.1';
+const running = new Set();
+process.once('exit', () => running.forEach((child) => child.kill('SIGKILL')));
+
+/** Below the range that the system hands to clients, so it stays free while a server is down. */
+async function freePort() {
+  for (;;) {
+    const port = 10_000 + Math.floor(Math.random() * 20_000);
+    const server = createServer().listen(port, HOST);
+    const free = await once(server, 'listening').then(
+      () => true,
+      () => false,
+    );
+    if (free) return new Promise((resolve) => server.close(() => resolve(port)));
+  }
+}
+
+/** Waits until `condition` gives something truthy, and gives that. */
+async function until(condition, timeoutMs = 10_000) {
+  const deadline = performance.now() + timeoutMs;
+  for (;;) {
+    const value = await condition();
+    if (value) return value;
+    if (performance.now() > deadline)
+      throw new Error(`Still false after ${timeoutMs} ms: ${condition}`);
+    await sleep(10);
+  }
+}
+
+class RedisServer {
+  constructor(port, config, flags) {
+    this.host = HOST;
+    this.port = port;
+    this.url = `redis://${HOST}:${port}`;
+    this.folder = mkdtempSync(join(tmpdir(), 'sluice-redis-'));
+    this.args = [join(this.folder, 'redis.conf'), ...flags];
+    writeFileSync(
+      this.args[0],
+      [`port ${port}`, `bind ${HOST}`, `dir ${this.folder}`, ...config].join('\n'),
+    );
+    /** For the test's own commands. */
+    this.admin = new Redis({
+      host: HOST,
+      port,
+      lazyConnect: true,
+      retryStrategy: () => 20,
+      maxRetriesPerRequest: null,
+      enableReadyCheck: false,
+    });
+    this.admin.on('error', () => {});
+  }
+
+  async start() {
+    const program = requireProgram(['redis-server', 'valkey-server'], {
+      apt: 'redis-server',
+      brew: 'redis',
+    });
+    const child = (this.child = spawn(program, this.args, {
+      stdio: ['ignore', 'pipe', 'inherit'],
+    }));
+    running.add(child);
+    let output = '';
+    await new Promise((resolve, reject) => {
+      child.stdout.on(
+        'data',
+        (text) => /Server initialized|\+monitor/.test((output += text)) && resolve(),
+      );
+      child.once('exit', () => reject(new Error(`Redis did not start:\n${output}`)));
+    });
+    child.stdout.removeAllListeners('data').resume();
+    return this;
+  }
+
+  freeze() {
+    this.child.kill('SIGSTOP');
+  }
+
+  thaw() {
+    this.child.kill('SIGCONT');
+  }
+
+  /** Ends the process at once. `start` brings it back on the same port. */
+  async kill() {
+    if (!running.delete(this.child) || this.child.exitCode !== null) return;
+    this.child.kill('SIGKILL');
+    await once(this.child, 'exit');
+  }
+
+  async stop() {
+    this.admin.disconnect();
+    await this.kill();
+    rmSync(this.folder, { recursive: true, force: true });
+  }
+
+  /** How often the server has run a command, and the microseconds that took. */
+  async commandStats(name) {
+    const line = new RegExp(`^cmdstat_${name}:calls=(\\d+),usec=(\\d+)`, 'm');
+    const [, calls = 0, usec = 0] = line.exec(await this.admin.info('commandstats')) ?? [];
+    return { calls: Number(calls), usec: Number(usec) };
+  }
+}
+
+/** A server that has a port but has not been started. */
+async function prepareRedis(config = []) {
+  return new RedisServer(
+    await freePort(),
+    ['save ""', 'repl-diskless-sync-delay 0', ...config],
+    [],
+  );
+}
+
+async function startRedis(config = []) {
+  return (await prepareRedis(config)).start();
+}
+
+/** A master, its replica and one Sentinel. `options` are for ioredis. */
+async function startSentinel() {
+  const master = await startRedis();
+  const replica = await startRedis([`replicaof ${HOST} ${master.port}`]);
+  await until(async () =>
+    (await replica.admin.info('replication')).includes('master_link_status:up'),
+  );
+  const config = [
+    `sentinel monitor main ${HOST} ${master.port} 1`,
+    'sentinel down-after-milliseconds main 1000',
+    'sentinel failover-timeout main 3000',
+  ];
+  const sentinel = await new RedisServer(await freePort(), config, ['--sentinel']).start();
+  await until(async () =>
+    JSON.stringify(await sentinel.admin.call('SENTINEL', 'REPLICAS', 'main')).includes(
+      '"master-link-status","ok"',
+    ),
+  );
+  return {
+    master,
+    replica,
+    sentinel,
+    options: { sentinels: [{ host: HOST, port: sentinel.port }], name: 'main' },
+    masterPort: async () =>
+      Number((await sentinel.admin.call('SENTINEL', 'GET-MASTER-ADDR-BY-NAME', 'main'))[1]),
+    stop: () => Promise.all([sentinel, master, replica].map((server) => server.stop())),
+  };
+}
+
+/** Three masters that share the slots evenly. `nodes` are for `new Cluster`. */
+async function startCluster() {
+  const masters = [];
+  for (let index = 0; index < 3; index++) {
+    const busPort = await freePort();
+    const master = await startRedis([
+      'cluster-enabled yes',
+      `cluster-port ${busPort}`,
+      'cluster-require-full-coverage no',
+    ]);
+    const [from, to] = [index, index + 1].map((share) => Math.round((share * 16_384) / 3));
+    await master.admin.call('CLUSTER', 'ADDSLOTSRANGE', from, to - 1);
+    await master.admin.call('CLUSTER', 'SET-CONFIG-EPOCH', index + 1);
+    for (const other of masters)
+      await other.admin.call('CLUSTER', 'MEET', HOST, master.port, busPort);
+    masters.push(master);
+  }
+  for (const { admin } of masters) {
+    await until(async () =>
+      /cluster_state:ok\s+cluster_slots_assigned:16384/.test(
+        String(await admin.call('CLUSTER', 'INFO')),
+      ),
+    );
+  }
+  return {
+    masters,
+    nodes: masters.map(({ host, port }) => ({ host, port })),
+    stop: () => Promise.all(masters.map((master) => master.stop())),
+  };
+}
+
+module.exports = { freePort, prepareRedis, startCluster, startRedis, startSentinel, until };
