@@ -1,0 +1,80 @@
+import calculateSlot from 'cluster-key-slot';
+import type { Algorithm } from '../core/algorithm.js';
+import { mistake } from '../core/errors.js';
+import { Concurrent } from './concurrent.js';
+import { FixedWindow } from './fixed-window.js';
+import { SlidingLog } from './sliding-log.js';
+import { SlidingWindow } from './sliding-window.js';
+import { TokenBucket } from './token-bucket.js';
+
+/** The position of each, counted from 1, is its code in the stored format. Only append. */
+export const BUILT_IN_ALGORITHMS = [
+  SlidingLog,
+  SlidingWindow,
+  TokenBucket,
+  FixedWindow,
+  Concurrent,
+];
+
+const FIRST_CUSTOM_CODE = 16;
+const CODES = 4096;
+const WINDOWS = 2 ** 36;
+
+function validate(algorithm: Algorithm, place: string): void {
+  const { name, lua, decide } = (algorithm ?? {}) as Partial<Algorithm>;
+  if (typeof name !== 'string' || !/^[a-z][a-z\d-]{0,39}$/.test(name)) {
+    throw mistake(
+      `${place}.name`,
+      name,
+      "use lower-case letters, digits and '-', like 'my-bucket'.",
+    );
+  }
+  if (typeof lua !== 'string') {
+    throw mistake(`${place}.lua`, lua, 'give a Lua chunk that returns the twin of decide().');
+  }
+  if (typeof decide !== 'function') {
+    throw mistake(`${place}.decide`, decide, 'implement the Algorithm interface.');
+  }
+}
+
+/** The algorithms that policies can name. */
+export class AlgorithmCatalog {
+  private readonly codes = new Map<Algorithm, number>();
+
+  constructor(builtIn: readonly Algorithm[], custom: readonly Algorithm[]) {
+    builtIn.forEach((algorithm, index) => this.codes.set(algorithm, index + 1));
+    custom.forEach((algorithm, index) => {
+      const place = `algorithms[${index}]`;
+      validate(algorithm, place);
+      const code =
+        FIRST_CUSTOM_CODE + (calculateSlot(algorithm.name) % (CODES - FIRST_CUSTOM_CODE));
+      const rival = this.all.find(
+        (known) => known.name === algorithm.name || this.codes.get(known) === code,
+      );
+      if (rival)
+        throw mistake(
+          `${place}.name`,
+          algorithm.name,
+          `it clashes with '${rival.name}'. Rename it.`,
+        );
+      this.codes.set(algorithm, code);
+    });
+  }
+
+  get all(): Algorithm[] {
+    return [...this.codes.keys()];
+  }
+
+  named(name: string): Algorithm {
+    return this.all.find((algorithm) => algorithm.name === name) as Algorithm;
+  }
+
+  isBuiltIn(name: string): boolean {
+    return (this.codes.get(this.named(name)) as number) < FIRST_CUSTOM_CODE;
+  }
+
+  /** Limits with one algorithm and window share their usage, whatever their quotas. */
+  limitId(algorithm: Algorithm, window: number): number {
+    return (this.codes.get(algorithm) as number) * WINDOWS + window;
+  }
+}

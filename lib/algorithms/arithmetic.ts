@@ -1,0 +1,21 @@
+// Twin of lua/arithmetic.lua.
+
+/** Debts and waits stop growing here, so that they fit six bytes in Redis. */
+export const MAX_COUNT = 1e14;
+export const MAX_MS = 1e13;
+
+/** Quotient and remainder of a * b / divisor, exact although a * b may pass 2^53. */
+export function mulDiv(a: number, b: number, divisor: number): [number, number] {
+  const product = a * b;
+  if (product < 2 ** 53) {
+    const quotient = Math.floor(product / divisor);
+    return [quotient, product - quotient * divisor];
+  }
+  const exact = BigInt(a) * BigInt(b);
+  return [Number(exact / BigInt(divisor)), Number(exact % BigInt(divisor))];
+}
+
+/** The start of the span of `length` that holds `at`. V8 is slow at `%` on large numbers. */
+export function alignDown(at: number, length: number): number {
+  return Math.floor(at / length) * length;
+}

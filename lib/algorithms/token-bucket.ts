@@ -1,0 +1,65 @@
+import type { Algorithm, AlgorithmStep, LimitParameters, Taken } from '../core/algorithm.js';
+import { LUA } from '../generated/lua.js';
+import { MAX_COUNT, MAX_MS, mulDiv } from './arithmetic.js';
+
+function refillTime(tokens: number, part: number, rate: number, window: number): number {
+  const [ms, rest] = mulDiv(tokens, window, rate);
+  return Math.min(ms + Math.ceil((rest - part) / rate), MAX_MS);
+}
+
+/**
+ * Refills the quota each window, up to the burst. The state is the time of the last change, the
+ * whole tokens missing then, and the part of the next token already refilled, in 1/window of one.
+ */
+export class TokenBucket implements Algorithm {
+  readonly name = 'token-bucket';
+  readonly lua = LUA['token-bucket'];
+
+  decide(
+    state: number[],
+    now: number,
+    limit: LimitParameters,
+    cost: number,
+    taken?: Taken,
+  ): AlgorithmStep {
+    const { burst, window } = limit;
+    const rate = Math.max(1, limit.quota);
+    if (state.length === 0) state = [now, 0, 0];
+    let at = state[0];
+    let used = state[1];
+    let part = state[2];
+    if (now > at) {
+      const [tokens, rest] = mulDiv(now - at, rate, window);
+      at = now;
+      used -= tokens;
+      part += rest;
+      if (part >= window) {
+        used -= 1;
+        part -= window;
+      }
+    }
+
+    if (taken && cost < 0) {
+      // Tokens that have refilled since were given back already.
+      const held = taken.cost - mulDiv(Math.max(0, at - taken.at), rate, window)[0];
+      used -= Math.max(0, Math.min(-cost, held));
+    }
+    if (used <= 0) used = part = 0;
+
+    let wait = 0;
+    if (!taken && used + cost > burst) {
+      wait =
+        cost > burst ? Infinity : at - now + refillTime(used + cost - burst, part, rate, window);
+    } else if (cost > 0 && used + cost <= MAX_COUNT) {
+      used += cost;
+    }
+
+    const resetMs = used > 0 ? at - now + refillTime(used, part, rate, window) : 0;
+    return {
+      retryAfterMs: wait,
+      remaining: Math.max(0, burst - used),
+      resetMs,
+      state: [at, used, part],
+    };
+  }
+}

@@ -1,0 +1,54 @@
+/** The figures of a limit, as an algorithm gets them in TypeScript and in Lua. */
+export interface LimitParameters {
+  readonly quota: number;
+  /** In milliseconds. For a calendar month, the mean length of one. */
+  readonly window: number;
+  /** The most that can be taken at once. It is the quota unless the limit sets it. */
+  readonly burst: number;
+  /** The most entries that a log keeps besides its newest. */
+  readonly slots: number;
+  /** The span, in milliseconds, whose hits share one entry of a log. */
+  readonly slice: number;
+  /** Whether the window is a month of the UTC calendar. */
+  readonly monthly: boolean;
+}
+
+/** The earlier charge that a settlement corrects. */
+export interface Taken {
+  /** When it was made, in milliseconds since the epoch. */
+  readonly at: number;
+  readonly cost: number;
+}
+
+/** An algorithm's answer. All figures are whole numbers, or `Infinity` for the wait. */
+export interface AlgorithmStep {
+  /** 0 when the cost fits, else the shortest wait after which it does. */
+  readonly retryAfterMs: number;
+  readonly remaining: number;
+  /** Until the limit is whole again. The store forgets the state then. */
+  readonly resetMs: number;
+  /** Kept only if the whole request is allowed. */
+  readonly state: number[];
+}
+
+/** A provider that holds one way to count, as a Lua function and its TypeScript twin. */
+export interface Algorithm {
+  /** What a policy's `algorithm` calls it. */
+  readonly name: string;
+  /**
+   * A chunk that returns `function(state, now, limit, cost, taken)`, which in turn returns the
+   * wait, what remains, the reset time and the new state. The state is a string, or false at first.
+   */
+  readonly lua: string;
+  /**
+   * @param state A copy that the algorithm may change and return. Empty at first.
+   * @param cost 0 only reads. With `taken` it is never refused, and below 0 it is a refund.
+   */
+  decide(
+    state: number[],
+    now: number,
+    limit: LimitParameters,
+    cost: number,
+    taken?: Taken,
+  ): AlgorithmStep;
+}

@@ -1,0 +1,56 @@
+/** Where a caller stands against one limit. */
+export interface LimitOutcome {
+  readonly policy: string;
+  /** The limit's name in the IETF headers. It shows no class name and no identity. */
+  readonly name: string;
+  /** For a token bucket, its burst. */
+  readonly quota: number;
+  /** 0 for a concurrency limit. */
+  readonly windowMs: number;
+  readonly remaining: number;
+  /** Until this limit is whole again. */
+  readonly resetMs: number;
+  /** The same moment, in milliseconds since the epoch on the store's clock. */
+  readonly resetAt: number;
+  /** 0 unless this limit refuses. */
+  readonly retryAfterMs: number;
+}
+
+/**
+ * `'limit'` is answered with 429, `'denied'` (a ban or a denied country) with 403, and `'outage'`
+ * (Redis is down and the policy says `outage: 'deny'`) with 503.
+ */
+export type RefusalReason = 'limit' | 'denied' | 'outage';
+
+/** The answer to a request. Its figures are those of the limit that binds. */
+export interface Decision {
+  readonly allowed: boolean;
+  /** For a token bucket, its burst. `Infinity` when no limit applies. */
+  readonly quota: number;
+  readonly remaining: number;
+  /** Until the limit that binds is whole again. */
+  readonly resetMs: number;
+  /** 0 when allowed. `Infinity` when the cost can never fit. */
+  readonly retryAfterMs: number;
+  /** Decided without Redis. */
+  readonly degraded: boolean;
+  /** Every enforced limit that applied. */
+  readonly limits: readonly LimitOutcome[];
+  /** The policy that refused, or else the one that binds. */
+  readonly policy: string | undefined;
+  /** Set when refused. */
+  readonly reason: RefusalReason | undefined;
+}
+
+/** The longest wait binds, then the least that remains, then the latest reset. */
+export function bindsMore(outcome: LimitOutcome, than: LimitOutcome): boolean {
+  if (outcome.retryAfterMs !== than.retryAfterMs) return outcome.retryAfterMs > than.retryAfterMs;
+  if (outcome.remaining !== than.remaining) return outcome.remaining < than.remaining;
+  return outcome.resetMs > than.resetMs;
+}
+
+export function bindingOutcome(outcomes: readonly LimitOutcome[]): LimitOutcome | undefined {
+  let binding: LimitOutcome | undefined;
+  for (const outcome of outcomes) if (!binding || bindsMore(outcome, binding)) binding = outcome;
+  return binding;
+}

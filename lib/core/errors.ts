@@ -1,0 +1,22 @@
+import { inspect } from 'node:util';
+
+/** A mistake in the options, a decorator, a live change or an argument. */
+export class RateLimitConfigError extends Error {
+  override readonly name = 'RateLimitConfigError';
+}
+
+/** Redis could not do something that has no fallback, such as a reset or a live change. */
+export class RateLimitStoreError extends Error {
+  override readonly name = 'RateLimitStoreError';
+}
+
+/** Every mistake is reported with its place, its value and its fix. */
+export function mistake(place: string, value: unknown, fix: string): RateLimitConfigError {
+  const shown = inspect(value, { depth: 1, breakLength: Infinity, maxStringLength: 80 });
+  return new RateLimitConfigError(`${place} is ${shown.slice(0, 200)}: ${fix}`);
+}
+
+export function causeOf(error: unknown): string {
+  const { message, code } = (error ?? {}) as { message?: string; code?: string };
+  return message || code || String(error);
+}

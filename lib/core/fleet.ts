@@ -1,0 +1,56 @@
+import type { Clock } from './store.js';
+
+/** Whether decisions are being made on the store that was configured. */
+export interface StoreStatus {
+  readonly store: 'memory' | 'redis';
+  /** On Cluster, `'down'` means that at least one shard is. */
+  readonly state: 'up' | 'down';
+  /** Why it is down. It never holds a password. */
+  readonly cause?: string;
+}
+
+export interface SettingWrite {
+  readonly field: string;
+  /** `undefined` removes the setting. */
+  readonly value: string | undefined;
+  /** Write only if the stored value is still this one. */
+  readonly expected?: { readonly value: string | undefined };
+  readonly expiresAt?: number;
+}
+
+/** Called with a field that has changed, and with `undefined` when it is gone. */
+export type SettingListener = (field: string, value: string | undefined) => void;
+
+export const MAX_SETTINGS = 250_000;
+
+/** Text that all instances share and that outlives them: live policies and overrides. */
+export interface SharedSettings {
+  /** The value as this instance last read it. */
+  get(field: string): string | undefined;
+  /** Unless it gives `'full'`, this instance's listener has heard the stored value by then. */
+  write(change: SettingWrite): Promise<'ok' | 'conflict' | 'full'>;
+  listen(listener: SettingListener): void;
+}
+
+/** What an instance knows of, and tells, the others that share its store. */
+export interface Fleet {
+  readonly settings: SharedSettings;
+  /** The store's time, as near as this instance knows it. */
+  readonly clock: Clock;
+  readonly instances: number;
+  readonly status: StoreStatus;
+  /** Hears the key of each counter that a reset, refund or release has made room in. */
+  onFreed(listener: (key: string) => void): void;
+  /** Leaves this instance's statistics for the others to read. */
+  shareReport(report: string): Promise<void>;
+  /** The latest report of every other instance. */
+  otherReports(): Promise<string[]>;
+  start(): Promise<void>;
+  close(): Promise<void>;
+}
+
+/** What a store tells about its own work. */
+export interface StoreObserver {
+  batchAnswered(checks: number, latencyMs: number): void;
+  statusChanged(status: StoreStatus): void;
+}

@@ -1,0 +1,83 @@
+import { hash } from 'node:crypto';
+import calculateSlot from 'cluster-key-slot';
+
+/** What a counter counts by. `'key'` is a key that the app made. */
+export type CallerKind = 'user' | 'apiKey' | 'ip' | 'country' | 'server' | 'global' | 'key';
+
+/** A caller as events and statistics show it. It holds no secret. */
+export interface CallerInfo {
+  readonly kind: CallerKind;
+  /** Names this caller wherever a `Caller` is taken, as `{ id }`. */
+  readonly id: string;
+  /** For people. It is the caller's own text, so show it as text. */
+  readonly label: string;
+}
+
+const PREFIXES: Record<CallerKind, string> = {
+  user: 'u',
+  apiKey: 'a',
+  ip: 'i',
+  country: 'c',
+  server: 's',
+  global: 'g',
+  key: 'k',
+};
+const KINDS = new Map(
+  Object.entries(PREFIXES).map(([kind, prefix]) => [prefix, kind as CallerKind]),
+);
+const READABLE = /^[\w.@:/-]{1,48}$/;
+const ID = /^[uaicsgk](?::[\w.@:/-]{1,48}|#[\w-]{16})$/;
+const MAX_LABEL_LENGTH = 100;
+
+/** 96 bits of SHA-256. JSON keeps lone surrogates apart, which UTF-8 would merge. */
+export function digest(text: string): string {
+  return hash('sha256', JSON.stringify(text), 'base64url').slice(0, 16);
+}
+
+/** A copy that does not keep alive the header or body that `text` was cut from. */
+export function detached(text: string): string {
+  return (' ' + text).slice(1);
+}
+
+/** The one that a counter belongs to. */
+export class Identity implements CallerInfo {
+  readonly spread: number;
+  private lastPrefix = '';
+  private lastKey = '';
+
+  private constructor(
+    readonly kind: CallerKind,
+    readonly id: string,
+    readonly label: string,
+  ) {
+    this.spread = calculateSlot(id);
+  }
+
+  /** API keys and the app's own keys are always hashed, and other text when it is long or odd. */
+  static of(kind: CallerKind, text: string, label?: string): Identity {
+    const secret = kind === 'apiKey' || kind === 'key';
+    const id = PREFIXES[kind] + (!secret && READABLE.test(text) ? ':' + text : '#' + digest(text));
+    const shown = label ?? (secret ? id : text);
+    const short =
+      shown.length > MAX_LABEL_LENGTH ? detached(shown.slice(0, MAX_LABEL_LENGTH)) : shown;
+    return new Identity(kind, id, short);
+  }
+
+  static fromId(id: string): Identity | undefined {
+    const kind = ID.test(id) ? KINDS.get(id[0]) : undefined;
+    return kind && new Identity(kind, id, id[1] === ':' ? id.slice(2) : id);
+  }
+
+  /** Giving the same string again saves every map on the way from hashing it anew. */
+  keyUnder(prefix: string): string {
+    if (prefix !== this.lastPrefix) {
+      this.lastPrefix = prefix;
+      this.lastKey = prefix + this.id;
+    }
+    return this.lastKey;
+  }
+
+  toInfo(): CallerInfo {
+    return { kind: this.kind, id: this.id, label: this.label };
+  }
+}

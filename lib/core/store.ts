@@ -1,0 +1,106 @@
+import type { LimitOutcome } from './decision.js';
+import type { Limit, Rule } from './limit.js';
+import { attempt, ignore, type MaybePromise } from './maybe-promise.js';
+
+/** Milliseconds since the epoch. */
+export type Clock = () => number;
+
+/** One policy's demand on one caller's counter. */
+export interface Check {
+  readonly key: string;
+  /** The same for all of a caller's counters, so that on Cluster they share a script call. */
+  readonly spread: number;
+  readonly rule: Rule;
+  readonly cost: number;
+}
+
+/** A store's answer to one check. */
+export interface Receipt {
+  readonly check: Check;
+  /** Whether this check would pass. It was charged only if the whole request did. */
+  readonly fits: boolean;
+  /** In the order of the rule's limits. */
+  readonly outcomes: readonly LimitOutcome[];
+  readonly blockedMs: number;
+  /** On the store's clock. */
+  readonly at: number;
+  /** Changes when the counter is reset, so that an older charge is not refunded from it. */
+  readonly generation: number;
+  readonly source: 'store' | 'fallback' | 'none';
+}
+
+/** A correction to a charge: below zero gives back, above zero takes without asking. */
+export interface Settlement {
+  readonly cost: number;
+  readonly slots: number;
+}
+
+export interface Store {
+  /** Charges all of the checks or none. Their keys differ. */
+  consume(checks: readonly Check[]): MaybePromise<Receipt[]>;
+  peek(check: Check): MaybePromise<Receipt>;
+  settle(receipt: Receipt, settlement: Settlement): MaybePromise<Receipt>;
+  reset(check: Check): MaybePromise<void>;
+  /** Forgets every counter. */
+  clear(): MaybePromise<void>;
+  close(): MaybePromise<void>;
+}
+
+export const MAX_CHECKS_PER_REQUEST = 32;
+
+export function outcomeOf(
+  rule: Rule,
+  limit: Limit,
+  at: number,
+  retryAfterMs: number,
+  remaining: number,
+  resetMs: number,
+): LimitOutcome {
+  return {
+    policy: rule.policy,
+    name: limit.name,
+    quota: limit.burst,
+    windowMs: limit.concurrent ? 0 : limit.window,
+    remaining,
+    resetMs,
+    resetAt: at + resetMs,
+    retryAfterMs,
+  };
+}
+
+export function receiptOf(
+  check: Check,
+  outcomes: readonly LimitOutcome[],
+  blockedMs: number,
+  at: number,
+  generation: number,
+  source: Receipt['source'] = 'store',
+): Receipt {
+  let fits = blockedMs === 0;
+  for (const outcome of outcomes) if (outcome.retryAfterMs > 0) fits = false;
+  return { check, fits, outcomes, blockedMs, at, generation, source };
+}
+
+export function allFit(receipts: readonly Receipt[]): boolean {
+  for (const receipt of receipts) if (!receipt.fits) return false;
+  return true;
+}
+
+/** Undoes a charge completely. */
+export function refundOf({ check }: Receipt): Settlement {
+  return { cost: -check.cost, slots: check.rule.holdsSlot ? -1 : 0 };
+}
+
+/** Undoes a charge without waiting, and gives the figures as they will then stand. */
+export function takeBack(store: Store, receipt: Receipt): Receipt {
+  void attempt(() => store.settle(receipt, refundOf(receipt)), ignore);
+  return withMoreRemaining(receipt, receipt.check.cost, 1);
+}
+
+export function withMoreRemaining(receipt: Receipt, cost: number, slots: number): Receipt {
+  const outcomes = receipt.outcomes.map((outcome) => {
+    const more = outcome.windowMs === 0 ? slots : cost;
+    return { ...outcome, remaining: Math.min(outcome.quota, outcome.remaining + more) };
+  });
+  return { ...receipt, outcomes };
+}

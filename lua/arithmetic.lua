@@ -1,0 +1,25 @@
+-- Names that the driver and every algorithm may use. Twin of lib/algorithms/arithmetic.ts.
+
+local pack, unpack_at, sub = struct.pack, struct.unpack, string.sub
+
+local NEVER = math.huge
+-- Debts and waits stop growing here, so that they fit six bytes.
+local MAX_COUNT, MAX_MS = 1e14, 1e13
+
+-- Quotient and remainder of a * b / divisor, exact although a * b may pass 2^53.
+local function mul_div(a, b, divisor)
+  local product = a * b
+  if product < 2 ^ 53 then
+    local remainder = product % divisor
+    return (product - remainder) / divisor, remainder
+  end
+  -- Long multiplication by the base-4096 digits of b. The divisor is below 2^40.
+  local low = a % divisor
+  local quotient, remainder = 0, 0
+  for shift = 36, 0, -12 do
+    local partial = remainder * 4096 + low * (math.floor(b / 2 ^ shift) % 4096)
+    remainder = partial % divisor
+    quotient = quotient * 4096 + (partial - remainder) / divisor
+  end
+  return quotient + (a - low) / divisor * b, remainder
+end

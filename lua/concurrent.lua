@@ -1,0 +1,12 @@
+-- Requests in flight, as a sliding log of slots: a release is a refund, a holder renews its slot
+-- before the window ends, and the slots of a dead process age out.
+-- State: that of the sliding log.
+
+local sliding_log = algorithm('sliding-log')
+-- Nobody knows when a holder will finish, so the wait is advice.
+local RETRY_MS = 1000
+
+return function(state, now, limit, cost, taken)
+  local wait, remaining, reset, next_state = sliding_log(state, now, limit, cost, taken)
+  return (wait > 0 and wait < NEVER) and RETRY_MS or wait, remaining, reset, next_state
+end

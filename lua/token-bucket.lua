@@ -1,0 +1,46 @@
+-- Refills the quota each window, up to the burst.
+-- State: the time of the last change, the whole tokens missing then, and the part of the next
+-- token already refilled, in 1/window of a token. Whole numbers leave no rounding to add up.
+
+local STATE = '<I6I6I6'
+
+local function refill_time(tokens, part, rate, window)
+  local ms, rest = mul_div(tokens, window, rate)
+  ms = ms + math.ceil((rest - part) / rate)
+  return ms < MAX_MS and ms or MAX_MS
+end
+
+return function(state, now, limit, cost, taken)
+  local burst, window = limit.burst, limit.window
+  local rate = limit.quota > 0 and limit.quota or 1
+  local at, used, part = now, 0, 0
+  if state then
+    at, used, part = unpack_at(STATE, state)
+    if now > at then
+      local tokens, rest = mul_div(now - at, rate, window)
+      at, used, part = now, used - tokens, part + rest
+      if part >= window then
+        used, part = used - 1, part - window
+      end
+    end
+  end
+
+  if cost < 0 then
+    -- Tokens that have refilled since were given back already.
+    local held = taken.cost - mul_div(math.max(0, at - taken.at), rate, window)
+    used = used - math.max(0, math.min(-cost, held))
+  end
+  if used <= 0 then
+    used, part = 0, 0
+  end
+
+  local wait = 0
+  if not taken and used + cost > burst then
+    wait = cost > burst and NEVER or at - now + refill_time(used + cost - burst, part, rate, window)
+  elseif cost > 0 and used + cost <= MAX_COUNT then
+    used = used + cost
+  end
+
+  local reset = used > 0 and at - now + refill_time(used, part, rate, window) or 0
+  return wait, used < burst and burst - used or 0, reset, pack(STATE, at, used, part)
+end
