@@ -1,0 +1,80 @@
+import type { AlgorithmCatalog } from '../algorithms/algorithm-catalog.js';
+import type { Fleet, StoreObserver } from '../core/fleet.js';
+import type { Log } from '../core/log.js';
+import type { Clock, Store } from '../core/store.js';
+import { FailoverStore } from './failover-store.js';
+import { Fallback } from './fallback.js';
+import { LeasingStore } from './leasing-store.js';
+import { MemoryFleet } from './memory/memory-fleet.js';
+import { MemoryStore } from './memory/memory-store.js';
+import { Channel } from './redis/channel.js';
+import { Connection, isCluster, keyPrefixOf, type RedisSource } from './redis/connection.js';
+import { Deadlines } from './redis/deadlines.js';
+import { KeyLayout } from './redis/key-layout.js';
+import { RedisFleet } from './redis/redis-fleet.js';
+import { RedisStore } from './redis/redis-store.js';
+import { RefusalCache } from './refusal-cache.js';
+import { SplittingStore } from './splitting-store.js';
+
+export interface BackendSettings {
+  readonly redis: RedisSource | undefined;
+  readonly prefix: string;
+  readonly hashTags: number;
+  readonly timeoutMs: number;
+  readonly maxKeys: number;
+  readonly testClock: Clock | undefined;
+}
+
+/** Where counters and live settings are kept. */
+export interface Backend {
+  readonly store: Store;
+  readonly fleet: Fleet;
+  /** For the line that start-up logs. */
+  readonly description: string;
+}
+
+function memoryBackend({ maxKeys, testClock }: BackendSettings): Backend {
+  const fleet = new MemoryFleet(testClock ?? ((): number => Date.now()));
+  const store = new MemoryStore(maxKeys, fleet.clock, (key) => fleet.announceFreed(key));
+  return {
+    store,
+    fleet,
+    description: 'the in-process store. Set the redis option to share limits between instances',
+  };
+}
+
+export function createBackend(
+  settings: BackendSettings,
+  catalog: AlgorithmCatalog,
+  observer: StoreObserver,
+  log: Log,
+): Backend {
+  const { redis: source, timeoutMs, testClock } = settings;
+  if (source === undefined) return memoryBackend(settings);
+
+  const layout = new KeyLayout(
+    keyPrefixOf(source) + settings.prefix,
+    isCluster(source) ? settings.hashTags : undefined,
+  );
+  const connection = new Connection(source, timeoutMs);
+  const deadlines = new Deadlines(timeoutMs);
+  const channel = new Channel(
+    layout.channel,
+    connection,
+    new Connection(source, timeoutMs),
+    deadlines,
+  );
+  const link = { connection, channel, layout, deadlines, testClock, log };
+  const redis = new RedisStore(link, catalog, observer);
+  const fleet = new RedisFleet(link, redis);
+  const steadyClock = testClock ?? ((): number => performance.now());
+
+  // From the inside out. Splitting comes outside failover so that each shard fails over alone.
+  const leasing = new LeasingStore(redis, steadyClock, () => fleet.instances);
+  const fallback = new Fallback(settings.maxKeys, fleet, (key) => channel.notifyFreed(key));
+  const failover = new FailoverStore(leasing, fallback, (check) => redis.isDown(check));
+  const splitting = new SplittingStore(failover, (check) => redis.laneIndexOf(check));
+  const store = new RefusalCache(splitting, steadyClock, () => channel.live);
+  channel.onFreed((key) => store.forget(key));
+  return { store, fleet, description: connection.description };
+}

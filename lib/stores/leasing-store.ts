@@ -1,0 +1,200 @@
+import type { Lease, Rule } from '../core/limit.js';
+import { andThen, attempt, ignore, type MaybePromise } from '../core/maybe-promise.js';
+import { outsideRequests } from '../core/outside-requests.js';
+import {
+  outcomeOf,
+  receiptOf,
+  withMoreRemaining,
+  type Check,
+  type Clock,
+  type Receipt,
+  type Store,
+} from '../core/store.js';
+import { StoreWrapper } from './store-wrapper.js';
+
+const MAX_LEASED_KEYS = 10_000;
+const FIRST_BLOCK_SIZE = 32;
+const GROWTH = 4;
+const SWEEP_INTERVAL_MS = 50;
+
+/** Quota that was paid for in one call. */
+interface Block {
+  readonly paid: Receipt;
+  readonly endsAt: number;
+  left: number;
+}
+
+interface Holding {
+  readonly rule: Rule;
+  blocks: Block[];
+  /** The store's latest figures. */
+  seen: Receipt | undefined;
+  fetching: Promise<void> | undefined;
+  nextSize: number;
+  usedAt: number;
+}
+
+function leftIn({ blocks }: Holding): number {
+  let left = 0;
+  for (const block of blocks) left += block.left;
+  return left;
+}
+
+/** Spends a hot counter's quota in this process, from blocks that are paid for in advance. */
+export class LeasingStore extends StoreWrapper {
+  private readonly holdings = new Map<string, Holding>();
+  private sweeper: NodeJS.Timeout | undefined;
+  private closed = false;
+
+  constructor(
+    inner: Store,
+    private readonly clock: Clock,
+    private readonly instances: () => number,
+  ) {
+    super(inner);
+  }
+
+  /** A leased check always comes alone: see SplittingStore. */
+  consume(checks: readonly Check[]): MaybePromise<Receipt[]> {
+    const check = checks[0];
+    const holding = check.rule.lease && this.holdingFor(check);
+    if (!holding) return this.inner.consume(checks);
+
+    const spent = this.spend(holding, check);
+    if (spent) return spent;
+    this.fetchIfLow(holding, check);
+    return andThen(
+      holding.fetching,
+      () => this.spend(holding, check) ?? this.consumeDirectly(holding, checks),
+    );
+  }
+
+  override peek(check: Check): MaybePromise<Receipt> {
+    return andThen(super.peek(check), (receipt) => {
+      const holding = this.holdings.get(check.key);
+      return holding && receipt.fits ? withMoreRemaining(receipt, leftIn(holding), 0) : receipt;
+    });
+  }
+
+  override reset(check: Check): MaybePromise<void> {
+    this.holdings.delete(check.key);
+    return super.reset(check);
+  }
+
+  override clear(): MaybePromise<void> {
+    this.holdings.clear();
+    return super.clear();
+  }
+
+  override async close(): Promise<void> {
+    this.closed = true;
+    clearInterval(this.sweeper);
+    const holdings = [...this.holdings.values()];
+    this.holdings.clear();
+    await Promise.all(
+      holdings.map(async (holding) => {
+        await Promise.all([this.giveBack(holding, Infinity), holding.fetching?.catch(ignore)]);
+        await this.giveBack(holding, Infinity);
+      }),
+    );
+    await super.close();
+  }
+
+  private holdingFor({ key, rule }: Check): Holding | undefined {
+    let holding = this.holdings.get(key);
+    if (holding?.rule === rule) return holding;
+    if (holding) {
+      // Other limits are decided exactly until the blocks taken under the old ones have gone.
+      void this.giveBack(holding, Infinity);
+      return undefined;
+    }
+    if (this.closed || this.holdings.size >= MAX_LEASED_KEYS) return undefined;
+    holding = {
+      rule,
+      blocks: [],
+      seen: undefined,
+      fetching: undefined,
+      nextSize: FIRST_BLOCK_SIZE,
+      usedAt: this.clock(),
+    };
+    this.holdings.set(key, holding);
+    this.sweeper ??= outsideRequests(() =>
+      setInterval(() => this.sweep(), SWEEP_INTERVAL_MS).unref(),
+    );
+    return holding;
+  }
+
+  private spend(holding: Holding, check: Check): Receipt[] | undefined {
+    const now = (holding.usedAt = this.clock());
+    const block = holding.blocks.find(({ left, endsAt }) => left >= check.cost && endsAt > now);
+    if (!block || !holding.seen) return undefined;
+    block.left -= check.cost;
+    this.fetchIfLow(holding, check);
+
+    const { rule } = check;
+    const left = leftIn(holding);
+    const { at } = holding.seen;
+    const outcomes = holding.seen.outcomes.map(({ quota, remaining, resetMs }, position) =>
+      outcomeOf(rule, rule.limits[position], at, 0, Math.min(quota, remaining + left), resetMs),
+    );
+    // With the block's time and generation, a later refund finds the block's charge in the store.
+    return [receiptOf(check, outcomes, 0, block.paid.at, block.paid.generation)];
+  }
+
+  private consumeDirectly(holding: Holding, checks: readonly Check[]): MaybePromise<Receipt[]> {
+    return andThen(this.inner.consume(checks), (receipts) => {
+      holding.seen = receipts[0];
+      return receipts;
+    });
+  }
+
+  private fetchIfLow(holding: Holding, check: Check): void {
+    if (holding.fetching || !holding.seen || this.closed) return;
+    const lease = check.rule.lease as Lease;
+    // Blocks shrink with the quota, so that no instance sits on what another needs.
+    let remaining = Infinity;
+    for (const outcome of holding.seen.outcomes) remaining = Math.min(remaining, outcome.remaining);
+    const wanted = Math.max(holding.nextSize, 2 * check.cost);
+    const size = Math.min(wanted, lease.size, Math.floor(remaining / (2 * this.instances())));
+    if (size < Math.max(2, 2 * check.cost) || leftIn(holding) * 2 > size) return;
+
+    const endsAt = this.clock() + lease.ttlMs;
+    holding.fetching = Promise.resolve(this.inner.consume([{ ...check, cost: size }]))
+      .then(([paid]) => {
+        holding.seen = paid;
+        holding.nextSize = size * GROWTH;
+        holding.blocks = holding.blocks.filter((block) => block.left > 0);
+        if (paid.fits) holding.blocks.push({ paid, endsAt, left: size });
+      })
+      .finally(() => (holding.fetching = undefined));
+    // A failure reaches the checks that wait for this block, if there are any.
+    holding.fetching.catch(ignore);
+  }
+
+  private async giveBack(holding: Holding, endedBy: number): Promise<void> {
+    const unused = holding.blocks.filter(({ endsAt, left }) => endsAt <= endedBy && left > 0);
+    holding.blocks = holding.blocks.filter(({ endsAt }) => endsAt > endedBy);
+    await Promise.all(
+      unused.map(async ({ paid, left }) => {
+        holding.nextSize = paid.check.cost - left;
+        holding.seen = await attempt(
+          () => this.inner.settle(paid, { cost: -left, slots: 0 }),
+          ignore,
+        );
+      }),
+    );
+  }
+
+  private sweep(): void {
+    const now = this.clock();
+    for (const [key, holding] of this.holdings) {
+      if (holding.blocks.some(({ endsAt }) => endsAt <= now)) void this.giveBack(holding, now);
+      const idle = holding.usedAt + (holding.rule.lease as Lease).ttlMs <= now;
+      if (idle && holding.blocks.length === 0 && !holding.fetching) this.holdings.delete(key);
+    }
+    if (this.holdings.size === 0) {
+      clearInterval(this.sweeper);
+      this.sweeper = undefined;
+    }
+  }
+}

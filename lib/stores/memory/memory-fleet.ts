@@ -1,0 +1,77 @@
+import {
+  MAX_SETTINGS,
+  type Fleet,
+  type SettingListener,
+  type SettingWrite,
+  type SharedSettings,
+  type StoreStatus,
+} from '../../core/fleet.js';
+import type { Clock } from '../../core/store.js';
+
+class MemorySettings implements SharedSettings {
+  private readonly values = new Map<string, { value: string; expiresAt: number }>();
+  private listener: SettingListener | undefined;
+
+  constructor(private readonly clock: Clock) {}
+
+  get(field: string): string | undefined {
+    return this.values.get(field)?.value;
+  }
+
+  async write({
+    field,
+    value,
+    expected,
+    expiresAt = Infinity,
+  }: SettingWrite): Promise<'ok' | 'conflict' | 'full'> {
+    if (expected && expected.value !== this.get(field)) return 'conflict';
+    if (value === undefined) this.values.delete(field);
+    else if (this.values.has(field) || this.hasRoom()) this.values.set(field, { value, expiresAt });
+    else return 'full';
+    this.listener?.(field, value);
+    return 'ok';
+  }
+
+  listen(listener: SettingListener): void {
+    this.listener = listener;
+  }
+
+  private hasRoom(): boolean {
+    if (this.values.size < MAX_SETTINGS) return true;
+    const now = this.clock();
+    for (const [field, { expiresAt }] of this.values) {
+      if (expiresAt <= now) void this.write({ field, value: undefined });
+    }
+    return this.values.size < MAX_SETTINGS;
+  }
+}
+
+/** A fleet of one. */
+export class MemoryFleet implements Fleet {
+  readonly settings: SharedSettings;
+  readonly instances = 1;
+  readonly status: StoreStatus = { store: 'memory', state: 'up' };
+  private readonly listeners: ((key: string) => void)[] = [];
+
+  constructor(readonly clock: Clock) {
+    this.settings = new MemorySettings(clock);
+  }
+
+  onFreed(listener: (key: string) => void): void {
+    this.listeners.push(listener);
+  }
+
+  announceFreed(key: string): void {
+    for (const listener of this.listeners) listener(key);
+  }
+
+  async shareReport(): Promise<void> {}
+
+  async otherReports(): Promise<string[]> {
+    return [];
+  }
+
+  async start(): Promise<void> {}
+
+  async close(): Promise<void> {}
+}

@@ -1,0 +1,72 @@
+import { RateLimitStoreError } from '../../core/errors.js';
+import { outsideRequests } from '../../core/outside-requests.js';
+
+const TICK_MS = 10;
+/** Beyond this between two ticks the process was busy, and could not have heard an answer. */
+const MAX_TICK_MS = 30;
+
+export interface Deadline {
+  readonly dueAt: number;
+  readonly expire: (error: Error) => void;
+}
+
+export class Timeout extends RateLimitStoreError {}
+
+/** Times out calls to Redis with one timer, on a clock that stands while the event loop is stalled. */
+export class Deadlines {
+  /** In the order in which they fall due, since all have one length. */
+  private readonly pending = new Set<Deadline>();
+  private timer: NodeJS.Timeout | undefined;
+  private attentiveMs = 0;
+  private tickedAt = 0;
+
+  constructor(private readonly timeoutMs: number) {}
+
+  start(expire: (error: Error) => void): Deadline {
+    if (!this.timer) {
+      this.tickedAt = performance.now();
+      this.timer = outsideRequests(() => setInterval(() => this.tick(), TICK_MS));
+    }
+    const deadline = { dueAt: this.now() + this.timeoutMs, expire };
+    this.pending.add(deadline);
+    return deadline;
+  }
+
+  /** The least real time that passes before a deadline expires. */
+  msLeft(deadline: Deadline): number {
+    return this.pending.has(deadline) ? deadline.dueAt - this.now() : 0;
+  }
+
+  /** False when it had expired already. */
+  finish(deadline: Deadline): boolean {
+    return this.pending.delete(deadline);
+  }
+
+  race<T>(work: (deadline: Deadline) => Promise<T>): Promise<T> {
+    return new Promise((resolve, reject) => {
+      const deadline = this.start(reject);
+      void work(deadline)
+        .then(resolve, reject)
+        .finally(() => this.finish(deadline));
+    });
+  }
+
+  private now(): number {
+    return this.attentiveMs + Math.min(performance.now() - this.tickedAt, MAX_TICK_MS);
+  }
+
+  private tick(): void {
+    const stalled = performance.now() - this.tickedAt > MAX_TICK_MS;
+    this.attentiveMs = this.now();
+    this.tickedAt = performance.now();
+    for (const deadline of this.pending) {
+      // After a stall, answers that are waiting in the socket get one tick to be read.
+      if (deadline.dueAt + (stalled ? MAX_TICK_MS : 0) > this.attentiveMs) return;
+      this.pending.delete(deadline);
+      deadline.expire(new Timeout(`no answer within ${this.timeoutMs} ms`));
+    }
+    if (this.pending.size > 0) return;
+    clearInterval(this.timer);
+    this.timer = undefined;
+  }
+}

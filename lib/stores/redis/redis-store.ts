@@ -1,0 +1,162 @@
+import type { AlgorithmCatalog } from '../../algorithms/algorithm-catalog.js';
+import { RateLimitConfigError } from '../../core/errors.js';
+import type { StoreObserver, StoreStatus } from '../../core/fleet.js';
+import { MAX_QUOTA, ruleOf, withQuota } from '../../core/limit.js';
+import { occasionalWarning, type Log } from '../../core/log.js';
+import type { Check, Clock, Receipt, Settlement, Store } from '../../core/store.js';
+import { consumeApart } from '../splitting-store.js';
+import { Action } from './batch.js';
+import type { Channel } from './channel.js';
+import type { Connection } from './connection.js';
+import type { Deadlines } from './deadlines.js';
+import type { KeyLayout } from './key-layout.js';
+import { Lane, type LaneContext } from './lane.js';
+import { decisionScript } from './script.js';
+
+/** What the store, the fleet and the live settings share. */
+export interface RedisLink {
+  readonly connection: Connection;
+  readonly channel: Channel;
+  readonly layout: KeyLayout;
+  readonly deadlines: Deadlines;
+  readonly testClock: Clock | undefined;
+  readonly log: Log;
+}
+
+/** Its key lives for a millisecond, and no policy's name can produce it. */
+function probeCheck(catalog: AlgorithmCatalog): Check {
+  const algorithm = catalog.named('sliding-log');
+  const shape = {
+    id: catalog.limitId(algorithm, 1),
+    name: 'probe',
+    algorithm,
+    window: 1,
+    slots: 1,
+  };
+  const limit = withQuota({ ...shape, monthly: false, concurrent: false }, MAX_QUOTA, MAX_QUOTA);
+  return { key: 'probe', spread: 0, rule: ruleOf('probe', [limit]), cost: 1 };
+}
+
+/** Counts in Redis, one script call for each batch. A call fails rather than waits. */
+export class RedisStore implements Store {
+  status: StoreStatus = { store: 'redis', state: 'up' };
+  private readonly lanes: Lane[];
+
+  constructor(
+    private readonly link: RedisLink,
+    catalog: AlgorithmCatalog,
+    private readonly observer: StoreObserver,
+  ) {
+    const warn = occasionalWarning(link.log);
+    const context: LaneContext = {
+      ...link,
+      script: decisionScript(catalog.all),
+      probeCheck: probeCheck(catalog),
+      consumeKeyByKey: async (checks) =>
+        consumeApart(
+          this,
+          checks,
+          checks.map((check) => [check]),
+        ),
+      batchAnswered: (checks, latencyMs) => observer.batchAnswered(checks, latencyMs),
+      algorithmFailed: (error) => warn(`Deciding by the outage mode, because ${error.message}.`),
+      breakerChanged: () => this.updateStatus(),
+    };
+    this.lanes = link.layout.lanePrefixes.map((prefix) => new Lane(prefix, context));
+    link.connection.client.on('ready', () => {
+      for (const { breaker } of this.lanes) if (breaker.failure) void breaker.probe();
+    });
+  }
+
+  async start(): Promise<void> {
+    await Promise.all(this.lanes.map((lane) => lane.start()));
+    if (this.status.cause?.includes('Error compiling script')) {
+      throw new RateLimitConfigError(
+        `algorithms holds Lua that Redis cannot compile: ${this.status.cause}`,
+      );
+    }
+  }
+
+  /** Finds out whether Redis still works, for when there is no traffic to show it. */
+  examine(): void {
+    for (const { breaker } of this.lanes) if (!breaker.failure) void breaker.probe();
+  }
+
+  now(): number {
+    return this.lanes[0].clock.now();
+  }
+
+  laneIndexOf({ spread }: Check): number {
+    return spread % this.lanes.length;
+  }
+
+  isDown(check: Check): boolean {
+    return this.laneOf(check).breaker.failure !== undefined;
+  }
+
+  /** The checks share a lane: see SplittingStore. */
+  consume(checks: readonly Check[]): Promise<Receipt[]> {
+    return this.laneOf(checks[0]).submit(Action.consume, checks);
+  }
+
+  async peek(check: Check): Promise<Receipt> {
+    return (await this.laneOf(check).submit(Action.peek, [check]))[0];
+  }
+
+  async settle(receipt: Receipt, settlement: Settlement): Promise<Receipt> {
+    const { check } = receipt;
+    const [settled] = await this.laneOf(check).submit(Action.settle, [check], {
+      receipt,
+      settlement,
+    });
+    // Nobody is waiting for a slot unless the last one had been taken.
+    const wasFull =
+      settlement.slots < 0 &&
+      settled.outcomes.some(({ windowMs, remaining }) => windowMs === 0 && remaining <= 1);
+    if (settlement.cost < 0 || wasFull) void this.link.channel.announceFreed(check.key);
+    return settled;
+  }
+
+  async reset(check: Check): Promise<void> {
+    await this.laneOf(check).submit(Action.reset, [check]);
+    await this.link.channel.announceFreed(check.key);
+  }
+
+  async clear(): Promise<void> {
+    const { connection, layout } = this.link;
+    await connection.open();
+    for (const master of connection.masters) {
+      for await (const keys of master.scanStream({ match: layout.pattern, count: 500 })) {
+        await Promise.all(
+          (keys as string[])
+            .filter((key) => layout.isCounter(key))
+            .map((key) => connection.client.del(key)),
+        );
+      }
+    }
+  }
+
+  close(): void {
+    for (const { breaker } of this.lanes) breaker.close();
+  }
+
+  private laneOf(check: Check): Lane {
+    return this.lanes[this.laneIndexOf(check)];
+  }
+
+  private updateStatus(): void {
+    const cause = this.lanes.find(({ breaker }) => breaker.failure)?.breaker.failure?.message;
+    if ((cause === undefined) === (this.status.state === 'up')) return;
+    const { connection, log } = this.link;
+    if (cause === undefined) {
+      this.status = { store: 'redis', state: 'up' };
+      log.log(`${connection.description} is back. Limits are shared again.`);
+    } else {
+      this.status = { store: 'redis', state: 'down', cause };
+      log.warn(
+        `${connection.description} is unavailable (${cause}). Each policy follows its outage mode.`,
+      );
+    }
+    this.observer.statusChanged(this.status);
+  }
+}

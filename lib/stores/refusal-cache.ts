@@ -1,0 +1,165 @@
+import { ExpiringMap } from '../core/expiring-map.js';
+import { andThen, type MaybePromise } from '../core/maybe-promise.js';
+import {
+  allFit,
+  outcomeOf,
+  receiptOf,
+  type Check,
+  type Clock,
+  type Receipt,
+  type Store,
+} from '../core/store.js';
+import { StoreWrapper } from './store-wrapper.js';
+
+const MAX_AGE_MS = 1000;
+const MAX_KEYS = 50_000;
+/** One counter may be asked under several costs or tiers. */
+const MAX_ANSWERS_PER_KEY = 4;
+
+interface Answer {
+  readonly receipt: Receipt;
+  readonly receivedAt: number;
+  readonly validUntil: number;
+}
+
+interface Entry {
+  answers: Answer[];
+  /** A refusal that was asked for before this may be out of date when it arrives. */
+  freedAt: number;
+  expiresAt: number;
+}
+
+function shortestWait({ outcomes, blockedMs }: Receipt): number {
+  const waits = [blockedMs, ...outcomes.map((outcome) => outcome.retryAfterMs)];
+  return Math.min(MAX_AGE_MS, ...waits.filter((wait) => wait > 0));
+}
+
+/** A slot can come free at any moment, and a degraded answer must end with the outage. */
+function isLasting({ source, outcomes }: Receipt): boolean {
+  return (
+    source === 'store' &&
+    !outcomes.some((outcome) => outcome.windowMs === 0 && outcome.retryAfterMs > 0)
+  );
+}
+
+function aged({ receipt, receivedAt }: Answer, check: Check, now: number): Receipt {
+  const age = Math.floor(now - receivedAt);
+  const outcomes = receipt.outcomes.map(({ retryAfterMs, remaining, resetMs }, position) =>
+    outcomeOf(
+      check.rule,
+      check.rule.limits[position],
+      receipt.at + age,
+      Math.max(0, retryAfterMs - age),
+      remaining,
+      Math.max(0, resetMs - age),
+    ),
+  );
+  return receiptOf(
+    check,
+    outcomes,
+    Math.max(0, receipt.blockedMs - age),
+    receipt.at + age,
+    receipt.generation,
+  );
+}
+
+/** Repeats a refusal until its wait is over, for a second at most, so a flood never reaches Redis. */
+export class RefusalCache extends StoreWrapper {
+  private readonly entries: ExpiringMap<Entry>;
+
+  /** @param hearsRefunds Whether other instances' resets and refunds reach `forget` at present. */
+  constructor(
+    inner: Store,
+    private readonly clock: Clock,
+    private readonly hearsRefunds: () => boolean,
+  ) {
+    super(inner);
+    this.entries = new ExpiringMap(MAX_KEYS, clock, (entry) => entry.expiresAt);
+  }
+
+  consume(checks: readonly Check[]): MaybePromise<Receipt[]> {
+    const askedAt = this.clock();
+    const known = this.entries.size > 0 ? this.recall(checks, askedAt) : undefined;
+    return (
+      known ??
+      andThen(this.inner.consume(checks), (receipts) => {
+        if (!allFit(receipts)) this.remember(receipts, askedAt);
+        else if (this.entries.size > 0) for (const { key } of checks) this.dropRefusals(key);
+        return receipts;
+      })
+    );
+  }
+
+  override settle(...[receipt, settlement]: Parameters<Store['settle']>): MaybePromise<Receipt> {
+    // A debt lengthens the wait, and a refund that is on its way shortens it.
+    if (settlement.cost !== 0) this.forget(receipt.check.key);
+    return super.settle(receipt, settlement);
+  }
+
+  override reset(check: Check): MaybePromise<void> {
+    this.forget(check.key);
+    return super.reset(check);
+  }
+
+  forget(key: string): void {
+    const now = this.clock();
+    this.dropRefusals(key);
+    this.entryFor(key, now).freedAt = now;
+  }
+
+  override clear(): MaybePromise<void> {
+    this.entries.clear();
+    return super.clear();
+  }
+
+  override close(): MaybePromise<void> {
+    this.entries.clear();
+    return super.close();
+  }
+
+  private recall(checks: readonly Check[], now: number): Receipt[] | undefined {
+    const receipts: Receipt[] = [];
+    for (const check of checks) {
+      const answer = this.entries
+        .get(check.key)
+        ?.answers.find(
+          ({ receipt }) => receipt.check.rule === check.rule && receipt.check.cost === check.cost,
+        );
+      if (!answer || now >= answer.validUntil || now < answer.receivedAt) return undefined;
+      receipts.push(aged(answer, check, now));
+    }
+    return allFit(receipts) || !this.hearsRefunds() ? undefined : receipts;
+  }
+
+  /** The checks that fit are kept too, because a refusal reports every limit. */
+  private remember(receipts: Receipt[], askedAt: number): void {
+    if (!receipts.every(isLasting) || !this.hearsRefunds()) return;
+    const receivedAt = this.clock();
+    for (const receipt of receipts) {
+      const { key, rule, cost } = receipt.check;
+      const entry = this.entryFor(key, receivedAt);
+      if (!receipt.fits && entry.freedAt >= askedAt) continue;
+      const others = entry.answers.filter(
+        ({ receipt: { check } }) => check.rule !== rule || check.cost !== cost,
+      );
+      // Redis counts whole milliseconds, so its wait may end up to one earlier.
+      const validUntil = askedAt + shortestWait(receipt) - 1;
+      entry.answers = [{ receipt, receivedAt, validUntil }, ...others].slice(
+        0,
+        MAX_ANSWERS_PER_KEY,
+      );
+    }
+  }
+
+  private entryFor(key: string, now: number): Entry {
+    let entry = this.entries.get(key);
+    if (!entry) this.entries.set(key, (entry = { answers: [], freedAt: -Infinity, expiresAt: 0 }));
+    entry.expiresAt = now + MAX_AGE_MS;
+    return entry;
+  }
+
+  private dropRefusals(key: string): void {
+    const entry = this.entries.get(key);
+    if (entry?.answers.length) entry.answers = entry.answers.filter(({ receipt }) => receipt.fits);
+  }
+}

@@ -1,0 +1,29 @@
+import type { MaybePromise } from '../core/maybe-promise.js';
+import type { Check, Receipt, Settlement, Store } from '../core/store.js';
+
+/** A store that passes on to another whatever it does not override. */
+export abstract class StoreWrapper implements Store {
+  constructor(protected readonly inner: Store) {}
+
+  abstract consume(checks: readonly Check[]): MaybePromise<Receipt[]>;
+
+  peek(check: Check): MaybePromise<Receipt> {
+    return this.inner.peek(check);
+  }
+
+  settle(receipt: Receipt, settlement: Settlement): MaybePromise<Receipt> {
+    return this.inner.settle(receipt, settlement);
+  }
+
+  reset(check: Check): MaybePromise<void> {
+    return this.inner.reset(check);
+  }
+
+  clear(): MaybePromise<void> {
+    return this.inner.clear();
+  }
+
+  close(): MaybePromise<void> {
+    return this.inner.close();
+  }
+}
