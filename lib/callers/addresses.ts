@@ -1,0 +1,69 @@
+import { isIP } from 'node:net';
+import ipaddr from 'ipaddr.js';
+import { Identity } from '../core/identity.js';
+
+const WITH_PORT = /^(?:\[(.+)\](?::\d{1,5})?|([^:]+):\d{1,5})$/;
+const MAX_TEXT_LENGTH = 100;
+const NOT_PUBLIC = new Set([
+  'private',
+  'loopback',
+  'linkLocal',
+  'uniqueLocal',
+  'carrierGradeNat',
+  'unspecified',
+]);
+
+/** One address, however it was spelled. */
+export class Address {
+  /** Whether it is a trusted proxy, for each hop at which it has been seen. */
+  trustedAt: boolean[] | undefined;
+  private public: boolean | undefined;
+
+  constructor(
+    readonly text: string,
+    readonly identity: Identity,
+  ) {}
+
+  get isPublic(): boolean {
+    return (this.public ??= !NOT_PUBLIC.has(ipaddr.parse(this.text).range()));
+  }
+}
+
+function ipv4Address(text: string): Address {
+  return new Address(text, Identity.of('ip', text));
+}
+
+function ipv6Address(text: string, prefix: number): Address {
+  const { parts } = ipaddr.IPv6.parse(text.split('%')[0]);
+  const [first, second, third, fourth, fifth, sixth, high, low] = parts;
+  const mapped = (first | second) === 0 && sixth === 0xffff;
+  // A NAT64 gateway puts all of its IPv4 clients in one prefix.
+  const translated = first === 0x64 && second === 0xff9b && sixth === 0;
+  if ((mapped || translated) && (third | fourth | fifth) === 0) {
+    return ipv4Address(`${high >> 8}.${high & 255}.${low >> 8}.${low & 255}`);
+  }
+  const network = parts.map(
+    (part, index) => part & (0xffff0000 >>> Math.min(16, Math.max(0, prefix - index * 16))),
+  );
+  return new Address(
+    text.split('%')[0],
+    Identity.of('ip', `${new ipaddr.IPv6(network).toString()}/${prefix}`),
+  );
+}
+
+/** Reads an address as a socket or a proxy gives it, with or without brackets and a port. */
+export function parseAddress(given: string, ipv6Prefix: number): Address | undefined {
+  if (given.length > MAX_TEXT_LENGTH) return undefined;
+  let text = given.trim();
+  let version = isIP(text);
+  if (version === 0) {
+    const host = WITH_PORT.exec(text);
+    text = host?.[1] ?? host?.[2] ?? '';
+    version = isIP(text);
+  }
+  return version === 4
+    ? ipv4Address(text)
+    : version === 6
+      ? ipv6Address(text, ipv6Prefix)
+      : undefined;
+}

@@ -1,0 +1,82 @@
+import type { MaybePromise } from '../core/maybe-promise.js';
+import type { RequestFunction } from '../policy/policy-options.js';
+import type { Address } from './addresses.js';
+
+/** What is known of a caller. A policy counts by the first of its `by` that is here. */
+export interface CallerFacts {
+  user?: string | number;
+  /** A key, or the `id` that `identify.apiKey.verify` gives for it. */
+  apiKey?: string | number;
+  ip?: string;
+  country?: string;
+  tier?: string;
+  /** In place of the others: the `id` of a caller as an event or `topCallers` shows it. */
+  id?: string;
+}
+
+/** A string is a key of the app's own, as a `by` function would give it. */
+export type Caller = CallerFacts | string;
+
+/** What `verify` knows of a key. Keys with one `id` share a counter. */
+export interface ApiKeyAccount {
+  id: string | number;
+  tier?: string;
+}
+
+/** A tier's name, or nothing for the base limit. */
+type TierAnswer = string | number | null | undefined;
+
+/** How to tell who is calling. */
+export interface IdentifyOptions {
+  /** Default: the `id`, `sub` or `userId` of `request.user`. */
+  user?: RequestFunction<unknown>;
+  apiKey?: {
+    /** Default `'x-api-key'`. A `Bearer` before the key is ignored. */
+    header?: string;
+    /** Looks a key up. Say `false` only if unknown keys are rejected before the limiter runs. */
+    verify?: false | ((key: string) => VerifyAnswer | PromiseLike<VerifyAnswer>);
+  };
+  /** `request` is `undefined` under `RateLimiter`. An asynchronous answer is cached. */
+  // eslint-disable-next-line @typescript-eslint/no-explicit-any -- the request's type is the app's to state
+  tier?: (caller: KnownCaller, request: any) => TierAnswer | PromiseLike<TierAnswer>;
+  /** A trusted CDN's header, a function of the address, or a MaxMind-format file. */
+  country?: { header: string } | { mmdb: string } | CountryLookup;
+  /** This instance's name for `by: 'server'`. Default: the host name. */
+  server?: string;
+}
+
+type VerifyAnswer = ApiKeyAccount | boolean | null | undefined;
+
+export type CountryLookup = (
+  ip: string,
+) => string | null | undefined | PromiseLike<string | null | undefined>;
+
+/** The caller as `identify.tier` sees it. */
+export interface KnownCaller {
+  user: string | undefined;
+  /** The `id` that `verify` gave, or else the key. Only a verified key appears here. */
+  apiKey: string | undefined;
+  ip: string | undefined;
+  country: string | undefined;
+  /** The tier that `verify` gave. */
+  tier: string | undefined;
+}
+
+/** Where the facts come from: a request, or an argument. Each is asked for only when needed. */
+export interface CallerSource {
+  readonly request: unknown;
+  readonly address: Address | undefined;
+  /** A tier that needs no look-up. */
+  readonly tier: string | undefined;
+  user(): MaybePromise<string | undefined>;
+  apiKey(): string | undefined;
+  /** A country that needs no look-up. */
+  country(): string | undefined;
+  ownKey(make: RequestFunction<unknown>): MaybePromise<string | undefined>;
+}
+
+/** Only a string or a number can identify anyone. */
+export function identityText(value: unknown): string | undefined {
+  if (typeof value === 'string') return value === '' ? undefined : value;
+  return Number.isFinite(value) || typeof value === 'bigint' ? String(value) : undefined;
+}

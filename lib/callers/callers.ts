@@ -1,0 +1,180 @@
+import { Identity } from '../core/identity.js';
+import { occasionalWarning, type Log } from '../core/log.js';
+import { allOf, andThen, type MaybePromise } from '../core/maybe-promise.js';
+import type { Clock } from '../core/store.js';
+import { countryCode } from '../policy/parse/countries.js';
+import { tierName } from '../policy/parse/policy-fields.js';
+import type { CallerKey } from '../policy/policy-options.js';
+import { parseAddress, type Address } from './addresses.js';
+import { identityText, type ApiKeyAccount, type CallerSource, type KnownCaller } from './caller.js';
+import type { IdentifySettings } from './identify-settings.js';
+import { LookupCache, type Lookup } from './lookup-cache.js';
+import { memoize } from './memoize.js';
+
+/** A verified API key. */
+interface Account {
+  readonly identity: Identity;
+  readonly id: string;
+  readonly tier: string | undefined;
+}
+
+export interface Tier {
+  readonly name: string | undefined;
+  /** The cached answers that it rests on. */
+  readonly lookups: readonly Lookup<unknown>[];
+}
+
+export interface CallerSettings {
+  readonly identify: IdentifySettings;
+  readonly ipv6Prefix: number;
+  readonly timeoutMs: number;
+}
+
+const GLOBAL = Identity.of('global', 'all');
+
+function accountOf(key: string, answer: unknown): Account | undefined {
+  if (!answer) return undefined;
+  const { id = key, tier } = answer as Partial<ApiKeyAccount>;
+  const text = identityText(id) ?? key;
+  // An id is shown to operators, unless it is the secret or a part of it.
+  const label = text.includes(key) || (text.length >= 16 && key.includes(text)) ? undefined : text;
+  return { identity: Identity.of('apiKey', text, label), id: text, tier: tierName(tier) };
+}
+
+/** Turns what is known of a caller into an identity, a tier and a country. */
+export class Callers {
+  readonly ownKey = memoize((text) => Identity.of('key', text));
+  readonly apiKey = memoize((key) => accountOf(key, true) as Account);
+  readonly address: (text: string) => Address | undefined;
+  private readonly user = memoize((text) => Identity.of('user', text));
+  private readonly country = memoize((code) => Identity.of('country', code));
+  private readonly server: Identity;
+  private readonly accounts: LookupCache<Account>;
+  private readonly tiers: LookupCache<string>;
+  private readonly countries: LookupCache<string>;
+
+  constructor(
+    readonly settings: CallerSettings,
+    clock: Clock,
+    log: Log,
+  ) {
+    this.address = memoize((text) => parseAddress(text, settings.ipv6Prefix));
+    this.server = Identity.of('server', settings.identify.server);
+    const cache = <Value>(
+      option: string,
+      outcome: string,
+      keepsImmediate: boolean,
+    ): LookupCache<Value> => {
+      const warn = occasionalWarning(log);
+      const onFailure = (cause: string): void =>
+        warn(`identify.${option} failed (${cause}), so ${outcome}.`);
+      return new LookupCache({ clock, timeoutMs: settings.timeoutMs, keepsImmediate, onFailure });
+    };
+    this.accounts = cache('apiKey.verify', 'the key counts as unknown', true);
+    this.tiers = cache('tier', 'the caller gets the base limit', false);
+    this.countries = cache('country', 'the country counts as unknown', false);
+  }
+
+  /** The first of `by` that the caller has, or else its address. */
+  identify(
+    by: readonly CallerKey[],
+    source: CallerSource,
+    from = 0,
+  ): MaybePromise<Identity | undefined> {
+    for (let index = from; index < by.length; index++) {
+      const identity = this.identityBy(by[index], source);
+      if (identity instanceof Promise)
+        return identity.then((found) => found ?? this.identify(by, source, index + 1));
+      if (identity) return identity;
+    }
+    return source.address?.identity;
+  }
+
+  countryOf(source: CallerSource): MaybePromise<string | undefined> {
+    const { countryOf } = this.settings.identify;
+    const known = source.country();
+    const ip = source.address?.text;
+    if (known !== undefined || !countryOf || ip === undefined) return known;
+    return this.countries.get(ip, () => countryOf(ip), countryCode).value;
+  }
+
+  tierOf(source: CallerSource, identity: Identity): MaybePromise<Tier> {
+    if (source.tier !== undefined) return { name: source.tier, lookups: [] };
+    const { tier } = this.settings.identify;
+    const verified = this.lookUpKey(source);
+    const lookups = verified ? [verified] : [];
+    const found = verified ? verified.value : this.accountOf(source);
+    if (!tier) return andThen(found, (account) => ({ name: account?.tier, lookups }));
+
+    return andThen(allOf<unknown>([found, source.user(), this.countryOf(source)]), (facts) => {
+      const [account, user, country] = facts as [Account?, string?, string?];
+      const caller: KnownCaller = {
+        user,
+        apiKey: account?.id,
+        ip: source.address?.text,
+        country,
+        tier: account?.tier,
+      };
+      const key = `${identity.id} ${account?.identity.id} ${user ?? ''}`;
+      const lookup = this.tiers.get(key, () => tier(caller, source.request), tierName);
+      return andThen(lookup.value, (name) => ({
+        name: name ?? account?.tier,
+        lookups: [lookup, ...lookups],
+      }));
+    });
+  }
+
+  forgetLookups(): void {
+    for (const cache of [this.accounts, this.tiers, this.countries]) cache.clear();
+  }
+
+  private identityBy(key: CallerKey, source: CallerSource): MaybePromise<Identity | undefined> {
+    switch (key) {
+      case 'ip':
+        return source.address?.identity;
+      case 'user':
+        return andThen(source.user(), this.userIdentity);
+      case 'apiKey':
+        return andThen(this.accountOf(source), accountIdentity);
+      case 'country':
+        return andThen(this.countryOf(source), this.countryIdentity);
+      case 'server':
+        return this.server;
+      case 'global':
+        return GLOBAL;
+      default:
+        return andThen(source.ownKey(key), this.ownIdentity);
+    }
+  }
+
+  private readonly userIdentity = ifPresent(this.user);
+  private readonly countryIdentity = ifPresent(this.country);
+  private readonly ownIdentity = ifPresent(this.ownKey);
+
+  private accountOf(source: CallerSource): MaybePromise<Account | undefined> {
+    if (this.settings.identify.verify !== false) return this.lookUpKey(source)?.value;
+    const key = source.apiKey();
+    return key === undefined ? undefined : this.apiKey(key);
+  }
+
+  private lookUpKey(source: CallerSource): Lookup<Account> | undefined {
+    const { verify } = this.settings.identify;
+    const key = verify && source.apiKey();
+    if (!verify || !key) return undefined;
+    return this.accounts.get(
+      key,
+      () => verify(key),
+      (answer) => accountOf(key, answer),
+    );
+  }
+}
+
+function accountIdentity(account: Account | undefined): Identity | undefined {
+  return account?.identity;
+}
+
+function ifPresent(
+  identify: (text: string) => Identity,
+): (text: string | undefined) => Identity | undefined {
+  return (text) => (text === undefined ? undefined : identify(text));
+}

@@ -1,0 +1,88 @@
+import { mistake } from '../core/errors.js';
+import { Identity } from '../core/identity.js';
+import { andThen, type MaybePromise } from '../core/maybe-promise.js';
+import { countryCode } from '../policy/parse/countries.js';
+import { tierName } from '../policy/parse/policy-fields.js';
+import { quoted } from '../policy/parse/values.js';
+import type { PolicyEntry } from '../policy/policy-entry.js';
+import type { Address } from './addresses.js';
+import { identityText, type Caller, type CallerFacts, type CallerSource } from './caller.js';
+import type { Callers } from './callers.js';
+
+const NO_FACTS: CallerFacts = {};
+
+/** A caller that the app names in a call to `RateLimiter` or `RateLimitPolicies`. */
+export class GivenCaller implements CallerSource {
+  readonly request = undefined;
+  readonly address: Address | undefined;
+  private readonly facts: CallerFacts;
+
+  constructor(
+    private readonly caller: Caller,
+    private readonly callers: Callers,
+  ) {
+    const { ip } = (this.facts = typeof caller === 'object' && caller !== null ? caller : NO_FACTS);
+    if (ip === undefined || ip === null) return;
+    this.address = callers.address(String(ip));
+    if (!this.address) throw mistake("The caller's ip", ip, 'give an IPv4 or IPv6 address.');
+  }
+
+  get tier(): string | undefined {
+    return tierName(this.facts.tier);
+  }
+
+  user(): string | undefined {
+    return identityText(this.facts.user);
+  }
+
+  apiKey(): string | undefined {
+    return identityText(this.facts.apiKey);
+  }
+
+  country(): string | undefined {
+    return countryCode(this.facts.country);
+  }
+
+  ownKey(): undefined {
+    return undefined;
+  }
+
+  identityUnder(entry: PolicyEntry): MaybePromise<Identity> {
+    const { by } = entry.current;
+    const { id } = this.facts;
+    if (id !== undefined) {
+      const identity = typeof id === 'string' ? Identity.fromId(id.trim()) : undefined;
+      if (!identity)
+        throw mistake(
+          "The caller's id",
+          id,
+          'give an id as an event or topCallers shows it, or use { user }.',
+        );
+      return identity;
+    }
+    const own =
+      this.facts === NO_FACTS && by[0] !== 'global' && by[0] !== 'server'
+        ? identityText(this.caller)
+        : undefined;
+    if (own !== undefined) return this.callers.ownKey(own);
+    const found = this.callers.identify(by, this);
+    return found instanceof Identity
+      ? found
+      : andThen(found, (identity) => identity ?? this.lastResort(entry));
+  }
+
+  /** With nothing else to go by, a key that `verify` does not know is taken as an account's id. */
+  private lastResort({ name, current: { by } }: PolicyEntry): Identity {
+    const key = by.includes('apiKey') ? this.apiKey() : undefined;
+    if (key !== undefined) return this.callers.apiKey(key).identity;
+    const kinds = by.filter((kind) => typeof kind === 'string');
+    const fields = kinds.length > 0 ? `an object with one of ${quoted(kinds)}, or ` : '';
+    // Only the fields are shown, since one of the values may be a secret.
+    const shown = this.facts === NO_FACTS ? this.caller : Object.keys(this.facts);
+    throw mistake(
+      'The caller',
+      shown,
+      `policy '${name}' finds nothing in it to count by. Give ${fields}a string as a key of your own.`,
+    );
+  }
+}

@@ -1,0 +1,106 @@
+import type { CallerSource } from '../callers/caller.js';
+import type { Callers, Tier } from '../callers/callers.js';
+import type { Identity } from '../core/identity.js';
+import { ruleOf, type Rule } from '../core/limit.js';
+import { allOf, andThen, type MaybePromise } from '../core/maybe-promise.js';
+import type { Check, Clock, Receipt } from '../core/store.js';
+import type { PolicyEntry } from '../policy/policy-entry.js';
+import type { Policy } from '../policy/policy.js';
+
+const NO_RULE = ruleOf('', []);
+
+/** One policy's part in one request: a check, and what became of it. */
+export class Claim implements Check {
+  readonly spread: number;
+  receipt: Receipt | undefined = undefined;
+  /** Its cost stands in the store, and can still be settled. */
+  charged = false;
+  /** Above 0 for a ban or a denied country, which the store is not asked about. */
+  deniedMs = 0;
+  tier: Tier | undefined = undefined;
+
+  constructor(
+    readonly entry: PolicyEntry,
+    readonly policy: Policy,
+    readonly identity: Identity,
+    readonly key: string,
+    readonly rule: Rule,
+    readonly cost: number,
+  ) {
+    this.spread = identity.spread;
+  }
+
+  get enforced(): boolean {
+    return this.policy.mode === 'enforce';
+  }
+
+  get refuses(): boolean {
+    return this.deniedMs > 0 || this.receipt?.fits === false;
+  }
+}
+
+/** What to claim, and for whom. */
+export interface Demand {
+  readonly entry: PolicyEntry;
+  readonly prefix: string;
+  readonly identity: Identity;
+  readonly cost: number;
+}
+
+/** Chooses the limits that a policy has for a caller. */
+export class ClaimMaker {
+  constructor(
+    private readonly callers: Callers,
+    private readonly clock: Clock,
+  ) {}
+
+  /** Whether a policy leaves this caller alone, whoever it turns out to be. */
+  leavesOut({ mode, exempt }: Policy, source: CallerSource): boolean {
+    return (
+      mode === 'off' ||
+      (exempt !== undefined && source.address !== undefined && exempt(source.address.text))
+    );
+  }
+
+  /** Nothing for a caller who is unlimited. */
+  claim(demand: Demand, source: CallerSource): MaybePromise<Claim | undefined> {
+    const { hasTiers, hasCountries } = demand.entry.current;
+    if (!hasTiers && !hasCountries) return this.claimAs(demand, undefined, undefined);
+    const lookups = [
+      hasTiers ? this.callers.tierOf(source, demand.identity) : undefined,
+      hasCountries ? this.callers.countryOf(source) : undefined,
+    ];
+    return andThen(allOf<unknown>(lookups), ([tier, country]) =>
+      this.claimAs(demand, tier as Tier | undefined, country as string | undefined),
+    );
+  }
+
+  private claimAs(
+    { entry, prefix, identity, cost }: Demand,
+    tier: Tier | undefined,
+    country: string | undefined,
+  ): Claim | undefined {
+    const policy = entry.current;
+    const override = entry.overrides.size > 0 ? entry.overrides.get(identity.id) : undefined;
+    const overrideMs = override ? override.expiresAt - this.clock() : 0;
+    const ruling = policy.rulingFor(
+      tier?.name,
+      country,
+      overrideMs > 0 ? override?.limit : undefined,
+    );
+    if (ruling === 'unlimited') return undefined;
+
+    const claim = new Claim(
+      entry,
+      policy,
+      identity,
+      identity.keyUnder(prefix),
+      ruling === 'deny' ? NO_RULE : ruling,
+      cost,
+    );
+    if (ruling === 'deny')
+      claim.deniedMs = overrideMs > 0 && !policy.denies(country) ? overrideMs : Infinity;
+    claim.tier = tier;
+    return claim;
+  }
+}

@@ -1,0 +1,65 @@
+import { ReplaySubject, type Observable } from 'rxjs';
+import type { RefusalReason } from '../core/decision.js';
+import type { StoreStatus } from '../core/fleet.js';
+import type { CallerInfo } from '../core/identity.js';
+import type { Log } from '../core/log.js';
+import type { NearLimitEvent } from '../telemetry/report.js';
+import { EventStream } from './event-stream.js';
+
+/** A policy has refused a request on this instance, or would have. */
+export interface RefusedEvent {
+  readonly policy: string;
+  readonly caller: CallerInfo;
+  readonly reason: RefusalReason;
+  readonly cost: number;
+  readonly retryAfterMs: number;
+  /** The policy is in shadow mode, so the request went ahead. */
+  readonly shadow: boolean;
+  readonly degraded: boolean;
+}
+
+/** A live change has taken effect on this instance. */
+export interface PolicyChangedEvent {
+  readonly policy: string;
+  /** The `id` of the caller whose override has changed, if that is the change. */
+  readonly callerId: string | undefined;
+}
+
+export class EventStreams {
+  readonly refused: EventStream<RefusedEvent>;
+  readonly nearLimit: EventStream<NearLimitEvent>;
+  readonly store: EventStream<StoreStatus>;
+  readonly policyChanged: EventStream<PolicyChangedEvent>;
+
+  constructor(log: Log) {
+    this.refused = new EventStream('refused$', log);
+    this.nearLimit = new EventStream('nearLimit$', log);
+    this.store = new EventStream('store$', log, new ReplaySubject(1));
+    this.policyChanged = new EventStream('policyChanged$', log);
+  }
+
+  close(): void {
+    for (const stream of [this.refused, this.nearLimit, this.store, this.policyChanged])
+      stream.close();
+  }
+}
+
+/** What the limiter does, as rxjs streams. A subscriber that throws affects no request. */
+export class RateLimitEvents {
+  /** One event for each policy that refuses a request, in shadow mode too. */
+  readonly refused$: Observable<RefusedEvent>;
+  /** Once for each caller, limit and window, on one instance of the fleet. */
+  readonly nearLimit$: Observable<NearLimitEvent>;
+  /** Each time Redis goes down or comes back. A new subscriber gets the latest change. */
+  readonly store$: Observable<StoreStatus>;
+  /** On every instance, for each live change and override. */
+  readonly policyChanged$: Observable<PolicyChangedEvent>;
+
+  /** @internal */
+  constructor(streams: EventStreams) {
+    this.refused$ = streams.refused.events$;
+    this.nearLimit$ = streams.nearLimit.events$;
+    this.store$ = streams.store.events$;
+    this.policyChanged$ = streams.policyChanged.events$;
+  }
+}

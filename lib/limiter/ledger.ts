@@ -1,0 +1,104 @@
+import { allOf, andThen, attempt, ignore, type MaybePromise } from '../core/maybe-promise.js';
+import { allFit, withMoreRemaining, type Clock, type Receipt, type Store } from '../core/store.js';
+import type { Claim } from './claim.js';
+import type { Recorder } from './recorder.js';
+import { SlotKeeper } from './slot-keeper.js';
+import { Verdict } from './verdict.js';
+
+function isPlain(claim: Claim): boolean {
+  return claim.enforced && claim.deniedMs === 0;
+}
+
+/** Charges claims to the store, and corrects the charges afterwards. */
+export class Ledger {
+  readonly slots: SlotKeeper;
+
+  constructor(
+    private readonly store: Store,
+    private readonly recorder: Recorder,
+    clock: Clock,
+  ) {
+    this.slots = new SlotKeeper(store, clock);
+  }
+
+  /** Charges a request, all or nothing, and records it. */
+  decide(claims: readonly Claim[]): MaybePromise<Verdict> {
+    if (claims.length === 0 || !claims.every(isPlain))
+      return andThen(this.charge(claims), () => this.conclude(claims));
+    const answer = this.ask(claims);
+    return answer instanceof Promise
+      ? answer.then((receipts) => this.conclude(claims, receipts))
+      : this.conclude(claims, answer);
+  }
+
+  /** Charges without recording. Each shadow claim is a request of its own, so it affects no other. */
+  charge(claims: readonly Claim[]): MaybePromise<unknown> {
+    if (claims.some((claim) => claim.enforced && claim.deniedMs > 0)) return undefined;
+    const enforced = claims.filter(isPlain);
+    const answer =
+      enforced.length > 0
+        ? andThen(this.ask(enforced), (receipts) => this.accept(enforced, receipts))
+        : true;
+    if (answer === false) return undefined;
+
+    const shadows = claims.filter((claim) => !claim.enforced && claim.deniedMs === 0);
+    const watched = shadows.map((claim) =>
+      attempt(
+        () => andThen(this.ask([claim]), (receipts) => this.accept([claim], receipts)),
+        () => false,
+      ),
+    );
+    return andThen(allOf([answer, ...watched]), ([allowed]) => allowed || this.takeBack(shadows));
+  }
+
+  async peek(claim: Claim): Promise<void> {
+    if (claim.deniedMs === 0) claim.receipt = await this.store.peek(claim);
+  }
+
+  /** Corrects a claim to its real cost, once. */
+  settle(claim: Claim, actualCost: number): MaybePromise<unknown> {
+    const { receipt, charged, cost, rule } = claim;
+    if (!charged || !receipt) return undefined;
+    claim.charged = false;
+    if (actualCost === cost || rule.limits.every((limit) => limit.concurrent)) return undefined;
+    return andThen(this.store.settle(receipt, { cost: actualCost - cost, slots: 0 }), (settled) => {
+      // The request has passed, whatever has happened to the caller or to Redis since.
+      if (settled.source !== 'none') claim.receipt = { ...settled, fits: true, blockedMs: 0 };
+      if (actualCost > cost) this.recorder.watch(claim);
+    });
+  }
+
+  /** Undoes claims without waiting, because a later policy has refused their request. */
+  takeBack(claims: readonly Claim[]): void {
+    for (const claim of claims) {
+      const { receipt, charged } = claim;
+      if (!charged || !receipt) continue;
+      void attempt(() => this.settle(claim, 0), ignore);
+      void this.slots.release(claim);
+      claim.receipt = withMoreRemaining(receipt, claim.cost, 1);
+    }
+  }
+
+  private ask(claims: readonly Claim[]): MaybePromise<Receipt[]> {
+    for (const claim of claims) if (claim.rule.holdsSlot) this.slots.renewDue();
+    return this.store.consume(claims);
+  }
+
+  private accept(claims: readonly Claim[], receipts: Receipt[]): boolean {
+    const allowed = allFit(receipts);
+    for (let index = 0; index < claims.length; index++) {
+      const claim = claims[index];
+      claim.receipt = receipts[index];
+      claim.charged = allowed;
+      if (allowed && claim.rule.holdsSlot) this.slots.hold(claim, receipts[index]);
+    }
+    return allowed;
+  }
+
+  private conclude(claims: readonly Claim[], receipts?: Receipt[]): Verdict {
+    if (receipts) this.accept(claims, receipts);
+    const verdict = new Verdict(claims);
+    this.recorder.record(claims, verdict.allowed);
+    return verdict;
+  }
+}

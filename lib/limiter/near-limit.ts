@@ -1,0 +1,76 @@
+import type { LimitOutcome } from '../core/decision.js';
+import { ExpiringMap } from '../core/expiring-map.js';
+import { ruleOf, withQuota, type Limit, type Rule } from '../core/limit.js';
+import { andThen, attempt, ignore } from '../core/maybe-promise.js';
+import type { Clock, Receipt, Store } from '../core/store.js';
+import type { NearLimitEvent } from '../telemetry/report.js';
+import type { Claim } from './claim.js';
+
+const MAX_QUIET_KEYS = 100_000;
+/** How long to hold off while the store is being asked, or after it could not be. */
+const ASKING_MS = 1000;
+
+/**
+ * Raises one alert for each caller, limit and window in the whole fleet. The right to raise it is
+ * itself a limit in the store, with a quota of one and the same algorithm and window.
+ */
+export class NearLimitWatch {
+  private readonly quietUntil: ExpiringMap<number>;
+  private readonly alertRules = new WeakMap<Limit, Rule>();
+
+  constructor(
+    private readonly store: Store,
+    private readonly clock: Clock,
+    private readonly alert: (event: NearLimitEvent) => void,
+  ) {
+    this.quietUntil = new ExpiringMap(MAX_QUIET_KEYS, clock, (until) => until);
+  }
+
+  inspect(claim: Claim, { outcomes, source }: Receipt): void {
+    if (source !== 'store') return;
+    for (let position = 0; position < outcomes.length; position++) {
+      const { quota, remaining, windowMs } = outcomes[position];
+      if (windowMs > 0 && (quota - remaining) / quota >= claim.policy.nearLimit) {
+        this.raiseOnce(claim, claim.rule.limits[position], outcomes[position]);
+      }
+    }
+  }
+
+  clear(): void {
+    this.quietUntil.clear();
+  }
+
+  private raiseOnce(
+    claim: Claim,
+    limit: Limit,
+    { policy, name, quota, remaining, resetMs }: LimitOutcome,
+  ): void {
+    const key = `${claim.key}~${limit.id}~${quota}`;
+    const at = this.clock();
+    if (at < (this.quietUntil.get(key) ?? 0)) return;
+    this.quietUntil.set(key, at + ASKING_MS);
+
+    let rule = this.alertRules.get(limit);
+    if (!rule)
+      this.alertRules.set(
+        limit,
+        (rule = ruleOf(policy, [withQuota(limit, 1, 1)], { outage: 'allow' })),
+      );
+    const check = { key, spread: claim.spread, rule, cost: 1 };
+    const onAnswer = ([{ fits, source, outcomes }]: Receipt[]): void => {
+      if (source !== 'store') return;
+      this.quietUntil.set(key, at + outcomes[0].resetMs);
+      if (fits)
+        this.alert({
+          policy,
+          caller: claim.identity.toInfo(),
+          limit: name,
+          quota,
+          remaining,
+          resetMs,
+          at,
+        });
+    };
+    void attempt(() => andThen(this.store.consume([check]), onAnswer), ignore);
+  }
+}

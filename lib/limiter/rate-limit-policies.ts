@@ -1,0 +1,130 @@
+import type { Caller } from '../callers/caller.js';
+import { GivenCaller } from '../callers/given-caller.js';
+import { Identity, type CallerInfo } from '../core/identity.js';
+import { withChanges } from '../policy/changes.js';
+import { parseDuration } from '../policy/parse/duration.js';
+import { optional, parseFields } from '../policy/parse/values.js';
+import type { Override, PolicyEntry } from '../policy/policy-entry.js';
+import type {
+  Duration,
+  LimitOptions,
+  PolicyChanges,
+  PolicyMode,
+  PolicyOptions,
+} from '../policy/policy-options.js';
+import type { Engine } from './engine.js';
+
+/** A policy as it stands. */
+export interface PolicyInfo {
+  /** An inline policy is named after its place, as in `'OrdersController.create'`. */
+  readonly name: string;
+  readonly inline: boolean;
+  readonly mode: PolicyMode;
+  /** What holds now: the code's options with the live changes laid over them. */
+  readonly options: PolicyOptions;
+  /** The live changes alone. Empty when the code's values hold. */
+  readonly changes: PolicyChanges;
+}
+
+/** What one caller gets in place of a policy's limits. */
+export interface OverrideOptions {
+  /** A limit, `'unlimited'`, or `'deny'` for a ban. */
+  limit: LimitOptions;
+  /** How long it holds. Default: until it is removed. */
+  for?: Duration;
+}
+
+/** An override that is in force. */
+export interface OverrideInfo {
+  readonly caller: CallerInfo;
+  readonly limit: LimitOptions;
+  /** In milliseconds since the epoch. */
+  readonly expiresAt: number | undefined;
+}
+
+function describe(id: string, { limit, label, expiresAt }: Override): OverrideInfo {
+  const kind = Identity.fromId(id)?.kind ?? 'key';
+  return {
+    caller: { kind, id, label },
+    limit: JSON.parse(limit),
+    expiresAt: expiresAt === Infinity ? undefined : expiresAt,
+  };
+}
+
+/**
+ * Changes policies while the app runs. A change reaches every instance within a second, outlives
+ * restarts and keeps usage. A bad one rejects and alters nothing.
+ */
+export class RateLimitPolicies {
+  /** @internal */
+  constructor(private readonly engine: Engine) {}
+
+  /** Every policy, the inline ones included. */
+  list(): PolicyInfo[] {
+    return this.engine.registry.all.map(({ name, context, current, code, changes }) => ({
+      name,
+      inline: context.inline,
+      mode: current.mode,
+      options: withChanges(code, changes),
+      changes: structuredClone(changes),
+    }));
+  }
+
+  /** Lays changes over a policy, on top of any made before. */
+  async set(name: string, changes: PolicyChanges): Promise<void> {
+    await this.engine.live.set(this.engine.registry.get(name), changes);
+  }
+
+  /** Goes back to the code's values. Overrides stay. */
+  async restore(name: string): Promise<void> {
+    await this.engine.live.restore(this.engine.registry.get(name));
+  }
+
+  /** Gives one caller another limit, none, or a ban. */
+  async override(name: string, caller: Caller, options: OverrideOptions): Promise<void> {
+    const { limit, for: duration } = parseFields(options, 'the override', ['limit', 'for']);
+    const durationMs = optional(duration, (value) => parseDuration(value, "The override's for"));
+    const [entry, identity] = await this.find(name, caller);
+    await this.engine.live.override(
+      entry,
+      identity,
+      limit,
+      durationMs && this.engine.fleet.clock() + durationMs,
+    );
+  }
+
+  /** Puts a caller back under the policy's limits. */
+  async removeOverride(name: string, caller: Caller): Promise<void> {
+    await this.engine.live.removeOverride(...(await this.find(name, caller)));
+  }
+
+  /** Whom a policy counts a caller as, and the override that is in force for it, if any. */
+  async lookUp(
+    name: string,
+    caller: Caller,
+  ): Promise<{ caller: CallerInfo; override: OverrideInfo | undefined }> {
+    const [entry, identity] = await this.find(name, caller);
+    const override = entry.overrides.get(identity.id);
+    const inForce = override && override.expiresAt > this.engine.fleet.clock();
+    return {
+      caller: identity.toInfo(),
+      override: inForce ? describe(identity.id, override) : undefined,
+    };
+  }
+
+  /** The first `max` of the overrides that are in force under a policy. */
+  overrides(name: string, max = 1000): OverrideInfo[] {
+    const now = this.engine.fleet.clock();
+    const found: OverrideInfo[] = [];
+    for (const [id, override] of this.engine.registry.get(name).overrides) {
+      if (found.length >= max) break;
+      if (override.expiresAt > now) found.push(describe(id, override));
+    }
+    return found;
+  }
+
+  private async find(name: string, caller: Caller): Promise<[PolicyEntry, Identity]> {
+    const entry = this.engine.registry.get(name);
+    return [entry, await new GivenCaller(caller, this.engine.callers).identityUnder(entry)];
+  }
+}

@@ -1,0 +1,78 @@
+import { bindingOutcome } from '../core/decision.js';
+import type { Clock, Store } from '../core/store.js';
+import type { Result } from '../telemetry/report.js';
+import type { Telemetry } from '../telemetry/telemetry.js';
+import type { Claim } from './claim.js';
+import type { EventStreams, RefusedEvent } from './events.js';
+import { NearLimitWatch } from './near-limit.js';
+
+function isDegraded({ receipt }: Claim): boolean {
+  return receipt !== undefined && receipt.source !== 'store';
+}
+
+function resultOf(claim: Claim, refused: boolean): Result {
+  if (isDegraded(claim)) return 'degraded';
+  if (!refused) return 'allowed';
+  return claim.enforced ? 'refused' : 'shadow';
+}
+
+function refusedEvent(claim: Claim): RefusedEvent {
+  const { entry, identity, cost, deniedMs, receipt } = claim;
+  return {
+    policy: entry.name,
+    caller: identity.toInfo(),
+    reason: deniedMs > 0 ? 'denied' : receipt?.source === 'none' ? 'outage' : 'limit',
+    cost,
+    retryAfterMs: receipt
+      ? Math.max(receipt.blockedMs, bindingOutcome(receipt.outcomes)?.retryAfterMs ?? 0)
+      : deniedMs,
+    shadow: !claim.enforced,
+    degraded: isDegraded(claim),
+  };
+}
+
+/** Tells statistics, events and the tier cache what a request came to. */
+export class Recorder {
+  private readonly nearLimit: NearLimitWatch;
+
+  constructor(
+    private readonly telemetry: Telemetry,
+    private readonly events: EventStreams,
+    store: Store,
+    clock: Clock,
+  ) {
+    this.nearLimit = new NearLimitWatch(store, clock, (event) => {
+      telemetry.alerted(event);
+      events.nearLimit.emit(event);
+    });
+  }
+
+  /** Of a refused request, only the policies that refused it have decided anything. */
+  record(claims: readonly Claim[], allowed: boolean): void {
+    for (const claim of claims) {
+      const refused = claim.refuses;
+      if (!allowed && !refused) continue;
+      if (this.telemetry.enabled)
+        this.telemetry
+          .tallyOf(claim.entry.name)
+          .count(resultOf(claim, refused), claim.identity, refused);
+      if (!refused) this.watch(claim);
+      else if (this.events.refused.observed) this.events.refused.emit(refusedEvent(claim));
+      if (
+        claim.tier &&
+        (refused || claim.receipt?.outcomes.some(({ remaining }) => remaining < claim.cost))
+      ) {
+        for (const lookup of claim.tier.lookups) lookup.doubt();
+      }
+    }
+  }
+
+  watch(claim: Claim): void {
+    const wanted = this.telemetry.showsAlerts || this.events.nearLimit.observed;
+    if (wanted && claim.receipt && claim.enforced) this.nearLimit.inspect(claim, claim.receipt);
+  }
+
+  clear(): void {
+    this.nearLimit.clear();
+  }
+}

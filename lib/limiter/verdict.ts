@@ -1,0 +1,120 @@
+import {
+  bindingOutcome,
+  type Decision,
+  type LimitOutcome,
+  type RefusalReason,
+} from '../core/decision.js';
+import type { Receipt } from '../core/store.js';
+import type { Claim } from './claim.js';
+
+const NO_LIMITS: readonly LimitOutcome[] = Object.freeze([]);
+
+/** A block shows as a longer wait on the limit that binds. */
+function outcomesOf({ outcomes, blockedMs, at, source }: Receipt): readonly LimitOutcome[] {
+  if (source === 'none') return NO_LIMITS;
+  if (blockedMs === 0) return outcomes;
+  const binding = bindingOutcome(outcomes);
+  return outcomes.map((outcome) => {
+    if (outcome !== binding) return outcome;
+    const resetMs = Math.max(outcome.resetMs, blockedMs);
+    return {
+      ...outcome,
+      remaining: 0,
+      resetMs,
+      resetAt: at + resetMs,
+      retryAfterMs: Math.max(outcome.retryAfterMs, blockedMs),
+    };
+  });
+}
+
+export interface VerdictOptions {
+  /** The claims that `RateLimiter.settle` corrects. Default: all. */
+  readonly metered?: readonly Claim[];
+  readonly onSettled?: () => void;
+  /** Shows the usage under a shadow policy, which still refuses nothing. */
+  readonly showsShadow?: boolean;
+}
+
+/** A decision that remembers its claims, so that it can be settled and released. */
+export class Verdict implements Decision {
+  allowed = true;
+  quota = Infinity;
+  remaining = Infinity;
+  resetMs = 0;
+  retryAfterMs = 0;
+  degraded = false;
+  limits = NO_LIMITS;
+  policy: string | undefined = undefined;
+  reason: RefusalReason | undefined = undefined;
+  // Private in the language's own way, so that a decision can be logged or sent as it is.
+  readonly #claims: readonly Claim[];
+  readonly #options: VerdictOptions | undefined;
+
+  constructor(claims: readonly Claim[], options?: VerdictOptions) {
+    this.#claims = claims;
+    this.#options = options;
+    this.sumUp();
+  }
+
+  get claims(): readonly Claim[] {
+    return this.#claims;
+  }
+
+  get metered(): readonly Claim[] {
+    return this.#options?.metered ?? this.#claims;
+  }
+
+  /** A refusal that no store gave. */
+  static tryLater(policy: string, retryAfterMs: number): Verdict {
+    return Object.assign(new Verdict([]), {
+      allowed: false,
+      quota: 0,
+      remaining: 0,
+      retryAfterMs,
+      policy,
+      reason: 'limit',
+    });
+  }
+
+  settled(): void {
+    this.sumUp();
+    this.#options?.onSettled?.();
+  }
+
+  private sumUp(): void {
+    let limits = NO_LIMITS;
+    let stopper: Claim | undefined;
+    for (const claim of this.#claims) {
+      const { receipt } = claim;
+      if (!claim.enforced) {
+        if (receipt && this.#options?.showsShadow)
+          limits = receipt.outcomes.map((outcome) => ({ ...outcome, retryAfterMs: 0 }));
+        continue;
+      }
+      if (claim.deniedMs > 0 || (receipt?.source === 'none' && !receipt.fits)) stopper ??= claim;
+      if (!receipt) continue;
+      if (receipt.source !== 'store') this.degraded = true;
+      limits = limits.length === 0 ? outcomesOf(receipt) : [...limits, ...outcomesOf(receipt)];
+    }
+
+    this.limits = limits;
+    const binding = bindingOutcome(limits);
+    if (binding) {
+      this.quota = binding.quota;
+      this.remaining = binding.remaining;
+      this.resetMs = binding.resetMs;
+      this.retryAfterMs = binding.retryAfterMs;
+      this.policy = binding.policy;
+      if (binding.retryAfterMs > 0) this.reason = 'limit';
+    }
+    if (stopper) this.stopBy(stopper);
+    this.allowed = this.reason === undefined;
+  }
+
+  private stopBy({ entry, deniedMs, receipt }: Claim): void {
+    this.reason = deniedMs > 0 ? 'denied' : 'outage';
+    this.policy = entry.name;
+    this.retryAfterMs = this.resetMs = receipt?.outcomes[0].retryAfterMs ?? deniedMs;
+    this.quota = this.remaining = 0;
+  }
+}

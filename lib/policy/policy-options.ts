@@ -1,0 +1,112 @@
+import type { OutageMode } from '../core/limit.js';
+
+/** A length of time with its unit, such as `'250ms'`, `'15m'`, `'1h30m'` or `'1 day'`. */
+export type Duration = string;
+
+/** A whole number. Text is read too, so that a value can come from an environment variable. */
+export type Count = number | string;
+
+/** A function of the platform's request and of Nest's `ExecutionContext`. */
+// eslint-disable-next-line @typescript-eslint/no-explicit-any -- the request's type is the app's to state
+export type RequestFunction<Result> = (request: any, context: any) => Result | PromiseLike<Result>;
+
+/** A built-in algorithm, or the name of one that the app has registered. */
+export type AlgorithmName =
+  'sliding-log' | 'sliding-window' | 'token-bucket' | 'fixed-window' | (string & {});
+
+/** A quota for each window. */
+export interface RateOptions {
+  quota: Count;
+  /** A duration, `'calendar-day'` or `'calendar-month'`. The calendar is UTC. */
+  window: Duration;
+  algorithm?: AlgorithmName;
+  /** The size of a token bucket. Default: the quota. Setting it chooses `'token-bucket'`. */
+  burst?: Count;
+  /** The entries that a sliding log keeps. It is exact for quotas up to this. Default 32. */
+  slots?: Count;
+  /** The limit's name in the IETF headers. */
+  name?: string;
+}
+
+/** A cap on the requests in flight at one time. */
+export interface ConcurrencyOptions {
+  concurrent: Count;
+  name?: string;
+}
+
+/** One limit, such as `'100/m'` or `{ concurrent: 3 }`, or a list in which all must hold. */
+export type LimitOptions =
+  | string
+  | RateOptions
+  | ConcurrencyOptions
+  | readonly (string | RateOptions | ConcurrencyOptions)[];
+
+/** What to count by: a kind of identity, or a function that gives a string or a number. */
+export type CallerKey =
+  'user' | 'apiKey' | 'ip' | 'country' | 'server' | 'global' | RequestFunction<unknown>;
+
+/** `'shadow'` counts and reports but refuses nothing. `'off'` does nothing at all. */
+export type PolicyMode = 'enforce' | 'shadow' | 'off';
+
+/** Who is counted, against which limits, and how. */
+export interface PolicyOptions {
+  /** With a list, the first that the caller has. With none of them, the address. Default `'ip'`. */
+  by?: CallerKey | readonly CallerKey[];
+  limit: LimitOptions;
+  /** For the limits that name none. Default `'sliding-log'`. */
+  algorithm?: AlgorithmName;
+  /** Tier name to its limit, or to `'unlimited'`. Any other tier gets `limit`. */
+  tiers?: Readonly<Record<string, LimitOptions>>;
+  /** ISO 3166 code to extra limits, or to `'deny'`. */
+  countries?: Readonly<Record<string, LimitOptions>>;
+  /** What a request is charged. Default 1. */
+  cost?: Count | RequestFunction<Count>;
+  /** Leaves out the requests for which it is true. */
+  skip?: RequestFunction<unknown>;
+  /** Addresses and CIDR ranges that the policy leaves out. */
+  exempt?: string | readonly string[];
+  /** Every request is charged, and those that do not count are refunded. Default `'all'`. */
+  count?: 'all' | 'failures' | 'successes';
+  /** With `count: 'failures'`, a success clears the caller's failures. */
+  resetOnSuccess?: boolean;
+  /** A caller who is refused stays refused for this long. */
+  block?: Duration;
+  /** Default `'enforce'`. */
+  mode?: PolicyMode;
+  /** Default: the module's `outage`, else `'split'` when `by` is `'global'`, else `'local'`. */
+  outage?: OutageMode;
+  /** Takes quota from Redis in blocks of up to `size`, and spends each within `ttl`. */
+  lease?: boolean | { size?: Count; ttl?: Duration };
+  /** The share of a quota at which `nearLimit$` fires. Default 0.8. */
+  nearLimit?: number | string | false;
+  /** A separate counter for each handler. */
+  perRoute?: boolean;
+}
+
+/** The fields of a policy that can change while the app runs. */
+export const LIVE_FIELDS = [
+  'limit',
+  'algorithm',
+  'tiers',
+  'countries',
+  'cost',
+  'exempt',
+  'block',
+  'mode',
+  'outage',
+  'lease',
+  'nearLimit',
+] as const;
+
+/**
+ * A live change. `tiers` and `countries` change entry by entry. `null` takes a field or an entry
+ * away, so that its default holds.
+ */
+export type PolicyChanges = {
+  [Field in Exclude<(typeof LIVE_FIELDS)[number], 'tiers' | 'countries' | 'cost'>]?:
+    PolicyOptions[Field] | null;
+} & {
+  cost?: Count | null;
+  tiers?: Readonly<Record<string, LimitOptions | null>> | null;
+  countries?: Readonly<Record<string, LimitOptions | null>> | null;
+};

@@ -1,0 +1,59 @@
+import type { AlgorithmCatalog } from '../algorithms/algorithm-catalog.js';
+import { mistake } from '../core/errors.js';
+import type { OutageMode } from '../core/limit.js';
+import { suggestion } from './parse/values.js';
+import { PolicyEntry, type Requirement } from './policy-entry.js';
+import type { PolicyOptions } from './policy-options.js';
+
+const MAX_NAME_LENGTH = 200;
+
+/** Every policy of the app, by name. */
+export class PolicyRegistry {
+  private readonly entries = new Map<string, PolicyEntry>();
+
+  /** @param requirementAt What the module's options demand of a policy written at a place. */
+  constructor(
+    private readonly catalog: AlgorithmCatalog,
+    private readonly outage: OutageMode | undefined,
+    private readonly requirementAt: (place: string) => Requirement,
+  ) {}
+
+  get all(): PolicyEntry[] {
+    return [...this.entries.values()];
+  }
+
+  add(name: string, options: PolicyOptions, place: string, inline: boolean): PolicyEntry {
+    if (!inline && (name.trim() === '' || name.length > MAX_NAME_LENGTH)) {
+      throw mistake(
+        'A key of policies',
+        name,
+        `give a name of 1 to ${MAX_NAME_LENGTH} characters.`,
+      );
+    }
+    const context = { name, place, inline, catalog: this.catalog, outage: this.outage };
+    const entry = new PolicyEntry(options, context, this.requirementAt(place));
+    this.entries.set(name, entry);
+    return entry;
+  }
+
+  find(name: string): PolicyEntry | undefined {
+    return this.entries.get(name);
+  }
+
+  get(name: string, place = 'The policy'): PolicyEntry {
+    const entry = this.entries.get(name);
+    if (entry) return entry;
+    const text = typeof name === 'string' ? name : '';
+    if (/^\d.*\//.test(text))
+      throw mistake(
+        place,
+        name,
+        `that is a limit, not a policy's name. Write { limit: '${text}' }.`,
+      );
+    throw mistake(
+      place,
+      name,
+      `no policy has that name. ${suggestion(text, [...this.entries.keys()])}`,
+    );
+  }
+}

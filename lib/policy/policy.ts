@@ -1,0 +1,216 @@
+import { LRUCache } from 'lru-cache';
+import type { AlgorithmCatalog } from '../algorithms/algorithm-catalog.js';
+import { mistake } from '../core/errors.js';
+import {
+  MAX_QUOTA,
+  ruleOf,
+  type Lease,
+  type Limit,
+  type OutageMode,
+  type Rule,
+} from '../core/limit.js';
+import { parseDuration } from './parse/duration.js';
+import {
+  combineLimits,
+  parseAlgorithmName,
+  parseLimits,
+  type LimitContext,
+} from './parse/limits.js';
+import {
+  parseBy,
+  parseCountries,
+  parseLease,
+  parseNearLimit,
+  parseTiers,
+} from './parse/policy-fields.js';
+import { parseRanges, type RangeTest } from './parse/ranges.js';
+import {
+  matchChoice,
+  optional,
+  parseBoolean,
+  parseChoice,
+  parseCount,
+  parseFields,
+  parseFunction,
+} from './parse/values.js';
+import {
+  LIVE_FIELDS,
+  type CallerKey,
+  type PolicyMode,
+  type PolicyOptions,
+  type RequestFunction,
+} from './policy-options.js';
+
+export const OUTAGE_MODES = ['local', 'split', 'allow', 'deny'] as const;
+const FIELDS = [...LIVE_FIELDS, 'by', 'skip', 'count', 'resetOnSuccess', 'perRoute'] as const;
+const MAX_CACHED_RULES = 10_000;
+
+export type Cost = number | RequestFunction<unknown>;
+/** What a policy has for one caller. */
+export type Ruling = Rule | 'unlimited' | 'deny';
+
+export interface PolicyContext {
+  readonly name: string;
+  /** Where it is written, for messages. */
+  readonly place: string;
+  readonly inline: boolean;
+  readonly catalog: AlgorithmCatalog;
+  readonly outage: OutageMode | undefined;
+}
+
+export function parseCost(value: unknown, place: string): Cost {
+  return typeof value === 'function' ? (value as Cost) : parseCount(value, place, 0, MAX_QUOTA);
+}
+
+/** A policy's options, checked and parsed. A live change makes a new one. */
+export class Policy {
+  readonly by: readonly CallerKey[];
+  readonly mode: PolicyMode;
+  readonly cost: Cost | undefined;
+  readonly skip: RequestFunction<unknown> | undefined;
+  readonly exempt: RangeTest | undefined;
+  readonly count: NonNullable<PolicyOptions['count']>;
+  readonly resetOnSuccess: boolean;
+  readonly nearLimit: number;
+  readonly perRoute: boolean;
+  readonly blockMs: number;
+  readonly hasTiers: boolean;
+  readonly hasCountries: boolean;
+  /** Whether any of its limits is on concurrency. */
+  readonly holdsSlots: boolean;
+  private readonly outage: OutageMode;
+  private readonly lease: ((limits: readonly Limit[]) => Lease) | undefined;
+  private readonly limitContext: LimitContext;
+  private readonly base: Rule | 'unlimited';
+  private readonly tiers: ReadonlyMap<string, Rule | 'unlimited'>;
+  private readonly countries: ReadonlyMap<string, readonly Limit[] | 'deny'>;
+  /** Rules for a country or an override, which are made when first needed. */
+  private readonly derived = new LRUCache<string, Ruling>({
+    maxSize: MAX_CACHED_RULES,
+    sizeCalculation: () => 1,
+  });
+
+  constructor(
+    given: PolicyOptions,
+    private readonly context: PolicyContext,
+  ) {
+    const { place, catalog } = context;
+    const options = parseFields(given, place, FIELDS);
+    const field = <Name extends keyof PolicyOptions, Parsed>(
+      name: Name,
+      parse: (value: unknown, place: string) => Parsed,
+    ): Parsed | undefined => optional(options[name], (value) => parse(value, `${place}.${name}`));
+
+    this.by = field('by', parseBy) ?? ['ip'];
+    this.mode =
+      field('mode', (value, at) => parseChoice(value, at, ['enforce', 'shadow', 'off'] as const)) ??
+      'enforce';
+    this.cost = field('cost', parseCost);
+    this.skip = parseFunction(options.skip, `${place}.skip`);
+    this.exempt = field('exempt', parseRanges);
+    this.count =
+      field('count', (value, at) =>
+        parseChoice(value, at, ['all', 'failures', 'successes'] as const),
+      ) ?? 'all';
+    this.resetOnSuccess = field('resetOnSuccess', parseBoolean) ?? false;
+    this.nearLimit = field('nearLimit', parseNearLimit) ?? 0.8;
+    this.perRoute = field('perRoute', parseBoolean) ?? false;
+    this.blockMs = field('block', parseDuration) ?? 0;
+    this.outage =
+      field('outage', (value, at) => parseChoice(value, at, OUTAGE_MODES)) ??
+      context.outage ??
+      (this.by[0] === 'global' ? 'split' : 'local');
+    this.lease = field('lease', parseLease);
+    this.limitContext = {
+      catalog,
+      algorithm: field('algorithm', (value, at) => parseAlgorithmName(value, at, catalog)),
+      publicName: context.inline ? undefined : context.name,
+    };
+
+    this.base = this.parseRule(options.limit, `${place}.limit`);
+    this.tiers =
+      field('tiers', (value, at) =>
+        parseTiers(value, at, (limit, where) => this.parseRule(limit, where)),
+      ) ?? new Map();
+    this.countries =
+      field('countries', (value, at) => parseCountries(value, at, this.limitContext)) ?? new Map();
+    this.hasTiers = this.tiers.size > 0;
+    this.hasCountries = this.countries.size > 0;
+    const limitLists = [
+      ...this.countries.values(),
+      ...[this.base, ...this.tiers.values()].map((rule) =>
+        rule === 'unlimited' ? [] : rule.limits,
+      ),
+    ];
+    this.holdsSlots = limitLists.some(
+      (limits) => limits !== 'deny' && limits.some((limit) => limit.concurrent),
+    );
+    this.checkCombination(options);
+  }
+
+  /** @param override The JSON of a limit that one caller has been given. */
+  rulingFor(
+    tier: string | undefined,
+    country: string | undefined,
+    override: string | undefined,
+  ): Ruling {
+    const extra = country === undefined ? undefined : this.countries.get(country);
+    if (extra === 'deny') return 'deny';
+    if (override !== undefined)
+      return this.derive(override, () => this.parseOverride(JSON.parse(override)));
+    const tierRule = tier === undefined ? undefined : this.tiers.get(tier);
+    const rule = tierRule ?? this.base;
+    if (!extra) return rule;
+    const limits = rule === 'unlimited' ? [] : rule.limits;
+    return this.derive(`${country} ${tierRule ? tier : ''}`, () =>
+      this.ruleWith(combineLimits([...limits, ...extra])),
+    );
+  }
+
+  denies(country: string | undefined): boolean {
+    return country !== undefined && this.countries.get(country) === 'deny';
+  }
+
+  parseOverride(limit: unknown): Ruling {
+    return matchChoice(limit, ['deny'] as const) ?? this.parseRule(limit, `The override's limit`);
+  }
+
+  private derive(key: string, make: () => Ruling): Ruling {
+    let ruling = this.derived.get(key);
+    if (ruling === undefined) this.derived.set(key, (ruling = make()));
+    return ruling;
+  }
+
+  private parseRule(limit: unknown, place: string): Rule | 'unlimited' {
+    return (
+      matchChoice(limit, ['unlimited'] as const) ??
+      this.ruleWith(parseLimits(limit, place, this.limitContext))
+    );
+  }
+
+  private ruleWith(limits: readonly Limit[]): Rule {
+    return ruleOf(this.context.name, limits, {
+      blockMs: this.blockMs,
+      outage: this.outage,
+      lease: this.lease?.(limits),
+    });
+  }
+
+  private checkCombination({ lease, resetOnSuccess }: PolicyOptions): void {
+    const { place } = this.context;
+    if (this.resetOnSuccess && (this.count !== 'failures' || this.holdsSlots)) {
+      throw mistake(
+        `${place}.resetOnSuccess`,
+        resetOnSuccess,
+        "it needs count: 'failures', and a policy without { concurrent }.",
+      );
+    }
+    if (this.lease && (this.holdsSlots || this.blockMs > 0 || this.count !== 'all')) {
+      throw mistake(
+        `${place}.lease`,
+        lease,
+        'it cannot be combined with { concurrent }, block or count. Move those to a policy of their own.',
+      );
+    }
+  }
+}

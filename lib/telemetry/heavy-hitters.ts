@@ -1,0 +1,44 @@
+import type { Identity } from '../core/identity.js';
+
+const SETS = 64;
+const WAYS = 4;
+
+/**
+ * The most frequent callers, in fixed memory and constant time. Each caller hashes to a set of
+ * four places, within which Misra-Gries voting decides who stays. A count is what was seen since
+ * the caller last took its place, so it never overstates.
+ */
+export class HeavyHitters {
+  private readonly identities = new Array<Identity | undefined>(SETS * WAYS).fill(undefined);
+  private readonly spreads = new Int32Array(SETS * WAYS).fill(-1);
+  private readonly votes = new Float64Array(SETS * WAYS);
+  private readonly counts = new Float64Array(SETS * WAYS);
+
+  add(identity: Identity): void {
+    const { identities, spreads, votes, counts } = this;
+    const { spread } = identity;
+    const first = (spread % SETS) * WAYS;
+    let vacant = -1;
+    for (let place = first; place < first + WAYS; place++) {
+      if (spreads[place] === spread && identities[place]?.id === identity.id) {
+        votes[place]++;
+        counts[place]++;
+        return;
+      }
+      if (votes[place] === 0) vacant = place;
+    }
+    if (vacant < 0) {
+      for (let place = first; place < first + WAYS; place++) votes[place]--;
+      return;
+    }
+    identities[vacant] = identity;
+    spreads[vacant] = spread;
+    votes[vacant] = counts[vacant] = 1;
+  }
+
+  entries(): { identity: Identity; count: number }[] {
+    return this.identities.flatMap((identity, place) =>
+      identity ? [{ identity, count: this.counts[place] }] : [],
+    );
+  }
+}

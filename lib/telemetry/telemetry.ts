@@ -1,0 +1,169 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { mistake } from '../core/errors.js';
+import type { Fleet } from '../core/fleet.js';
+import { ignore } from '../core/maybe-promise.js';
+import { MINUTE_MS, PolicyTally } from './policy-tally.js';
+import {
+  addResults,
+  MAX_ALERTS,
+  mergeReports,
+  noResults,
+  POINT_MS,
+  RECENT_MS,
+  totalOf,
+  type NearLimitEvent,
+  type PolicyActivity,
+  type Report,
+  type TrafficPoint,
+} from './report.js';
+
+/** An instance shares the activity of its busiest policies only, which bounds its report. */
+const MAX_SHARED_POLICIES = 100;
+const TICK_MS = 1000;
+
+export type BatchListener = (checks: number, latencyMs: number) => void;
+
+/** Counts once what metrics, statistics and the admin page all show. */
+export class Telemetry {
+  /** Finding a near-limit alert costs a call to the store, so it is done only for a viewer. */
+  showsAlerts = false;
+  private readonly tallies = new Map<string, PolicyTally>();
+  private readonly batchListeners: BatchListener[] = [];
+  private traffic: TrafficPoint[] = [];
+  private alerts: NearLimitEvent[] = [];
+  private batches = { batches: 0, latencySumMs: 0, latencyMaxMs: 0 };
+  private counted = noResults();
+  private minuteStartedAt = 0;
+  private tickedAt = 0;
+  private sharedAt = 0;
+  private unshared = false;
+  private ticking = false;
+  private timer: NodeJS.Timeout | undefined;
+
+  constructor(
+    readonly enabled: boolean,
+    private readonly fleet: Fleet,
+  ) {}
+
+  get all(): PolicyTally[] {
+    return [...this.tallies.values()];
+  }
+
+  tallyOf(policy: string): PolicyTally {
+    let tally = this.tallies.get(policy);
+    if (!tally) this.tallies.set(policy, (tally = new PolicyTally(policy)));
+    return tally;
+  }
+
+  addViewer(name: string): void {
+    if (!this.enabled)
+      throw mistake('telemetry', false, `${name} would have nothing to show. Remove one of them.`);
+    this.showsAlerts = true;
+  }
+
+  onBatch(listener: BatchListener): void {
+    this.batchListeners.push(listener);
+  }
+
+  batchAnswered(checks: number, latencyMs: number): void {
+    if (!this.enabled) return;
+    this.batches.batches++;
+    this.batches.latencySumMs += latencyMs;
+    if (latencyMs > this.batches.latencyMaxMs) this.batches.latencyMaxMs = latencyMs;
+    for (const listener of this.batchListeners) listener(checks, latencyMs);
+  }
+
+  alerted(event: NearLimitEvent): void {
+    if (!this.enabled) return;
+    this.tallyOf(event.policy).nearLimitAlerts++;
+    this.alerts = [event, ...this.alerts.slice(0, MAX_ALERTS - 1)];
+    this.unshared = true;
+  }
+
+  start(): void {
+    if (!this.enabled) return;
+    this.minuteStartedAt = this.tickedAt = this.fleet.clock();
+    this.timer = setInterval(() => void this.tick(), TICK_MS).unref();
+  }
+
+  close(): void {
+    clearInterval(this.timer);
+  }
+
+  /** Over all instances. While Redis is down, it covers this one alone. */
+  async report(): Promise<Report> {
+    const [own, others] = await Promise.all([
+      this.ownReport(Infinity),
+      this.fleet.otherReports().catch(() => []),
+    ]);
+    const now = this.fleet.clock();
+    return others.reduce(
+      (sum, text) => {
+        try {
+          return mergeReports([sum, JSON.parse(text) as Report], now);
+        } catch {
+          return sum;
+        }
+      },
+      mergeReports([own], now),
+    );
+  }
+
+  /** One policy for each turn of the event loop, so that many of them never hold it up. */
+  private async ownReport(maxPolicies: number): Promise<Report> {
+    const busiest = this.all
+      .map((tally) => ({ tally, decisions: tally.recentDecisions }))
+      .filter(({ decisions }) => decisions > 0)
+      .sort((a, b) => b.decisions - a.decisions);
+    const policies: PolicyActivity[] = [];
+    for (const { tally } of busiest.slice(0, maxPolicies)) {
+      policies.push(tally.recent());
+      await nextTurn();
+    }
+    this.addToTraffic(this.fleet.clock());
+    return { traffic: this.traffic, policies, nearLimit: this.alerts };
+  }
+
+  private async tick(): Promise<void> {
+    if (this.ticking) return;
+    this.ticking = true;
+    const now = this.fleet.clock();
+    this.addToTraffic(now);
+    if (now - this.minuteStartedAt >= MINUTE_MS) {
+      this.minuteStartedAt = now;
+      for (const tally of this.all.filter(({ recentDecisions }) => recentDecisions > 0)) {
+        tally.endMinute(now);
+        this.unshared = true;
+        await nextTurn();
+      }
+    }
+    const due = performance.now() - this.sharedAt >= 2 * TICK_MS;
+    if (this.unshared && due && this.fleet.status.store === 'redis') {
+      this.unshared = false;
+      this.sharedAt = performance.now();
+      await this.fleet
+        .shareReport(JSON.stringify(await this.ownReport(MAX_SHARED_POLICIES)))
+        .catch(ignore);
+    }
+    this.ticking = false;
+  }
+
+  /** Puts what has happened since the last call in the point in which that span began. */
+  private addToTraffic(now: number): void {
+    const totals = noResults();
+    for (const tally of this.tallies.values()) addResults(totals, tally.totals);
+    const added = addResults({ ...totals }, this.counted, -1);
+    const at = this.tickedAt - (this.tickedAt % POINT_MS);
+    if (totalOf(added) > 0 || this.batches.batches > 0) {
+      const latest = { traffic: [{ at, ...added, ...this.batches }], policies: [], nearLimit: [] };
+      this.traffic = mergeReports(
+        [{ ...latest, traffic: this.traffic }, latest],
+        now,
+      ).traffic.slice(-RECENT_MS / POINT_MS);
+      this.unshared = true;
+    }
+    this.counted = totals;
+    this.batches = { batches: 0, latencySumMs: 0, latencyMaxMs: 0 };
+    this.tickedAt = now;
+  }
+}
