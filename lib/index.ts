@@ -1,0 +1,35 @@
+export type {
+  ApiKeyAccount,
+  Caller,
+  CallerFacts,
+  IdentifyOptions,
+  KnownCaller,
+} from './callers/caller.js';
+export type { Algorithm, AlgorithmStep, LimitParameters, Taken } from './core/algorithm.js';
+export type { Decision, LimitOutcome, RefusalReason } from './core/decision.js';
+export { RateLimitConfigError, RateLimitStoreError } from './core/errors.js';
+export type { StoreStatus } from './core/fleet.js';
+export type { CallerInfo } from './core/identity.js';
+export type { OutageMode } from './core/limit.js';
+export { RateLimitEvents, type PolicyChangedEvent, type RefusedEvent } from './limiter/events.js';
+export { RateLimitHealthIndicator } from './limiter/rate-limit-health.js';
+export {
+  RateLimitPolicies,
+  type OverrideInfo,
+  type OverrideOptions,
+  type PolicyInfo,
+} from './limiter/rate-limit-policies.js';
+export { RateLimitStats, type StatsSnapshot } from './limiter/rate-limit-stats.js';
+export { RateLimiter, type AcquireOptions, type ConsumeOptions } from './limiter/rate-limiter.js';
+export { RateLimitError, RateLimitException } from './nest/answers/refusal.js';
+export { RateLimit, RateLimitDecision, SkipRateLimit } from './nest/decorators.js';
+export type {
+  RateLimitAsyncOptions,
+  RateLimitOptions,
+  RateLimitOptionsFactory,
+} from './nest/module-options.js';
+export { RateLimitGuard } from './nest/rate-limit.guard.js';
+export { RateLimitInterceptor } from './nest/rate-limit.interceptor.js';
+export type { LimitOptions, PolicyChanges, PolicyOptions } from './policy/policy-options.js';
+export { RateLimitModule } from './rate-limit.module.js';
+export type { NearLimitEvent, TopCaller, TopCallers } from './telemetry/report.js';

@@ -1,0 +1,101 @@
+import type { IncomingMessage } from 'node:http';
+import type { HttpAdapterHost } from '@nestjs/core';
+import type { Address } from '../callers/addresses.js';
+import type { Callers } from '../callers/callers.js';
+import type { Log } from '../core/log.js';
+import { parseRanges } from '../policy/parse/ranges.js';
+import { parseCount } from '../policy/parse/values.js';
+
+const MAX_HOPS = 32;
+
+/** Whether an address is a proxy of the app's, at a distance of `hop` from it. */
+export type Trust = (address: string, hop: number) => boolean;
+
+export function parseTrust(value: unknown, place: string): Trust {
+  if (typeof value === 'function') return value as Trust;
+  const text = typeof value === 'object' ? '' : String(value).trim().toLowerCase();
+  if (text === 'true' || text === 'false') return () => text === 'true';
+  if (typeof value !== 'number' && !/^\d+$/.test(text)) return parseRanges(value, place);
+  const hops = parseCount(value, place, 0, MAX_HOPS);
+  return (_address, hop) => hop < hops;
+}
+
+function platformTrust({ httpAdapter }: HttpAdapterHost): Trust {
+  const server = httpAdapter?.getInstance() ?? {};
+  if (httpAdapter?.getType() === 'express') return server.get('trust proxy fn');
+  // Fastify keeps its setting private, and applies it only to requests that it has routed.
+  const options = Object.getOwnPropertySymbols(server).find(
+    (symbol) => symbol.description === 'fastify.options',
+  );
+  const setting = (options && server[options].trustProxy) ?? false;
+  return parseTrust(
+    typeof setting === 'number' ? Math.min(setting, MAX_HOPS) : setting,
+    "Fastify's trustProxy",
+  );
+}
+
+/** Finds the address of the real client, which the client itself cannot choose. */
+export class ClientAddresses {
+  private trust: Trust | undefined;
+  private trustsEveryone = false;
+  private warned = false;
+
+  constructor(
+    private readonly configured: Trust | undefined,
+    private readonly adapterHost: HttpAdapterHost,
+    private readonly callers: Callers,
+    private readonly log: Log,
+  ) {}
+
+  clientOf(request: IncomingMessage): Address | undefined {
+    const peer = this.peerOf(request);
+    const forwarded = request.headers['x-forwarded-for'];
+    if (!peer || forwarded === undefined) return peer;
+    if (!this.isProxy(peer)) return peer;
+
+    const hops = String(forwarded).split(',').slice(-MAX_HOPS).reverse();
+    let client = peer;
+    let nearest: Address | undefined;
+    for (let hop = 0; hop < hops.length; hop++) {
+      const address = this.callers.address(hops[hop]);
+      if (!address) break;
+      if (!this.trusts(address, hop + 1)) return address;
+      client = address;
+      nearest ??= address;
+    }
+    // With everyone trusted and no public address, only the nearest entry is sure to be a proxy's.
+    return this.trustsEveryone ? (nearest ?? peer) : client;
+  }
+
+  comesThroughProxy(request: IncomingMessage): boolean {
+    const peer = this.peerOf(request);
+    return peer !== undefined && this.isProxy(peer);
+  }
+
+  private peerOf({ socket }: IncomingMessage): Address | undefined {
+    // An open socket without an address is a Unix socket, which only this host can reach.
+    const text = socket.remoteAddress ?? (socket.destroyed ? undefined : '127.0.0.1');
+    return text === undefined ? undefined : this.callers.address(text);
+  }
+
+  private trusts(address: Address, hop: number): boolean {
+    if (!this.trust) {
+      // Read late, because an app sets it after the module is built.
+      const trust = (this.trust = this.configured ?? platformTrust(this.adapterHost));
+      this.trustsEveryone = ['192.0.2.1', '128.0.0.1'].every((anyone) => trust(anyone, MAX_HOPS));
+    }
+    if (this.trustsEveryone) return !address.isPublic;
+    return ((address.trustedAt ??= [])[hop] ??= Boolean(this.trust(address.text, hop)));
+  }
+
+  private isProxy(peer: Address): boolean {
+    if (this.trusts(peer, 0)) return true;
+    if (!this.warned && (this.trustsEveryone || !peer.isPublic)) {
+      this.warned = true;
+      this.log.warn(
+        `Forwarding headers from ${peer.text} are ignored, so its clients share one address. If it is your proxy, add it to trustProxy.`,
+      );
+    }
+    return false;
+  }
+}

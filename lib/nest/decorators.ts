@@ -1,0 +1,68 @@
+import { createParamDecorator, UseFilters, type ExecutionContext } from '@nestjs/common';
+import { RateLimitConfigError } from '../core/errors.js';
+import { Verdict } from '../limiter/verdict.js';
+import type { PolicyOptions } from '../policy/policy-options.js';
+import { ModuleCheck } from './module-check.js';
+import type { TransportName } from './module-options.js';
+import { declare, type Declaration, type UseOptions } from './routes/declarations.js';
+import { TRANSPORTS } from './transports/transports.js';
+import { Visit } from './visit.js';
+
+function declaring(declaration: Declaration): ClassDecorator & MethodDecorator {
+  return (target: object, method?: string | symbol, descriptor?: PropertyDescriptor): void => {
+    if (
+      method !== undefined &&
+      (typeof descriptor?.value !== 'function' || typeof target === 'function')
+    ) {
+      throw new RateLimitConfigError(
+        `A rate limit on ${String(method)} would never take effect. Put it on a class or on an instance method.`,
+      );
+    }
+    // A copy, so that one decorator applied in two places makes two counters.
+    declare({ ...declaration }, target, method);
+    if (declaration.kind === 'limit')
+      UseFilters(ModuleCheck)(target, method as string, descriptor as PropertyDescriptor);
+  };
+}
+
+/**
+ * Limits a handler, or all of a class's handlers together. It can be stacked, and adds to the
+ * global policies.
+ *
+ * @param policy The name of a policy in the module's options, or a policy with a counter of its own.
+ */
+export function RateLimit(
+  policy: string | PolicyOptions,
+  options?: UseOptions,
+): ClassDecorator & MethodDecorator {
+  return declaring({ kind: 'limit', policy, options });
+}
+
+/**
+ * Drops the global and class policies that a handler or class inherits: all of them, or those
+ * named. Policies written in the same place stay, and so do edge policies.
+ */
+export function SkipRateLimit(
+  ...policies: (string | readonly string[])[]
+): ClassDecorator & MethodDecorator {
+  return declaring({ kind: 'skip', policies: policies.flat() });
+}
+
+const decisionParameter = createParamDecorator(
+  ({ policy }: { policy?: string }, context: ExecutionContext) => {
+    const anchor = TRANSPORTS[context.getType<TransportName>()]?.anchorOf(context);
+    return (anchor && Visit.at(anchor)?.decision(policy)) ?? new Verdict([]);
+  },
+);
+
+/**
+ * Hands a handler its `Decision`, to read or to settle.
+ *
+ * @param policy Narrows the decision to one policy.
+ */
+export function RateLimitDecision(policy?: string): ParameterDecorator {
+  return (target, method, index) => {
+    if (policy !== undefined) declare({ kind: 'decision', policy }, target, method);
+    decisionParameter({ policy })(target, method, index);
+  };
+}

@@ -1,0 +1,71 @@
+import type { EventEmitter } from 'node:events';
+import { ServerResponse, type IncomingMessage } from 'node:http';
+import type { Socket } from 'node:net';
+import { HttpException } from '@nestjs/common';
+import { ignore } from '../../core/maybe-promise.js';
+import type { Gate } from '../gate.js';
+import type { PlatformResponse } from '../transports/transport.js';
+import { passEdge, type Next } from './http-edge.js';
+
+/** A socket.io server or namespace, or a ws server. */
+interface GatewayServer {
+  engine?: {
+    use(middleware: (request: IncomingMessage, response: unknown, next: Next) => void): void;
+  };
+  server?: GatewayServer;
+  handleUpgrade?: (request: IncomingMessage, socket: Socket, ...rest: unknown[]) => void;
+}
+
+/** No exception filter sees a handshake, so its refusal is written here. */
+function sendRefusal(response: ServerResponse, error: unknown): void {
+  const known = error instanceof HttpException;
+  response.statusCode = known ? error.getStatus() : 500;
+  response
+    .setHeader('Content-Type', 'application/json')
+    .end(JSON.stringify(known ? error.getResponse() : {}));
+}
+
+function passUpgrade(gate: Gate, request: IncomingMessage, proceed: () => void): void {
+  const { socket } = request;
+  const response = new ServerResponse(request);
+  // Node has taken its own listener away, and the new owner has yet to add one.
+  socket.on('error', ignore);
+  passEdge(gate, request, response as PlatformResponse, (error) => {
+    if (error && !socket.destroyed) {
+      response.shouldKeepAlive = false;
+      response.assignSocket(socket);
+      response.once('finish', () => socket.destroySoon());
+      return sendRefusal(response, error);
+    }
+    // This response is never sent, but it is what ends a slot or a count.
+    response.emit('finish');
+    if (!error) proceed();
+  });
+}
+
+/** Covers every WebSocket server on the app's port, GraphQL subscriptions included. */
+export function guardUpgrades(server: EventEmitter, gate: Gate): void {
+  const emit = server.emit.bind(server);
+  server.emit = (event: string, ...args: unknown[]): boolean => {
+    if (event !== 'upgrade') return emit(event, ...args);
+    passUpgrade(gate, args[0] as IncomingMessage, () => emit(event, ...args));
+    return true;
+  };
+}
+
+/** Covers a gateway on a port of its own, and socket.io's handshakes by polling. */
+export function guardGateway(gateway: unknown, gate: Gate): void {
+  const server = gateway as GatewayServer;
+  const handleUpgrade = server.handleUpgrade?.bind(server);
+  if (handleUpgrade)
+    server.handleUpgrade = (request, ...rest) =>
+      passUpgrade(gate, request, () => handleUpgrade(request, ...rest));
+
+  (server.engine ?? server.server?.engine)?.use((request, response, next) => {
+    if (new URLSearchParams(request.url?.split('?')[1]).has('sid')) return next();
+    if (!(response instanceof ServerResponse)) return passUpgrade(gate, request, next);
+    passEdge(gate, request, response as PlatformResponse, (error) =>
+      error ? sendRefusal(response, error) : next(),
+    );
+  });
+}

@@ -1,0 +1,81 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { Gate } from '../gate.js';
+import type { PlatformResponse } from '../transports/transport.js';
+
+export type Next = (error?: unknown) => void;
+type Middleware = (request: IncomingMessage, response: ServerResponse, next: Next) => void;
+
+export interface ExpressApp {
+  use(middleware: Middleware): void;
+  router: { stack: { name: string; handle: Middleware; match(path: string): boolean }[] };
+}
+
+export interface FastifyApp {
+  addHook(
+    name: 'preParsing',
+    hook: (
+      request: { raw: IncomingMessage },
+      reply: PlatformResponse,
+      payload: unknown,
+      done: Next,
+    ) => void,
+  ): void;
+}
+
+/** A browser whose preflight is refused never gets to read the 429. */
+function isPreflight({ method, headers }: IncomingMessage): boolean {
+  const hasBody =
+    headers['transfer-encoding'] !== undefined || Number(headers['content-length'] ?? 0) > 0;
+  return method === 'OPTIONS' && headers['access-control-request-method'] !== undefined && !hasBody;
+}
+
+/** Decides the edge policies, and calls `next` as middleware would. */
+export function passEdge(
+  gate: Gate,
+  request: unknown,
+  response: PlatformResponse | undefined,
+  next: Next,
+): void {
+  let passed: true | Promise<true>;
+  try {
+    passed = gate.atEdge(request, response);
+  } catch (error) {
+    return next(error);
+  }
+  if (passed === true) next();
+  else passed.then(() => next(), next);
+}
+
+/** Express skips its middleware once there is an error, but a refusal needs the CORS headers. */
+function addCorsHeaders(
+  app: ExpressApp,
+  request: IncomingMessage,
+  response: ServerResponse,
+  done: () => void,
+): void {
+  const path = (request.url ?? '/').split('?')[0];
+  const cors = app.router.stack.find(
+    (layer) => layer.name === 'corsMiddleware' && layer.match(path),
+  );
+  if (cors && request.method !== 'OPTIONS') cors.handle(request, response, done);
+  else done();
+}
+
+export function guardExpress(app: ExpressApp, gate: Gate): void {
+  app.use((request, response, next) => {
+    if (isPreflight(request)) return next();
+    passEdge(gate, request, response as PlatformResponse, (error) =>
+      error ? addCorsHeaders(app, request, response, () => next(error)) : next(),
+    );
+  });
+  // Body parsers and routes are in place by now, and this goes ahead of them all.
+  const { stack } = app.router;
+  stack.unshift(...stack.splice(-1));
+}
+
+/** This hook follows every `onRequest` hook, CORS among them, and comes before the body is read. */
+export function guardFastify(app: FastifyApp, gate: Gate): void {
+  app.addHook('preParsing', (request, reply, _payload, done) =>
+    isPreflight(request.raw) ? done() : passEdge(gate, request, reply, done),
+  );
+}

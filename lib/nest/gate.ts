@@ -1,0 +1,198 @@
+import type { ExecutionContext } from '@nestjs/common';
+import { occasionalWarning } from '../core/log.js';
+import { allOf, andThen, type MaybePromise } from '../core/maybe-promise.js';
+import type { Claim } from '../limiter/claim.js';
+import type { Engine } from '../limiter/engine.js';
+import { Verdict } from '../limiter/verdict.js';
+import { Refusals } from './answers/refusal.js';
+import type { ClientAddresses } from './client-address.js';
+import { Ending } from './ending.js';
+import { RequestCaller, type CallerTools } from './request-caller.js';
+import { BadCost, RequestClaims, type Claimed } from './request-claims.js';
+import type { RouteTable } from './routes/route-table.js';
+import { needsEnd, type Route, type Use } from './routes/route.js';
+import type { Settings } from './settings.js';
+import { stageOf, type Stage } from './stage.js';
+import { httpAnchor, httpExchange } from './transports/http.js';
+import { rawResponse, type Exchange, type PlatformResponse } from './transports/transport.js';
+import { TRANSPORTS } from './transports/transports.js';
+import { NO_USES, Visit } from './visit.js';
+
+/** Off HTTP, slots are taken where they are sure to be freed: in the interceptor. */
+function endsInInterceptor({ watchesEnd, transport }: Route): boolean {
+  return watchesEnd && transport !== 'http';
+}
+
+/**
+ * Takes a call through its policies. Each step gives true, or throws the refusal. A step that runs
+ * twice, because the app has bound the guard as well, does nothing the second time.
+ */
+export class Gate {
+  private readonly claims: RequestClaims;
+  private readonly refusals: Refusals;
+  private readonly tools: CallerTools;
+
+  constructor(
+    private readonly engine: Engine,
+    private readonly routes: RouteTable,
+    private readonly settings: Settings,
+    addresses: ClientAddresses,
+    private readonly hasOtherGuards: (route: Route) => boolean,
+  ) {
+    this.tools = { identify: settings.identify, addresses, warn: occasionalWarning(engine.log) };
+    this.claims = new RequestClaims(engine, this.tools.warn);
+    this.refusals = new Refusals(engine.registry, settings.refusal);
+  }
+
+  atEdge(request: unknown, response: PlatformResponse | undefined): MaybePromise<true> {
+    const anchor = httpAnchor(request);
+    if (!this.engine.enabled || Visit.at(anchor)) return true;
+    return this.decide(this.open(anchor, httpExchange(request, response)), this.routes.edge);
+  }
+
+  beforeGuards(context: ExecutionContext): MaybePromise<true> {
+    const route = this.routes.find(context);
+    const visit = route && this.visitOf(context, route);
+    if (!visit || visit.route === route) return true;
+    this.begin(visit, route, context);
+    if (!(route.hasOtherGuards ??= this.hasOtherGuards(route)) && !endsInInterceptor(route))
+      return this.decidePending(visit);
+
+    const stages = route.uses.map((use) => stageOf(use, route));
+    visit.pending = route.uses.filter(
+      (_use, index) => stages[index] === 'after' || stages[index] === 'both',
+    );
+    visit.caller.quiet = true;
+    return this.decide(
+      visit,
+      route.uses.filter((_use, index) => stages[index] !== 'after'),
+      stages.filter((stage) => stage !== 'after'),
+    );
+  }
+
+  afterGuards(context: ExecutionContext): MaybePromise<true> {
+    const visit = this.resume(context);
+    return !visit || endsInInterceptor(visit.route as Route) ? true : this.decidePending(visit);
+  }
+
+  /** Gives the visit to the first interceptor that asks. */
+  beforeHandler(context: ExecutionContext): MaybePromise<Visit | undefined> {
+    const visit = this.resume(context);
+    if (!visit || visit.intercepted) return undefined;
+    visit.intercepted = true;
+    return andThen(this.decidePending(visit), () => visit);
+  }
+
+  private open(anchor: object, exchange: Exchange): Visit {
+    return new Visit(
+      anchor,
+      exchange,
+      new RequestCaller(exchange, this.tools),
+      this.settings.headers,
+    );
+  }
+
+  private visitOf(context: ExecutionContext, { transport }: Route): Visit | undefined {
+    if (!this.engine.enabled) return undefined;
+    const { anchorOf, exchangeOf } = TRANSPORTS[transport];
+    const anchor = anchorOf(context);
+    return Visit.at(anchor) ?? this.open(anchor, exchangeOf(context));
+  }
+
+  private begin(visit: Visit, route: Route, context: ExecutionContext): void {
+    visit.route = route;
+    visit.pending = route.uses;
+    visit.intercepted = false;
+    visit.caller.context = context;
+    if (route.watchesEnd) this.endingOf(visit).inGuards = true;
+  }
+
+  /** The app's guards have passed. Ours may not have run, as on a field with interceptors alone. */
+  private resume(context: ExecutionContext): Visit | undefined {
+    const route = this.routes.find(context);
+    const visit = route && this.visitOf(context, route);
+    if (!visit) return undefined;
+    if (visit.route !== route) this.begin(visit, route, context);
+    if (visit.ending) visit.ending.inGuards = false;
+    visit.caller.quiet = false;
+    return visit;
+  }
+
+  private endingOf(visit: Visit): Ending {
+    return (visit.ending ??= new Ending(this.engine, visit.claims));
+  }
+
+  private decidePending(visit: Visit): MaybePromise<true> {
+    const uses = visit.pending;
+    visit.pending = NO_USES;
+    return this.decide(visit, uses);
+  }
+
+  private decide(
+    visit: Visit,
+    uses: readonly Use[],
+    stages?: readonly Stage[],
+  ): MaybePromise<true> {
+    if (uses.length === 0) return true;
+    const claiming = uses.map((use, index) =>
+      this.claims.claim(use, visit, stages?.[index] === 'whenKnown'),
+    );
+    return andThen(allOf(claiming), (claimed) => {
+      const claims = this.newClaims(visit, uses, claimed, stages);
+      return claims.length === 0
+        ? true
+        : andThen(this.engine.ledger.decide(claims), (verdict) => this.answer(visit, verdict));
+    });
+  }
+
+  /** A policy is charged once. A later claim that differs takes the place of its earlier one. */
+  private newClaims(
+    visit: Visit,
+    uses: readonly Use[],
+    claimed: readonly Claimed[],
+    stages?: readonly Stage[],
+  ): Claim[] {
+    const claims: Claim[] = [];
+    claimed.forEach((claim, index) => {
+      if (claim === 'later') return void (visit.pending = [...visit.pending, uses[index]]);
+      if (claim instanceof BadCost) {
+        if (stages?.[index] === 'both') return;
+        this.engine.ledger.takeBack(visit.claims);
+        throw claim.error;
+      }
+      const position = visit.claims.findIndex(({ entry }) => entry === uses[index].entry);
+      if (position >= 0) {
+        const { key, rule, cost } = visit.claims[position];
+        if (claim?.key === key && claim.rule === rule && claim.cost === cost) return;
+        this.engine.ledger.takeBack(visit.claims.splice(position, 1));
+      }
+      if (claim) claims.push(claim);
+    });
+    return claims;
+  }
+
+  private answer(visit: Visit, verdict: Verdict): true {
+    const earlier = visit.claims.length > 0;
+    if (!verdict.allowed) this.engine.ledger.takeBack(visit.claims);
+    visit.claims.push(...verdict.claims);
+    const decision = earlier ? new Verdict(visit.claims) : verdict;
+    visit.show(decision);
+
+    const transport = visit.route?.transport ?? 'http';
+    if (!decision.allowed) {
+      if (visit.route?.kind === 'event')
+        this.tools.warn(
+          `'${decision.policy}' refused an event for ${visit.route.place}. Its sender is not told.`,
+        );
+      throw this.refusals.errorFor(decision, transport);
+    }
+    if (transport === 'http' && verdict.claims.some(({ policy }) => needsEnd(policy)))
+      this.followResponse(visit);
+    return true;
+  }
+
+  private followResponse(visit: Visit): void {
+    const { raw, response } = visit.exchange;
+    if (raw && response) this.endingOf(visit).followResponse(raw, rawResponse(response));
+  }
+}

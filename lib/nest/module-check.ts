@@ -1,0 +1,31 @@
+import {
+  Catch,
+  Inject,
+  Injectable,
+  Optional,
+  type ExceptionFilter,
+  type OnModuleInit,
+} from '@nestjs/common';
+import { RateLimitConfigError } from '../core/errors.js';
+import { GATE } from './tokens.js';
+
+class NeverThrown {}
+
+/**
+ * Stops the start-up of an app that uses `@RateLimit()` without the module. The decorator binds it
+ * as a filter that catches nothing, which has Nest build it and costs a request nothing.
+ */
+@Injectable()
+@Catch(NeverThrown)
+export class ModuleCheck implements ExceptionFilter, OnModuleInit {
+  constructor(@Optional() @Inject(GATE) private readonly gate?: unknown) {}
+
+  onModuleInit(): void {
+    if (this.gate) return;
+    throw new RateLimitConfigError(
+      "@RateLimit() is in use but would never take effect. Add RateLimitModule.forRoot() to the root module's imports.",
+    );
+  }
+
+  catch(): void {}
+}

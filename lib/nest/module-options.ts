@@ -1,0 +1,68 @@
+import type { FactoryProvider, ModuleMetadata, Type } from '@nestjs/common';
+import type { Cluster, Redis, RedisOptions } from 'ioredis';
+import type { IdentifyOptions } from '../callers/caller.js';
+import type { Algorithm } from '../core/algorithm.js';
+import type { Decision } from '../core/decision.js';
+import type { OutageMode } from '../core/limit.js';
+import type { Count, Duration, PolicyOptions } from '../policy/policy-options.js';
+
+/** `X-RateLimit-*` with the reset in seconds from now, the same as an epoch time, or the IETF fields. */
+export type HeaderStyle = 'x-ratelimit' | 'x-ratelimit-epoch' | 'draft-10';
+
+/** The kinds of Nest handler that a policy can limit. */
+export type TransportName = 'http' | 'graphql' | 'ws' | 'rpc';
+
+/** The options of `RateLimitModule`. */
+export interface RateLimitOptions {
+  /**
+   * A URL, ioredis options (Sentinel too), or an ioredis client, which is copied and never used,
+   * changed or closed. Without it, each process counts alone.
+   */
+  redis?: string | RedisOptions | Redis | Cluster;
+  /** Of every Redis key and channel. Apps that share a Redis each need their own. Default `'rl'`. */
+  prefix?: string;
+  /** The proxies whose `X-Forwarded-For` is believed, or how many hops. Default: the platform's setting. */
+  trustProxy?: boolean | number | string | readonly string[];
+  /** IPv6 addresses that share this many leading bits are one caller. Default 64. */
+  ipv6Prefix?: Count;
+  identify?: IdentifyOptions;
+  /** Policies by name. Each has one counter for a caller, whoever names it. */
+  policies?: Readonly<Record<string, PolicyOptions>>;
+  /** Policies for every handler. */
+  global?: string | readonly string[];
+  /** Policies for every HTTP request and WebSocket handshake, before body parsing and routing. */
+  edge?: string | readonly string[];
+  /** Default `['x-ratelimit']`. `Retry-After` is sent whatever this says. */
+  headers?: false | HeaderStyle | readonly HeaderStyle[];
+  /** Gives the error to throw for a refusal, or just its body. Nothing means the usual one. */
+  refusal?: (decision: Decision, transport: TransportName) => Error | object | string | undefined;
+  /** The longest wait for Redis, and for each look-up in `identify`. Default `'250ms'`. */
+  timeout?: Duration;
+  /** For the policies that name none. */
+  outage?: OutageMode;
+  /** The app's own algorithms: classes for Nest to build, or instances. */
+  algorithms?: readonly (Type<Algorithm> | Algorithm)[];
+  /** The most counters kept in a process. Those unused for longest go first. Default 250,000. */
+  maxKeys?: Count;
+  /** On Cluster, the number of slots that callers are spread over. Default 12. */
+  hashTags?: Count;
+  /** Whether to keep metrics and top callers. Default true. */
+  telemetry?: boolean | string;
+  /** With false, nothing is limited and Redis is not used. Default true. */
+  enabled?: boolean | string;
+  /** For tests: the time in milliseconds since the epoch, used by both stores. */
+  clock?: () => number;
+}
+
+/** For `forRootAsync` with `useClass` or `useExisting`. */
+export interface RateLimitOptionsFactory {
+  createRateLimitOptions(): RateLimitOptions | Promise<RateLimitOptions>;
+}
+
+/** Give one of `useFactory`, `useClass` and `useExisting`. */
+export interface RateLimitAsyncOptions extends Pick<ModuleMetadata, 'imports'> {
+  useFactory?: FactoryProvider<RateLimitOptions>['useFactory'];
+  inject?: FactoryProvider['inject'];
+  useClass?: Type<RateLimitOptionsFactory>;
+  useExisting?: Type<RateLimitOptionsFactory>;
+}

@@ -1,0 +1,203 @@
+import type { Type } from '@nestjs/common';
+import { mistake, RateLimitConfigError } from '../../core/errors.js';
+import type { Engine } from '../../limiter/engine.js';
+import { optional, parseFields } from '../../policy/parse/values.js';
+import type { PolicyEntry } from '../../policy/policy-entry.js';
+import { parseCost } from '../../policy/policy.js';
+import type { Settings } from '../settings.js';
+import { declarationsOn } from './declarations.js';
+import { TRANSPORT_OF, type HandlerKind, type Host, type Method } from './handlers.js';
+import { freeName, InlinePolicies } from './inline-policies.js';
+import {
+  countsWithoutAddress,
+  requireCountrySource,
+  requireEdgeFit,
+  requireNoNewSlots,
+} from './requirements.js';
+import { Level, needsEnd, type Route, type Use } from './route.js';
+
+type Binding = Omit<Use, 'prefix'>;
+
+/** The decorators on one class or method. */
+interface Layer {
+  readonly bindings: readonly Binding[];
+  skips(entry: PolicyEntry): boolean;
+}
+
+function reaches(kind: HandlerKind, { entry, level }: Binding): boolean {
+  if (kind === 'field') return level === Level.method;
+  if (kind === 'event' && level === Level.global) return false;
+  return TRANSPORT_OF[kind] !== 'rpc' || countsWithoutAddress(entry);
+}
+
+/** Works out which policies apply to each handler. */
+export class RoutePlanner {
+  readonly edge: readonly Use[];
+  private readonly global: readonly Binding[];
+  private readonly inline: InlinePolicies;
+  private readonly routeIds = new Set<string>();
+
+  constructor(
+    private readonly engine: Engine,
+    private readonly settings: Settings,
+  ) {
+    const named = (names: readonly string[], option: string, level: Use['level']): Binding[] =>
+      [...new Set(names)].map((name) =>
+        this.bind(engine.registry.get(name, `A name in ${option}`), undefined, level),
+      );
+    this.edge = named(settings.edge, 'edge', Level.edge).map((binding) => ({
+      ...binding,
+      prefix: binding.entry.prefix,
+    }));
+    for (const { entry } of this.edge) requireEdgeFit(entry);
+    this.global = named(settings.global, 'global', Level.global);
+    this.inline = new InlinePolicies(engine.registry);
+  }
+
+  prepare(hosts: readonly Host[]): void {
+    this.inline.nameClasses(hosts);
+  }
+
+  routesOf(host: Host): Route[] {
+    const classLayers = host.lineage.map((type) => this.layerOf(type, undefined)).reverse();
+    const routes = host.methods.flatMap((method) => {
+      const own = this.layerOf(method.owner, method.name);
+      const planned = method.kinds.map((kind) =>
+        this.routeOf(host, method, kind, [...classLayers, own]),
+      );
+      this.requireEffect(own.bindings, planned, `${host.type.name}.${method.name}`, method.kinds);
+      this.requireDecisions(method, planned);
+      return planned;
+    });
+    // A class's policy that every handler skips is a choice, not a mistake.
+    const kinds = host.methods.flatMap((method) => method.kinds);
+    const idle = classLayers
+      .flatMap(({ bindings }) => bindings)
+      .filter((binding) => !kinds.some((kind) => reaches(kind, binding)));
+    this.requireEffect(idle, [], host.type.name, kinds);
+    return routes.filter(({ uses, watchesEnd }) => uses.length > 0 || watchesEnd);
+  }
+
+  private routeOf(host: Host, method: Method, kind: HandlerKind, layers: readonly Layer[]): Route {
+    const bindings = new Map(this.global.map((binding) => [binding.entry, binding]));
+    for (const layer of layers) {
+      for (const entry of bindings.keys()) if (layer.skips(entry)) bindings.delete(entry);
+      for (const binding of layer.bindings) {
+        bindings.set(binding.entry, {
+          ...binding,
+          cost: binding.cost ?? bindings.get(binding.entry)?.cost,
+        });
+      }
+    }
+
+    const place = `${host.type.name}.${method.name}`;
+    const id = freeName(`${host.module.name}/${place}`, (candidate) =>
+      this.routeIds.has(candidate),
+    );
+    this.routeIds.add(id);
+    const uses = [...bindings.values()]
+      .filter((binding) => reaches(kind, binding))
+      .map((binding) => ({ ...binding, prefix: binding.entry.prefixFor(id) }));
+    const watchesEnd = [...uses, ...(kind === 'http' ? this.edge : [])].some(({ entry }) =>
+      needsEnd(entry.current),
+    );
+    return {
+      place,
+      type: host.type,
+      handler: method.handler,
+      kind,
+      transport: TRANSPORT_OF[kind],
+      uses,
+      watchesEnd,
+      hasOtherGuards: undefined,
+    };
+  }
+
+  private layerOf(type: Type, method: string | undefined): Layer {
+    const where = [type.name, method].filter(Boolean).join('.');
+    const bindings: Binding[] = [];
+    const skipped = new Set<PolicyEntry>();
+    let skipsAll = false;
+    for (const declaration of method
+      ? declarationsOn(type.prototype, method)
+      : declarationsOn(type)) {
+      if (declaration.kind === 'limit') {
+        const place = `@RateLimit() on ${where}`;
+        const { cost } = parseFields(declaration.options ?? {}, `the second argument of ${place}`, [
+          'cost',
+        ]);
+        const entry = this.inline.entryFor(declaration, type, method, place);
+        bindings.push(
+          this.bind(
+            entry,
+            optional(cost, (value) => parseCost(value, `${place}: cost`)),
+            method ? Level.method : Level.class,
+          ),
+        );
+      } else if (declaration.kind === 'skip') {
+        skipsAll ||= declaration.policies.length === 0;
+        for (const name of declaration.policies)
+          skipped.add(this.skippable(name, `The policy of @SkipRateLimit() on ${where}`));
+      }
+    }
+    return { bindings, skips: (entry) => skipsAll || skipped.has(entry) };
+  }
+
+  private skippable(name: string, place: string): PolicyEntry {
+    const entry = this.engine.registry.get(name, place);
+    if (this.edge.some((use) => use.entry === entry)) {
+      throw mistake(
+        place,
+        name,
+        "an edge policy is decided before routing. Leave requests out with the policy's skip or exempt.",
+      );
+    }
+    return entry;
+  }
+
+  private bind(entry: PolicyEntry, cost: Use['cost'], level: Use['level']): Binding {
+    requireCountrySource(entry, this.settings.identify);
+    requireNoNewSlots(entry);
+    return { entry, cost, level };
+  }
+
+  private requireEffect(
+    bindings: readonly Binding[],
+    routes: readonly Route[],
+    where: string,
+    kinds: readonly HandlerKind[],
+  ): void {
+    if (
+      bindings.every(({ entry }) =>
+        routes.some(({ uses }) => uses.some((use) => use.entry === entry)),
+      )
+    )
+      return;
+    let fix =
+      'only routes, resolvers, gateway messages and microservice handlers pass through guards. Elsewhere, call RateLimiter.consume or acquire.';
+    if (kinds.includes('field'))
+      fix =
+        'on a class it covers queries, mutations and subscriptions. Put it on each field resolver.';
+    else if (kinds.length > 0)
+      fix =
+        "a microservice has no address or headers to count by. Set by to 'user', 'server', 'global' or a function.";
+    throw new RateLimitConfigError(`@RateLimit() on ${where} would never take effect: ${fix}`);
+  }
+
+  private requireDecisions({ owner, name }: Method, routes: readonly Route[]): void {
+    for (const declaration of declarationsOn(owner.prototype, name)) {
+      if (declaration.kind !== 'decision') continue;
+      const place = `The policy of @RateLimitDecision() on ${owner.name}.${name}`;
+      const entry = this.engine.registry.get(declaration.policy, place);
+      if (
+        ![...this.edge, ...routes.flatMap(({ uses }) => uses)].some((use) => use.entry === entry)
+      ) {
+        throw mistake(
+          place,
+          declaration.policy,
+          `it does not apply to that handler. Add @RateLimit('${declaration.policy}').`,
+        );
+      }
+    }
+  }
+}

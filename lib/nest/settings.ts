@@ -1,0 +1,127 @@
+import { parseIdentify } from '../callers/identify-settings.js';
+import { mistake, RateLimitConfigError } from '../core/errors.js';
+import type { Clock } from '../core/store.js';
+import type { EngineSettings } from '../limiter/engine.js';
+import { parseDuration } from '../policy/parse/duration.js';
+import {
+  isRecord,
+  listOf,
+  optional,
+  parseBoolean,
+  parseChoice,
+  parseCount,
+  parseFields,
+  parseFunction,
+  parseRecord,
+} from '../policy/parse/values.js';
+import { OUTAGE_MODES } from '../policy/policy.js';
+import { isClient, type RedisSource } from '../stores/redis/connection.js';
+import { parseTrust, type Trust } from './client-address.js';
+import type { HeaderStyle, RateLimitOptions } from './module-options.js';
+
+const FIELDS = [
+  'redis',
+  'prefix',
+  'trustProxy',
+  'ipv6Prefix',
+  'identify',
+  'policies',
+  'global',
+  'edge',
+  'headers',
+  'refusal',
+  'timeout',
+  'outage',
+  'algorithms',
+  'maxKeys',
+  'hashTags',
+  'telemetry',
+  'enabled',
+  'clock',
+] as const;
+const MAX_TIMEOUT_MS = 60_000;
+/** Well under the most entries that a JavaScript Map can hold. */
+const MAX_KEYS = 10_000_000;
+
+/** The module's options, checked and with their defaults. */
+export interface Settings extends EngineSettings {
+  readonly trust: Trust | undefined;
+  readonly global: readonly string[];
+  readonly edge: readonly string[];
+  readonly headers: readonly HeaderStyle[];
+  readonly refusal: RateLimitOptions['refusal'];
+  readonly algorithms: NonNullable<RateLimitOptions['algorithms']>;
+}
+
+/** No message here shows the value, which may hold a password. */
+function parseRedis(value: unknown): RedisSource | undefined {
+  if (isClient(value)) return value;
+  if (isRecord(value) && !('url' in value) && typeof value.connect !== 'function') return value;
+  if (typeof value === 'string') {
+    const text = value.trim().replace(/^rediss?:/i, (scheme) => scheme.toLowerCase());
+    if (text === '') return undefined;
+    const url = /^[\w.-]+(?::\d+)?$/.test(text) ? `redis://${text}` : text;
+    if (url.startsWith('/') || (/^rediss?:\/\//.test(url) && URL.canParse(url))) return url;
+  }
+  throw new RateLimitConfigError(
+    "redis is not valid: give a URL such as 'redis://user:password@host:6379' (with special characters percent-encoded), ioredis options, or an ioredis client.",
+  );
+}
+
+function parsePrefix(value: unknown): string {
+  const prefix = typeof value === 'string' ? value.trim().replace(/:+$/, '') : '';
+  if (/^[^\s{}]{1,100}$/.test(prefix)) return prefix;
+  throw mistake('prefix', value, "use 1 to 100 characters with no spaces or braces, such as 'rl'.");
+}
+
+function parseHeaders(value: unknown): HeaderStyle[] {
+  if (value === false || value === 'false') return [];
+  const choices = ['x-ratelimit', 'x-ratelimit-epoch', 'draft-10'] as const;
+  const styles = listOf(value).map((style) => parseChoice(style, 'headers', choices));
+  if (styles.includes('x-ratelimit') && styles.includes('x-ratelimit-epoch')) {
+    throw mistake(
+      'headers',
+      value,
+      "'x-ratelimit' and 'x-ratelimit-epoch' both write X-RateLimit-Reset. Keep one.",
+    );
+  }
+  return styles;
+}
+
+function parseTimeout(value: unknown): number {
+  const timeoutMs = parseDuration(value, 'timeout');
+  if (timeoutMs >= 5 && timeoutMs <= MAX_TIMEOUT_MS) return timeoutMs;
+  throw mistake('timeout', value, "use from '5ms' to '1m'.");
+}
+
+function wholeMilliseconds(clock: Clock): Clock {
+  const time = parseFunction(clock, 'clock')();
+  if (Number.isFinite(time) && time >= 0) return () => Math.floor(clock());
+  throw mistake("The clock's time", time, 'return milliseconds since the epoch, as Date.now does.');
+}
+
+export function parseSettings(given: RateLimitOptions): Settings {
+  const options = parseFields(given, 'the options of RateLimitModule', FIELDS);
+  const enabled = parseBoolean(options.enabled ?? true, 'enabled');
+  const redis = optional(options.redis, parseRedis);
+  return {
+    enabled,
+    redis: enabled ? redis : undefined,
+    prefix: parsePrefix(options.prefix ?? 'rl'),
+    trust: optional(options.trustProxy, (value) => parseTrust(value, 'trustProxy')),
+    ipv6Prefix: parseCount(options.ipv6Prefix ?? 64, 'ipv6Prefix', 16, 128),
+    identify: parseIdentify(options.identify ?? {}),
+    policies: parseRecord(options.policies ?? {}, 'policies') as Settings['policies'],
+    global: listOf(options.global ?? [], /,/),
+    edge: listOf(options.edge ?? [], /,/),
+    headers: parseHeaders(options.headers ?? 'x-ratelimit'),
+    refusal: parseFunction(options.refusal, 'refusal'),
+    timeoutMs: parseTimeout(options.timeout ?? '250ms'),
+    outage: optional(options.outage, (value) => parseChoice(value, 'outage', OUTAGE_MODES)),
+    algorithms: [options.algorithms ?? []].flat(),
+    maxKeys: parseCount(options.maxKeys ?? 250_000, 'maxKeys', 1, MAX_KEYS),
+    hashTags: parseCount(options.hashTags ?? 12, 'hashTags', 1, 256),
+    telemetry: parseBoolean(options.telemetry ?? true, 'telemetry'),
+    testClock: optional(options.clock, wholeMilliseconds),
+  };
+}

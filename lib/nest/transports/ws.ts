@@ -1,0 +1,60 @@
+import type { IncomingMessage } from 'node:http';
+import type { WebSocketAdapter } from '@nestjs/common';
+import type { ApplicationConfig } from '@nestjs/core';
+import { rawRequest, withUser, type Transport } from './transport.js';
+
+const HANDSHAKE = Symbol.for('nestjs-sluice:handshake');
+const ANCHOR = Symbol.for('nestjs-sluice:anchor');
+
+/** A socket.io socket, or a ws one. */
+interface Client {
+  [HANDSHAKE]?: IncomingMessage;
+  request?: IncomingMessage;
+  handshake?: unknown;
+  data?: unknown;
+}
+
+export const ws: Transport = {
+  /** No argument of a message is its own, so one is added: before the pattern, which Nest reads last. */
+  anchorOf(context) {
+    const args = context.getArgs<({ [ANCHOR]?: true } | undefined)[]>();
+    if (!args.at(-2)?.[ANCHOR]) args.splice(-1, 0, { [ANCHOR]: true });
+    return args.at(-2) as object;
+  },
+
+  exchangeOf(context) {
+    const client = context.getArgByIndex<Client>(0);
+    const raw = client[HANDSHAKE] ?? rawRequest(client.request);
+    return {
+      get request() {
+        return withUser(raw, [client.data, client, client.handshake]);
+      },
+      raw,
+      response: undefined,
+    };
+  },
+};
+
+/**
+ * The ws library shows a client's handshake only to the listener of its connection, and Nest shows
+ * gateway servers only to the adapter. So this follows whichever adapter the app sets.
+ */
+export function followGatewayServers(
+  config: ApplicationConfig,
+  onServer: (server: unknown) => void,
+): void {
+  const setIoAdapter = config.setIoAdapter.bind(config);
+  config.setIoAdapter = (adapter: WebSocketAdapter): void => {
+    const bindClientConnect = adapter.bindClientConnect.bind(adapter);
+    adapter.bindClientConnect = (server, callback): unknown => {
+      onServer(server);
+      return bindClientConnect(server, (client: Client, ...rest: unknown[]) => {
+        client[HANDSHAKE] = rawRequest(rest[0] ?? client.request);
+        // Node keeps an address once it is read, and socket.io outlives its first connection.
+        void client[HANDSHAKE]?.socket.remoteAddress;
+        return callback(client, ...rest);
+      });
+    };
+    setIoAdapter(adapter);
+  };
+}

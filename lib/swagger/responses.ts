@@ -1,0 +1,63 @@
+import { headerNames } from '../nest/answers/quota-headers.js';
+import type { HeaderStyle } from '../nest/module-options.js';
+
+export const SCHEMA_NAME = 'RateLimitRefusal';
+
+export const REFUSAL_SCHEMA = {
+  type: 'object',
+  required: ['statusCode', 'message', 'error', 'retryAfter'],
+  properties: {
+    statusCode: { type: 'integer', example: 429 },
+    message: { type: 'string' },
+    error: { type: 'string', example: 'Too Many Requests' },
+    retryAfter: {
+      type: 'integer',
+      nullable: true,
+      description: 'Seconds to wait. Null if the request can never pass.',
+    },
+    policy: { type: 'string' },
+  },
+};
+
+export interface Operation {
+  responses: Record<
+    string,
+    { description?: string; content?: object; headers?: object; $ref?: string } | undefined
+  >;
+}
+
+function header(description: string, type = 'integer'): object {
+  return { description, schema: { type } };
+}
+
+function quotaHeaders(styles: readonly HeaderStyle[]): object {
+  const unit = styles.includes('x-ratelimit-epoch')
+    ? 'The time, in seconds since the epoch,'
+    : 'Seconds';
+  const described: Record<string, object> = {
+    'X-RateLimit-Limit': header('The quota of the limit that binds.'),
+    'X-RateLimit-Remaining': header('What is left of that quota.'),
+    'X-RateLimit-Reset': header(`${unit} until that quota is whole again.`),
+    'RateLimit-Policy': header('The quota and window of each limit that applies.', 'string'),
+    RateLimit: header('What is left of the limit that binds, and for how long.', 'string'),
+  };
+  return Object.fromEntries(headerNames(styles).map((name) => [name, described[name]]));
+}
+
+/** What the app has written itself wins. */
+export function describeLimits({ responses }: Operation, styles: readonly HeaderStyle[]): void {
+  responses['429'] ??= {
+    description: 'Too many requests.',
+    content: { 'application/json': { schema: { $ref: `#/components/schemas/${SCHEMA_NAME}` } } },
+  };
+  for (const [status, response] of Object.entries(responses)) {
+    if (!response || response.$ref) continue;
+    const retry = status === '429' && {
+      'Retry-After': header('Seconds after which the same request passes.'),
+    };
+    responses[status] = {
+      ...response,
+      headers: { ...retry, ...quotaHeaders(styles), ...response.headers },
+    };
+  }
+}

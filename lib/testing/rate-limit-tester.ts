@@ -1,0 +1,47 @@
+import type { Engine } from '../limiter/engine.js';
+import { parseWait } from '../policy/parse/duration.js';
+import type { Duration } from '../policy/policy-options.js';
+
+/** A time that moves only when told to. */
+export interface StoppedClock {
+  now: number;
+}
+
+/** A test's handle on the limiter. Get it with `app.get(RateLimitTester)`. */
+export class RateLimitTester {
+  /** @internal */
+  constructor(
+    private readonly engine: Engine,
+    private readonly clock: StoppedClock,
+  ) {}
+
+  /** The limiter's time, in milliseconds since the epoch. */
+  get now(): number {
+    return this.clock.now;
+  }
+
+  /** Moves the limiter's clock on by a duration or by milliseconds, and wakes `acquire` calls. */
+  advance(by: Duration | number): void {
+    this.clock.now += parseWait(by, 'The time to advance by');
+    this.engine.queues.wakeAll();
+  }
+
+  /** Forgets all usage and blocks, and the cached tiers and API keys. */
+  async reset(): Promise<void> {
+    await this.engine.store.clear();
+    this.engine.callers.forgetLookups();
+    this.engine.recorder.clear();
+    this.engine.queues.wakeAll();
+  }
+
+  /** Lets every request through, uncounted, until `enable`. */
+  disable(): void {
+    this.engine.enabled = false;
+    this.engine.queues.wakeAll();
+  }
+
+  /** Turns limiting on again. */
+  enable(): void {
+    this.engine.enabled = true;
+  }
+}
