@@ -45,6 +45,18 @@ export default defineConfig(
       '@typescript-eslint/no-floating-promises': 'error',
     },
   },
+  {
+    files: ['lib/admin/page/*.js'],
+    languageOptions: { globals: globals.browser },
+    rules: {
+      // Callers choose their own names, so the page never turns text into HTML.
+      'no-restricted-properties': [
+        'error',
+        ...['innerHTML', 'outerHTML', 'insertAdjacentHTML'].map((property) => ({ property })),
+      ],
+    },
+  },
+  { files: ['test/browser/**'], languageOptions: { globals: globals.browser } },
   { files: ['test/**'], languageOptions: { globals: globals.jest } },
   Object.entries(INNER).map(([folder, allowed]) =>
     mayImport(folder, allowed, ['@nestjs/*', ...(folder === 'stores' ? [] : ['ioredis'])]),

@@ -1,6 +1,8 @@
-// Turns the Lua files into strings in lib/generated, so that a bundled app needs no files at run time.
+// Turns the Lua files and the admin page into strings in lib/generated, so that a bundled app needs
+// no files at run time.
 import { mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
+import { buildSync } from 'esbuild';
 
 const root = join(import.meta.dirname, '..');
 
@@ -24,4 +26,26 @@ function textsIn(folder, extension) {
   );
 }
 
+/** A file of the page with all that it imports. esbuild makes it safe to put inside an HTML tag. */
+function bundled(file) {
+  const { outputFiles } = buildSync({
+    entryPoints: [join(root, 'lib/admin/page', file)],
+    bundle: true,
+    minify: true,
+    write: false,
+    // The package's `sideEffects: false` is not true of the page.
+    ignoreAnnotations: true,
+  });
+  return outputFiles[0].text;
+}
+
+const uplotLicence = readFileSync(join(root, 'node_modules/uplot/LICENSE'), 'utf8');
+// A browser hashes a script after it has turned every line ending into a line feed.
+const uplotNotice = `/*! Includes uPlot.\n\n${uplotLicence.replaceAll('\r', '')}*/\n`;
+
 writeModule('lua.ts', 'LUA', textsIn('lua', '.lua'));
+writeModule('admin-page.ts', 'ADMIN_PAGE', {
+  html: textsIn('lib/admin/page', '.html').index,
+  script: uplotNotice + bundled('main.js'),
+  style: bundled('main.css'),
+});

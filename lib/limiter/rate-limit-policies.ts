@@ -51,6 +51,14 @@ function describe(id: string, { limit, label, expiresAt }: Override): OverrideIn
   };
 }
 
+/** A hashed id has lost its text. The label that came with it is kept if it gives that very id. */
+function withLabel(identity: Identity, caller: Caller): Identity {
+  const { label } = (caller ?? {}) as Partial<CallerInfo>;
+  if (typeof label !== 'string') return identity;
+  const labelled = Identity.of(identity.kind, label, label);
+  return labelled.id === identity.id ? labelled : identity;
+}
+
 /**
  * Changes policies while the app runs. A change reaches every instance within a second, outlives
  * restarts and keeps usage. A bad one rejects and alters nothing.
@@ -125,6 +133,7 @@ export class RateLimitPolicies {
 
   private async find(name: string, caller: Caller): Promise<[PolicyEntry, Identity]> {
     const entry = this.engine.registry.get(name);
-    return [entry, await new GivenCaller(caller, this.engine.callers).identityUnder(entry)];
+    const identity = await new GivenCaller(caller, this.engine.callers).identityUnder(entry);
+    return [entry, withLabel(identity, caller)];
   }
 }

@@ -1,0 +1,117 @@
+import {
+  Controller,
+  Get,
+  Inject,
+  NotFoundException,
+  Post,
+  Req,
+  Res,
+  SetMetadata,
+  UseGuards,
+  VERSION_NEUTRAL,
+  type Type,
+} from '@nestjs/common';
+import { HttpAdapterHost } from '@nestjs/core';
+import { SkipRateLimit } from '../nest/decorators.js';
+import { AdminApi } from './admin-api.js';
+import type { AdminSettings } from './admin-options.js';
+import { jsonAnswer, PAGE_ANSWER, type Answer } from './answers.js';
+import { readBody, requireSameOrigin, type AdminRequest, type Fields } from './requests.js';
+
+export type AdminControllerType = Type<{ page(request: AdminRequest, response: unknown): void }>;
+
+/** Express takes a trailing slash by itself. On Fastify only a wildcard matches one. */
+export function routePage({ prototype }: AdminControllerType, platform: string): void {
+  const descriptor = Object.getOwnPropertyDescriptor(prototype, 'page') as PropertyDescriptor;
+  Get(platform === 'fastify' ? ['', '*'] : '')(prototype, 'page', descriptor);
+}
+
+/**
+ * A class for each `forRoot`, since Nest keeps paths and guards on the class. Its handlers take the
+ * platform's request and response, which the app's pipes and interceptors leave alone.
+ */
+export function createController({ path, guards }: AdminSettings): AdminControllerType {
+  @Controller({ path, version: VERSION_NEUTRAL })
+  @UseGuards(...guards)
+  @SkipRateLimit()
+  @SetMetadata('swagger/apiExcludeController', [true])
+  class RateLimitAdminController {
+    constructor(
+      @Inject(AdminApi) private readonly api: AdminApi,
+      @Inject(HttpAdapterHost) private readonly adapterHost: HttpAdapterHost,
+    ) {}
+
+    /** It holds no data, so a link from another site may open it. */
+    @Get()
+    page(@Req() request: AdminRequest, @Res() response: unknown): void {
+      if (request.params?.['*']) throw new NotFoundException();
+      this.send(response, PAGE_ANSWER);
+    }
+
+    @Get('api/stats')
+    stats(@Req() request: AdminRequest, @Res() response: unknown): Promise<void> {
+      return this.serve(request, response, () => this.api.stats());
+    }
+
+    @Get('api/policies')
+    policies(@Req() request: AdminRequest, @Res() response: unknown): Promise<void> {
+      return this.serve(request, response, () => this.api.listPolicies());
+    }
+
+    @Get('api/overrides')
+    overrides(@Req() request: AdminRequest, @Res() response: unknown): Promise<void> {
+      return this.serve(request, response, () => this.api.listOverrides(request.query?.policy));
+    }
+
+    @Post('api/policies/set')
+    setPolicy(@Req() request: AdminRequest, @Res() response: unknown): Promise<void> {
+      return this.serve(request, response, (body) => this.api.setPolicy(body));
+    }
+
+    @Post('api/policies/restore')
+    restorePolicy(@Req() request: AdminRequest, @Res() response: unknown): Promise<void> {
+      return this.serve(request, response, (body) => this.api.restorePolicy(body));
+    }
+
+    /** A POST, so that an API key never stands in a URL. */
+    @Post('api/callers/look-up')
+    lookUp(@Req() request: AdminRequest, @Res() response: unknown): Promise<void> {
+      return this.serve(request, response, (body) => this.api.lookUp(body));
+    }
+
+    @Post('api/callers/reset')
+    reset(@Req() request: AdminRequest, @Res() response: unknown): Promise<void> {
+      return this.serve(request, response, (body) => this.api.reset(body));
+    }
+
+    @Post('api/overrides/set')
+    setOverride(@Req() request: AdminRequest, @Res() response: unknown): Promise<void> {
+      return this.serve(request, response, (body) => this.api.setOverride(body));
+    }
+
+    @Post('api/overrides/remove')
+    removeOverride(@Req() request: AdminRequest, @Res() response: unknown): Promise<void> {
+      return this.serve(request, response, (body) => this.api.removeOverride(body));
+    }
+
+    private async serve(
+      request: AdminRequest,
+      response: unknown,
+      act: (body: Fields) => unknown,
+    ): Promise<void> {
+      const answer = await jsonAnswer(async () => {
+        requireSameOrigin(request);
+        return act(request.method === 'POST' ? await readBody(request) : {});
+      });
+      this.send(response, answer);
+    }
+
+    private send(response: unknown, { status, headers, body }: Answer): void {
+      const { httpAdapter } = this.adapterHost;
+      for (const [name, value] of Object.entries(headers))
+        httpAdapter.setHeader(response, name, value);
+      httpAdapter.reply(response, body, status);
+    }
+  }
+  return RateLimitAdminController;
+}

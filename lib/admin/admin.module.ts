@@ -1,0 +1,43 @@
+import { Inject, Module, type DynamicModule, type NestModule } from '@nestjs/common';
+import { HttpAdapterHost } from '@nestjs/core';
+import type { Engine } from '../limiter/engine.js';
+import { ENGINE } from '../nest/tokens.js';
+import { AdminApi } from './admin-api.js';
+import { parseAdminOptions, type RateLimitAdminOptions } from './admin-options.js';
+import { createController, routePage, type AdminControllerType } from './admin.controller.js';
+
+const CONTROLLER = Symbol('the admin controller');
+
+/** Serves a page and a JSON API from which operators watch traffic and change limits. */
+@Module({})
+export class RateLimitAdminModule implements NestModule {
+  /** @internal */
+  constructor(
+    @Inject(CONTROLLER) private readonly controller: AdminControllerType,
+    @Inject(HttpAdapterHost) private readonly adapterHost: HttpAdapterHost,
+  ) {}
+
+  /** Import it beside `RateLimitModule`. It throws without a guard. */
+  static forRoot(options: RateLimitAdminOptions): DynamicModule {
+    const settings = parseAdminOptions(options);
+    const controller = createController(settings);
+    const createApi = (engine: Engine): AdminApi => {
+      engine.telemetry.addViewer('RateLimitAdminModule');
+      return new AdminApi(engine);
+    };
+    return {
+      module: RateLimitAdminModule,
+      imports: settings.imports,
+      controllers: [controller],
+      providers: [
+        { provide: AdminApi, inject: [ENGINE], useFactory: createApi },
+        { provide: CONTROLLER, useValue: controller },
+      ],
+    };
+  }
+
+  /** Nest calls this once the platform is known, and before it reads the routes. */
+  configure(): void {
+    routePage(this.controller, this.adapterHost.httpAdapter.getType());
+  }
+}

@@ -1,0 +1,71 @@
+import { hash } from 'node:crypto';
+import { STATUS_CODES } from 'node:http';
+import { HttpException } from '@nestjs/common';
+import { causeOf, RateLimitConfigError, RateLimitStoreError } from '../core/errors.js';
+import { ADMIN_PAGE } from '../generated/admin-page.js';
+
+export interface Answer {
+  readonly status: number;
+  readonly headers: Readonly<Record<string, string>>;
+  readonly body: string;
+}
+
+function sourceOf(text: string): string {
+  return `'sha256-${hash('sha256', text, 'base64')}'`;
+}
+
+function headersFor(type: string, ...allowances: string[]): Answer['headers'] {
+  const bans = ['default-src', 'base-uri', 'form-action', 'frame-ancestors'];
+  return {
+    'Content-Type': `${type}; charset=utf-8`,
+    'Content-Security-Policy': [...bans.map((name) => `${name} 'none'`), ...allowances].join('; '),
+    'Cache-Control': 'no-store',
+    'Cross-Origin-Resource-Policy': 'same-origin',
+    'Referrer-Policy': 'same-origin',
+    'X-Content-Type-Options': 'nosniff',
+    'X-Frame-Options': 'DENY',
+  };
+}
+
+const JSON_HEADERS = headersFor('application/json');
+
+/** One document with its script and style inside, so that it works under any path. */
+export const PAGE_ANSWER: Answer = {
+  status: 200,
+  headers: headersFor(
+    'text/html',
+    `script-src ${sourceOf(ADMIN_PAGE.script)}`,
+    `style-src ${sourceOf(ADMIN_PAGE.style)}`,
+    "connect-src 'self'",
+    'img-src data:',
+    "require-trusted-types-for 'script'",
+  ),
+  body: ADMIN_PAGE.html
+    .replace('<!-- style -->', () => `<style>${ADMIN_PAGE.style}</style>`)
+    .replace('<!-- script -->', () => `<script>${ADMIN_PAGE.script}</script>`),
+};
+
+function statusOf(error: unknown): number {
+  if (error instanceof RateLimitConfigError) return 400;
+  if (error instanceof RateLimitStoreError) return 503;
+  if (error instanceof HttpException) return error.getStatus();
+  throw error;
+}
+
+/** A policy's options may hold functions, whose source is not for the page. */
+function withoutFunctions(_key: string, value: unknown): unknown {
+  return typeof value === 'function' ? '(function)' : value;
+}
+
+/** The result of `work`, or its error in Nest's usual shape, whatever filters the app has. */
+export async function jsonAnswer(work: () => Promise<unknown>): Promise<Answer> {
+  const [status, value] = await work().then(
+    (result) => [200, result] as const,
+    (error: unknown) => {
+      const statusCode = statusOf(error);
+      const body = { statusCode, error: STATUS_CODES[statusCode], message: causeOf(error) };
+      return [statusCode, body] as const;
+    },
+  );
+  return { status, headers: JSON_HEADERS, body: JSON.stringify(value, withoutFunctions) };
+}

@@ -1,0 +1,82 @@
+import { openCaller } from './caller-dialog.js';
+import {
+  badge,
+  bar,
+  button,
+  byId,
+  element,
+  fillList,
+  fillOptions,
+  quiet,
+  reporting,
+} from './dom.js';
+import { count, duration, KINDS, overrideSummary } from './format.js';
+
+const MAX_TOP_ROWS = 20;
+const chosenPolicy = byId('top-policy');
+let activities = [];
+
+function callerRow(policy, { kind, id, label }, ...details) {
+  const open = () => reporting(byId('trouble'), () => openCaller(policy, { id, label }));
+  return element(
+    'li',
+    {},
+    element(
+      'span',
+      { className: 'name' },
+      // bdi keeps a name with right-to-left marks from reordering the text around it.
+      button(`${id} ${policy}`, 'link', open, element('bdi', { title: label }, label)),
+      quiet(`${KINDS[kind]} · ${policy}`),
+    ),
+    ...details,
+  );
+}
+
+function topRows(ranking, tone) {
+  const callers = activities
+    .filter(({ policy }) => chosenPolicy.value === '' || chosenPolicy.value === policy)
+    .flatMap(({ policy, [ranking]: top }) => top.map((caller) => ({ policy, ...caller })))
+    .sort((a, b) => b.count - a.count)
+    .slice(0, MAX_TOP_ROWS);
+  return callers.map((caller) =>
+    callerRow(
+      caller.policy,
+      caller,
+      element('b', {}, count(caller.count)),
+      bar(caller.count, callers[0].count, tone),
+    ),
+  );
+}
+
+function showTopCallers() {
+  fillList(byId('by-requests'), topRows('byRequests'), 'Nobody has called.');
+  fillList(byId('by-refusals'), topRows('byRefusals', 'refused'), 'Nobody has been refused.');
+}
+
+chosenPolicy.addEventListener('change', showTopCallers);
+
+export function showCallerLists(stats, policies, { overrides, more }) {
+  activities = stats.policies;
+  fillOptions(chosenPolicy, [['', 'All policies'], ...policies.map(({ name }) => [name, name])]);
+  showTopCallers();
+
+  const alerts = stats.nearLimit.map(({ policy, caller, quota, remaining, at }) =>
+    callerRow(
+      policy,
+      caller,
+      quiet(`${duration(stats.at - at)} ago`),
+      badge(`${count(quota - remaining)} of ${count(quota)}`, 'shadow'),
+    ),
+  );
+  fillList(byId('near-limit'), alerts, 'Nobody has come near a limit.');
+
+  const rows = overrides.map((override) =>
+    callerRow(
+      override.policy,
+      override.caller,
+      badge(overrideSummary(override, stats.at), override.limit === 'deny' ? 'refused' : 'accent'),
+    ),
+  );
+  if (more) rows.push(element('li', {}, quiet('There are more. Look a caller up to see its own.')));
+  fillList(byId('overrides'), rows, 'Every caller has the limits of its policy.');
+}

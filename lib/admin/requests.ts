@@ -1,0 +1,92 @@
+import type { IncomingHttpHeaders } from 'node:http';
+import { Readable } from 'node:stream';
+import {
+  BadRequestException,
+  ForbiddenException,
+  PayloadTooLargeException,
+  UnsupportedMediaTypeException,
+} from '@nestjs/common';
+import type { Caller } from '../callers/caller.js';
+import { RateLimitConfigError } from '../core/errors.js';
+import { isRecord, parseFields, parseRecord } from '../policy/parse/values.js';
+
+const MAX_BODY_LENGTH = 65_536;
+/** The deepest that makes sense is a field of a limit, in a list, of a tier, in the changes. */
+const MAX_DEPTH = 6;
+const MAX_CALLER_LENGTH = 4096;
+const CALLER_FIELDS = ['user', 'apiKey', 'ip', 'country', 'tier', 'id', 'kind', 'label'];
+
+export type Fields = Record<string, unknown>;
+
+/** What Express's and Fastify's requests have in common. */
+export interface AdminRequest {
+  readonly method: string;
+  readonly headers: IncomingHttpHeaders;
+  readonly params?: Fields;
+  readonly query?: Fields;
+  readonly body?: unknown;
+}
+
+/**
+ * Goes by the headers that only the browser can write. A token or a header of our own would not
+ * do: where CORS lets every site in, another site could read the one and send the other.
+ */
+export function requireSameOrigin({ headers }: AdminRequest): void {
+  const { origin, 'sec-fetch-site': site, host = headers[':authority'] } = headers;
+  // Over plain HTTP a browser sends only Origin. Other clients send neither.
+  const same = site
+    ? site === 'same-origin' || site === 'none'
+    : origin === undefined || origin === `http://${host}` || origin === `https://${host}`;
+  if (same) return;
+  throw new ForbiddenException(
+    'This request comes from another site. If it does not, have your proxy pass the Host header on.',
+  );
+}
+
+function requireShort(length: number): void {
+  if (length > MAX_BODY_LENGTH)
+    throw new PayloadTooLargeException(`The body is over ${MAX_BODY_LENGTH} characters.`);
+}
+
+function requireShallow(value: unknown, depth: number): void {
+  if (typeof value !== 'object' || value === null) return;
+  if (depth === 0) throw new BadRequestException(`The body nests over ${MAX_DEPTH} levels deep.`);
+  for (const inner of Object.values(value)) requireShallow(inner, depth - 1);
+}
+
+/** For an Express app that has turned its body parser off. */
+async function parseStream(stream: Readable): Promise<unknown> {
+  let text = '';
+  try {
+    for await (const chunk of stream.setEncoding('utf8'))
+      if (text.length <= MAX_BODY_LENGTH) text += chunk;
+    return JSON.parse(text);
+  } catch {
+    requireShort(text.length);
+    throw new BadRequestException('The body is not JSON.');
+  }
+}
+
+export async function readBody(request: AdminRequest): Promise<Fields> {
+  if (!/^application\/json\s*(?:;|$)/i.test(request.headers['content-type'] ?? ''))
+    throw new UnsupportedMediaTypeException('Send the body as application/json.');
+  const unread = request.body === undefined && request instanceof Readable && request.readable;
+  const body = unread ? await parseStream(request) : request.body;
+  requireShallow(body, MAX_DEPTH);
+  const fields = parseRecord(body, 'The body');
+  requireShort(JSON.stringify(fields).length);
+  return fields;
+}
+
+/** The message leaves the value out, since it may be an API key. */
+export function parseCaller(caller: unknown): Caller {
+  const values = isRecord(caller)
+    ? Object.values(parseFields(caller, 'the caller', CALLER_FIELDS))
+    : [caller];
+  const fits = (value: unknown): boolean =>
+    typeof value === 'number' || (typeof value === 'string' && value.length <= MAX_CALLER_LENGTH);
+  if (values.every(fits)) return caller as Caller;
+  throw new RateLimitConfigError(
+    `The caller is missing or malformed: give an object such as { "user": "42" }, or a key of the app's own, with at most ${MAX_CALLER_LENGTH} characters in a value.`,
+  );
+}
