@@ -1,0 +1,22 @@
+/** A customer. A real app keeps these in a database, with the secrets hashed. */
+export interface Account {
+  id: string;
+  tier: 'free' | 'pro';
+  email: string;
+  password: string;
+  apiKey: string;
+}
+
+export const ACCOUNTS: readonly Account[] = [
+  { id: 'a1', tier: 'free', email: 'free@example.com', password: 'sesame', apiKey: 'free-key' },
+  { id: 'a2', tier: 'pro', email: 'pro@example.com', password: 'sesame', apiKey: 'pro-key' },
+];
+
+export function accountByKey(key: string): Account | undefined {
+  return ACCOUNTS.find(({ apiKey }) => apiKey === key);
+}
+
+/** One spelling for each address, so that a change of letter case earns no more guesses. */
+export function normalEmail(email: unknown): string | undefined {
+  return typeof email === 'string' ? email.trim().toLowerCase() : undefined;
+}

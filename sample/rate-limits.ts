@@ -1,0 +1,39 @@
+import type { RateLimitOptions } from 'nestjs-sluice';
+import { accountByKey, normalEmail } from './accounts.js';
+
+export const ANONYMOUS_QUOTA = 5;
+
+export const rateLimits: RateLimitOptions = {
+  // Without Redis, the process counts alone.
+  redis: process.env.REDIS_URL || undefined,
+  prefix: 'sample',
+  // A key gives its account's id and tier. A caller with an unknown key is anonymous.
+  identify: { apiKey: { verify: accountByKey } },
+  policies: {
+    flood: { by: 'ip', limit: '2000/10s' },
+    // The plans. REST and GraphQL draw on the same quota.
+    api: {
+      by: ['apiKey', 'ip'],
+      limit: `${ANONYMOUS_QUOTA}/m`,
+      tiers: {
+        free: ['60/m', { quota: 1000, window: 'calendar-month' }],
+        pro: ['600/m', { quota: 1_000_000, window: 'calendar-month' }],
+      },
+    },
+    // Counts words, not requests.
+    words: {
+      by: ['apiKey', 'ip'],
+      limit: '500/h',
+      tiers: { free: '1500/h', pro: 'unlimited' },
+    },
+    login: {
+      by: (request) => normalEmail(request.body?.email),
+      limit: '3/15m',
+      count: 'failures',
+      resetOnSuccess: true,
+      block: '15m',
+    },
+  },
+  edge: ['flood'],
+  global: ['api'],
+};

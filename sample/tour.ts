@@ -1,0 +1,37 @@
+import { ADMIN_PATH, ADMIN_TOKEN } from './admin-token.guard.js';
+import { ANONYMOUS_QUOTA } from './rate-limits.js';
+
+/** What to try, as lines to paste into a shell. */
+export function tour(url: string): string {
+  const { port } = new URL(url);
+  return `
+The sample is listening on ${url}
+
+A 200 with quota headers:
+  curl -i ${url}/proverbs
+
+Anonymous callers get ${ANONYMOUS_QUOTA} a minute, so this ends in a 429:
+  curl -s -w ' %{http_code}\\n' '${url}/proverbs?try=[1-${ANONYMOUS_QUOTA}]'
+
+Free and pro callers get more, and a monthly quota:
+  curl -H 'x-api-key: free-key' ${url}/usage
+  curl -H 'x-api-key: pro-key' ${url}/usage
+
+A metered route, which charges for the words that it sends:
+  curl -i -H 'x-api-key: free-key' '${url}/search?q=water'
+
+A login that blocks after three wrong passwords (the right one is sesame):
+  curl -s -w ' %{http_code}\\n' -d 'email=free@example.com&password=guess' '${url}/login?try=[1-4]'
+
+GraphQL, on the same quota as REST:
+  curl -i -H 'x-api-key: free-key' -H 'content-type: application/json' -d '{"query":"{ proverbs }"}' ${url}/graphql
+
+A socket.io gateway on the same port answers the message 'proverb', 3 times a minute.
+
+The admin page:
+  ${url}/${ADMIN_PATH}?token=${ADMIN_TOKEN}
+
+For some traffic to look at there, in another terminal:
+  ${port === '3000' ? '' : `PORT=${port} `}npm run traffic
+`;
+}
