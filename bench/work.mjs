@@ -24,7 +24,7 @@ const CALLER_TEXT = {
   ip: (n) => [11, n >> 16, (n >> 8) & 255, n & 255].join('.'),
   ipv6: (n) => ['2001:db8', hex(n >> 16), hex(n & 0xffff), '8d3:1319:8a2e:370'].join(':'),
   user: (n) => ['user', n].join('-'),
-  apiKey: (n) => ['sk_live', hex(n).padStart(32, 'f')].join('_'),
+  apiKey: (n) => ['sk_live', hex(n).padStart(32, '0')].join('_'),
   key: (n) => [n, 'example.com'].join('@'),
 };
 
@@ -40,7 +40,7 @@ export function expectEqual(actual, expected, what) {
 /** Checks that the first caller was charged for each of its calls, where its counter can say so. */
 export function expectCharged(work, { calls, remaining, elapsedMs }) {
   const givesQuotaBack = work.policy !== undefined || elapsedMs >= work.windows[0] * 1000;
-  if (givesQuotaBack || work.outage) return;
+  if (givesQuotaBack || work.outage || work.evicts) return;
   const charged = Math.ceil(calls / work.callers) * (work.fields ?? 1);
   expectEqual(work.quota - remaining, charged, 'Charged to the first caller');
 }

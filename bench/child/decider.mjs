@@ -102,7 +102,7 @@ export default class Decider {
     const admitted = await countAdmitted(probe, text);
     const mode = work.policy?.mode;
     expectEqual(admitted, mode ? PROBE.calls : PROBE.quota, 'Admitted by the probe');
-    if (mode === 'shadow') expectEqual(await probe.wouldAllow(text), false, 'Shadow would allow');
+    if (mode === 'shadow') expectEqual(await probe.peek(text), 0, 'Quota left in shadow mode');
   }
 }
 

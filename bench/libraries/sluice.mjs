@@ -84,7 +84,7 @@ export async function createLimiter(work) {
       return allowed;
     },
     remaining: ({ remaining }) => remaining,
-    wouldAllow: async (text) => (await limiter.peek(names[0], callerOf(text))).allowed,
+    peek: async (text) => (await limiter.peek(names[0], callerOf(text))).remaining,
     async acquire(text) {
       const { resetAt, resetMs } = (await limiter.acquire(names[0], callerOf(text))).limits[0];
       return resetAt - resetMs;

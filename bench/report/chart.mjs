@@ -1,11 +1,16 @@
 // A bar for each ratio to a peer, on a log scale, so that a loss is as long as a win of its size.
-import { advantage, number } from './text.mjs';
+import { number, verdictText } from './text.mjs';
 
 const [WIDTH, TOP, LINE] = [1000, 92, 22];
 const [PLOT_LEFT, PLOT_RIGHT] = [400, 800];
 const TICKS = [1 / 16, 1 / 4, 1, 4, 16, 64];
 const COLOURS = { ahead: '#2b6cb0', short: '#dd9a1e', behind: '#c53030' };
 const LEGEND = { ahead: 'ahead', short: 'ahead, target missed', behind: 'behind' };
+
+/** How many times better we are, whichever way the figure runs. Below 1, we are worse. */
+function advantage(ratio, { higherIsBetter }) {
+  return higherIsBetter ? ratio : 1 / ratio;
+}
 
 function xOf(times) {
   const [least, most] = [TICKS[0], TICKS.at(-1)];
@@ -25,6 +30,12 @@ function box(x, y, width, height, fill) {
 const targetMark = (x, y) => box(x - 1, y - 14, 2, 20, '#000');
 
 function bar(result, y) {
+  const title = text(PLOT_LEFT - 12, y, result.title, 'text-anchor="end"');
+  if (!result.ratio) {
+    const verdict = `${verdictText(result) || 'ahead'}, no ratio`;
+    const colour = COLOURS[result.behind ? 'behind' : 'ahead'];
+    return [title, text(PLOT_RIGHT + 12, y, verdict, `fill="${colour}"`)];
+  }
   const times = advantage(result.ratio, result);
   const kind = times < 1 ? 'behind' : result.met === false ? 'short' : 'ahead';
   const [from, to] = [xOf(1), xOf(times)].sort((a, b) => a - b);
@@ -32,7 +43,7 @@ function bar(result, y) {
   const label = [size, result.target && `target ${result.met ? 'met' : 'missed'}`];
   const target = result.target?.ratio;
   return [
-    text(PLOT_LEFT - 12, y, result.title, 'text-anchor="end"'),
+    title,
     box(from, y - 11, Math.max(1, to - from), 14, COLOURS[kind]),
     target ? targetMark(xOf(advantage(target, result)), y) : '',
     text(PLOT_RIGHT + 12, y, label.filter(Boolean).join(', ')),
@@ -48,7 +59,7 @@ function legend(y) {
 }
 
 export function drawChart(results) {
-  const shown = results.filter(({ ratio, best }) => ratio !== undefined && best !== 'reference');
+  const shown = results.filter(({ best }) => best && best !== 'reference');
   const height = TOP + shown.length * LINE;
   const grid = TICKS.flatMap((tick) => [
     box(xOf(tick), TOP - 16, 1, height - TOP + 6, tick === 1 ? '#555' : '#ddd'),

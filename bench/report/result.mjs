@@ -31,8 +31,9 @@ export function resultOf(row, { samples, note }) {
   return {
     ...{ id, section, title, unit, higherIsBetter, standings, target, note },
     best: best?.name,
-    // A difference from the bare app can come out at or below zero, and then has no ratio.
+    // A count, or a difference from the bare app, can come out at or below zero: no ratio then.
     ratio: best?.median > 0 && ours.median >= 0 ? ours.median / best.median : undefined,
+    behind: best && best.name !== 'reference' && !meets({ ratio: 1 }, ours, best, higherIsBetter),
     met: target && meets(target, ours, best, higherIsBetter),
   };
 }

@@ -19,7 +19,8 @@ export function cpuText({ nodeCpu, redisCpu }) {
 }
 
 export function ratioText({ ratio, best }) {
-  return ratio === undefined ? '' : `${number(ratio)}x ${best}`;
+  if (best === undefined) return '';
+  return ratio === undefined ? `no ratio to ${best}` : `${number(ratio)}x ${best}`;
 }
 
 export function targetText({ target, higherIsBetter, unit }) {
@@ -28,15 +29,8 @@ export function targetText({ target, higherIsBetter, unit }) {
   return `${higherIsBetter ? '≥' : '≤'} ${number(target.ratio)}x`;
 }
 
-/** How many times better we are, whichever way the figure runs. Below 1, we are worse. */
-export function advantage(ratio, { higherIsBetter }) {
-  return higherIsBetter ? ratio : 1 / ratio;
-}
-
 /** 'met' or 'missed', and whether a peer is ahead, which can go with either. */
-export function verdictText(result) {
-  const { met, ratio, best } = result;
-  const behind = ratio !== undefined && best !== 'reference' && advantage(ratio, result) < 1;
+export function verdictText({ met, behind }) {
   const words = [met === true && 'met', met === false && 'missed', behind && 'behind'];
   return words.filter(Boolean).join(', ');
 }

@@ -10,8 +10,8 @@ const algorithm = (name) => ({
 });
 const decisionsWith = (id, what, work) => ({ id, title: `Decisions, ${what}`, ...DECISIONS, work });
 
-/** Each caller calls in every thirty-second part of the window. */
-export const FULL_LOGS = { callers: 1000, windows: [1] };
+/** So few that each caller calls in every thirty-second part of the window. */
+export const FULL_LOGS = { callers: 200, windows: [1] };
 export const FILLS_LOGS = sluiceWith({ leadInMs: 1000 });
 
 // prettier-ignore

@@ -44,7 +44,7 @@ export const HEADLINE = [
     work: { store: 'memory', callers: 200_000, quota: 100 }, target: atMost(44) },
   { id: 'heap-cap', title: 'Heap growth from 500,000 to 1,000,000 callers, in-process store',
     measure: heapOverCallers, figure: 'heapGrowth', entrants: [SLUICE],
-    work: { store: 'memory', callers: 1_000_000, quota: 100 }, target: atMost(10) },
+    work: { store: 'memory', callers: 1_000_000, quota: 100, evicts: true }, target: atMost(10) },
   { id: 'latency', title: "Latency added at p99, at half the app's top rate",
     ...REQUESTS, measure: latency, figure: 'addedP99', target: atMost(1) },
 ];
