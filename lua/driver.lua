@@ -1,125 +1,154 @@
 -- Decides a batch of requests, each all or nothing, with the answers they would get one by one.
 --
 -- KEYS     the counters of the batch, each once
--- ARGV[1]  JSON: [deadline, test clock or false, rules, orders]
---            rule:  [block ms, limit...]
---            order: [action, rule index, cost, slots, and to settle: taken at, cost, generation]
--- ARGV[2]  two bytes for each check: its key index, then its order index, plus 64 when the next
---          check belongs to the same request
--- Reply    packed doubles: Redis's time, the time used, then for each check its generation, its
---          block ms, and each limit's wait, remaining and reset. The generation of a check whose
---          algorithm failed is -1. Past the deadline, the reply is Redis's time alone.
+-- ARGV[1]  JSON: [deadline, test clock or false, rules, amounts]
+--            rule:    [block ms, then each limit: algorithm, id, quota, window, burst, slots, slice, kind]
+--            amount:  a cost, or to settle { amount, slots, and the charge's at, cost, generation }
+-- ARGV[2]  five bytes for each check: key index, rule index, amount index, action, times repeated
+-- Reply    packed doubles: Redis's time, the time used, then an answer for each check
+--            passed:   generation; then for each limit: remaining, reset
+--            in full:  generation + IN_FULL, block ms; then for each limit: wait, remaining, reset
+--            failed:   FAILED, once for the whole request
+--          A repeated check has one answer if all of its repeats pass. Otherwise it has ONE_BY_ONE,
+--          then an answer for each. Past the deadline, the reply is Redis's time alone.
 
-local CONSUME, PEEK, SETTLE, MORE = 1, 2, 3, 64
--- A test clock may stand still while Redis's own runs out the TTL.
-local MIN_TTL = batch[2] and 10000 or 1
+-- CONTINUE is a CONSUME whose request goes on with the next check.
+local CONSUME, CONTINUE, PEEK, SETTLE = 1, 2, 3, 4
+local FAILED, ONE_BY_ONE = -1, -2
 
-local rules, orders, checks, byte = batch[3], batch[4], ARGV[2], string.byte
 for index = 1, #rules do
-  local rule = rules[index]
-  rule.block, rule.positions = table.remove(rule, 1), {}
-  for position = 1, #rule do
-    local limit = rule[position]
-    limit.decide, rule.positions[limit.id] = algorithm(limit.algorithm), position
+  -- A rule holds its limits by position and by id.
+  local sent = rules[index]
+  local rule = { block = sent[1] }
+  rules[index] = rule
+  for from = 2, #sent, 8 do
+    local name, id, quota, window, burst, slots, slice, kind = unpack(sent, from, from + 7)
+    local limit = {
+      id = id, quota = quota, window = window, burst = burst, slots = slots, slice = slice,
+      monthly = kind == 'monthly', concurrent = kind == 'concurrent', decide = algorithm(name),
+      state = false, reset = 0, length = 0, header = '',
+    }
+    rule[#rule + 1], rule[id] = limit, limit
   end
-end
-for index = 1, #orders do
-  local sent = orders[index]
-  local taken = sent[1] == SETTLE and { at = sent[5], cost = sent[6], generation = sent[7] }
-  orders[index] = { action = sent[1], rule = rules[sent[2]], cost = sent[3], slots = sent[4], taken = taken }
 end
 
 -- A key of another type reads as absent, and is overwritten.
 local counters = redis.call('MGET', unpack(KEYS))
 local ttls = {}
+local checks, byte = ARGV[2], string.byte
+local from, n = 1, 2
 
-local function check_at(from)
-  local key, order = byte(checks, from, from + 1)
-  return key, orders[order % MORE]
+-- Charges the checks of a request from `at` on. Their counters change only if none has to wait.
+local function consume(at, last)
+  local key, rule, amount, action = byte(checks, at, at + 3)
+  local next_at, wait, counter, ttl = at + 5, nil, nil, nil
+  last, wait, counter, ttl = apply(counters[key], rules[rule], amounts[amount], 1, last)
+  if wait > 0 then
+    return nil
+  elseif action == CONTINUE then
+    last, next_at = consume(next_at, last)
+  end
+  if last then
+    counters[key], ttls[key] = counter, ttl
+  end
+  return last, next_at
 end
 
 -- Gives a refused request's figures as they stand, and starts the blocks that it has earned.
-local function refuse(first, last, n)
-  for from = first, last, 2 do
-    local key, order = check_at(from)
-    local head, block_ms, wait = n, order.rule.block, nil
-    n, wait = apply(counters[key], order, n, true)
-    if block_ms > 0 and wait > 0 and wait < NEVER and reply[head + 2] == 0 and counters[key] then
-      counters[key], ttls[key] = start_block(counters[key], block_ms)
-      reply[head + 2] = block_ms
+local function refuse(at, last)
+  repeat
+    local key, rule, amount, action = byte(checks, at, at + 3)
+    local counter, block, head, wait = counters[key], rules[rule].block, last, nil
+    last, wait = apply(counter, rules[rule], amounts[amount], 1, last, nil, true)
+    if block > 0 and wait > 0 and wait < NEVER and reply[head + 2] == 0 and counter then
+      local _, _, kept, ttl = apply(counter, {}, 0, 0, last)
+      counters[key] = (kept or sub(counter, 1, 2)) .. pack(SEGMENT, BLOCK_ID, now + block, 0, '')
+      ttls[key], reply[head + 2] = math.max(ttl, block), block
+    end
+    at = at + 5
+  until action ~= CONTINUE
+  return last, at
+end
+
+-- Runs the requests from `from` on. After an error, `from` is the one that raised it.
+local function run()
+  local counters, ttls, rules, amounts, checks, byte = counters, ttls, rules, amounts, checks, byte
+  while from < #checks do
+    local key, index, amount, action, times = byte(checks, from, from + 4)
+    local cost, next_from = amounts[amount], from + 5
+    local last, wait, counter, ttl
+    if action == CONSUME then
+      last, wait, counter, ttl = apply(counters[key], rules[index], cost * times, times, n)
+      if wait == 0 then
+        counters[key], ttls[key] = counter, ttl
+      elseif times == 1 then
+        last = refuse(from, n)
+      else
+        last, reply[n + 1] = n + 1, ONE_BY_ONE
+        for _ = 1, times do
+          local passed
+          passed, wait, counter, ttl = apply(counters[key], rules[index], cost, 1, last)
+          if wait == 0 then
+            counters[key], ttls[key] = counter, ttl
+          end
+          last = wait == 0 and passed or refuse(from, last)
+        end
+      end
+    elseif action == CONTINUE then
+      last, next_from = consume(from, n)
+      if not last then
+        last, next_from = refuse(from, n)
+      end
+    elseif action == SETTLE then
+      last, wait, counters[key], ttls[key] = apply(counters[key], rules[index], cost.amount, cost.slots, n, cost)
+    else
+      if action ~= PEEK then
+        counters[key], ttls[key] = false, 0
+      end
+      last = apply(counters[key], rules[index], cost, 1, n, nil, true)
+    end
+    n, from = last, next_from
+  end
+end
+
+local retried
+while not pcall(run) do
+  local function forget_states(rule)
+    for _, limit in ipairs(rule) do
+      limit.state = false
     end
   end
-  return n
-end
-
--- Charges the checks from `from` on. Their counters change only if none of them has to wait.
-local function consume(from, last, n)
-  local key, order = check_at(from)
-  local wait, counter, ttl
-  n, wait, counter, ttl = apply(counters[key], order, n)
-  n = wait == 0 and (from == last and n or consume(from + 2, last, n))
-  if n then
-    counters[key], ttls[key] = counter, ttl
-  end
-  return n
-end
-
-local function run(first, last, n, key, order)
-  local action = order.action
-  if action == CONSUME then
-    return consume(first, last, n) or refuse(first, last, n)
-  elseif action == SETTLE then
-    local _
-    n, _, counters[key], ttls[key] = apply(counters[key], order, n)
-    return n
-  elseif action ~= PEEK then
-    counters[key], ttls[key] = false, 0
-  end
-  return (apply(counters[key], order, n, true))
-end
-
--- Runs a request again after an error, without the counters that cannot be read.
-local function recover(first, last, n)
-  local failed = n
-  for from = first, last, 2 do
-    local key, order = check_at(from)
-    states = {}
-    if not pcall(apply, counters[key], order, failed, true) then
+  -- Counters that cannot be read start afresh. If that does not help, the request fails alone.
+  local at = from
+  repeat
+    local key, index, _, action = byte(checks, at, at + 3)
+    at = at + 5
+    forget_states(rules[index])
+    if not pcall(apply, counters[key], rules[index], 0, 0, n, nil, true) then
       counters[key] = false
     end
-    failed = failed + 2 + 3 * #order.rule
-  end
-  states = {}
-  local ok = pcall(run, first, last, n, check_at(first))
-  states = {}
-  if not ok then
-    for index = n + 1, failed do
-      reply[index] = -1
-    end
-  end
-  return failed
-end
-
-local n, first = 2, 1
-for last = 1, #checks, 2 do
-  local key, order = byte(checks, last, last + 1)
-  if order < MORE then
-    local ok, next_n = pcall(run, first, last, n, key, orders[order])
-    n, first = ok and next_n or recover(first, last, n), last + 2
+    forget_states(rules[index])
+  until action ~= CONTINUE
+  if retried == from then
+    reply[n + 1], n, from = FAILED, n + 1, at
+  else
+    retried = from
   end
 end
 
+-- A test clock may stand still while Redis's own runs out the TTL.
+local min_ttl, call, keys = test_time and 10000 or 1, redis.call, KEYS
 -- Redis formats a number slowly, and most TTLs of a batch are the same.
 local ttl_value, ttl_text
-for key = 1, #KEYS do
-  local ttl = ttls[key]
-  if ttl and counters[key] then
+for key = 1, #keys do
+  local counter, ttl = counters[key], ttls[key]
+  if counter and ttl then
     if ttl ~= ttl_value then
-      ttl_value, ttl_text = ttl, string.format('%d', ttl < MIN_TTL and MIN_TTL or ttl < MAX_MS and ttl or MAX_MS)
+      ttl_value, ttl_text = ttl, string.format('%d', ttl < min_ttl and min_ttl or ttl < MAX_MS and ttl or MAX_MS)
     end
-    redis.call('PSETEX', KEYS[key], ttl_text, counters[key])
+    call('PSETEX', keys[key], ttl_text, counter)
   elseif ttl then
-    redis.call('DEL', KEYS[key])
+    call('DEL', keys[key])
   end
 end
 

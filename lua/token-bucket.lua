@@ -16,7 +16,9 @@ return function(state, now, limit, cost, taken)
   local at, used, part = now, 0, 0
   if state then
     at, used, part = unpack_at(STATE, state)
-    if now > at then
+    if part >= window then
+      error('unreadable state')
+    elseif now > at then
       local tokens, rest = mul_div(now - at, rate, window)
       at, used, part = now, used - tokens, part + rest
       if part >= window then

@@ -36,7 +36,8 @@ export function digest(text: string): string {
 
 /** A copy that does not keep alive the header or body that `text` was cut from. */
 export function detached(text: string): string {
-  return (' ' + text).slice(1);
+  // V8 cuts a short string by copying. Joining gives a flat one, which maps compare quickly.
+  return text.length < 13 ? text : [text[0], text.slice(1)].join('');
 }
 
 /** The one that a counter belongs to. */

@@ -97,10 +97,18 @@ export function takeBack(store: Store, receipt: Receipt): Receipt {
   return withMoreRemaining(receipt, receipt.check.cost, 1);
 }
 
-export function withMoreRemaining(receipt: Receipt, cost: number, slots: number): Receipt {
+/** The figures as they were before a charge of `cost` and `slots`. */
+export function withMoreRemaining(
+  receipt: Receipt,
+  cost: number,
+  slots: number,
+  check = receipt.check,
+): Receipt {
+  const { blockedMs, at, generation, source } = receipt;
   const outcomes = receipt.outcomes.map((outcome) => {
-    const more = outcome.windowMs === 0 ? slots : cost;
-    return { ...outcome, remaining: Math.min(outcome.quota, outcome.remaining + more) };
+    const { policy, name, quota, windowMs, resetMs, resetAt, retryAfterMs } = outcome;
+    const remaining = Math.min(quota, outcome.remaining + (windowMs === 0 ? slots : cost));
+    return { policy, name, quota, windowMs, remaining, resetMs, resetAt, retryAfterMs };
   });
-  return { ...receipt, outcomes };
+  return receiptOf(check, outcomes, blockedMs, at, generation, source);
 }

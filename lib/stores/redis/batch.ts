@@ -1,23 +1,25 @@
-// The arguments and the reply of lua/driver.lua.
-import type { LimitOutcome } from '../../core/decision.js';
+// The arguments of lua/driver.lua.
 import { RateLimitStoreError } from '../../core/errors.js';
 import type { Rule } from '../../core/limit.js';
 import {
   MAX_CHECKS_PER_REQUEST,
-  outcomeOf,
-  receiptOf,
+  withMoreRemaining,
   type Check,
   type Receipt,
   type Settlement,
 } from '../../core/store.js';
+import { Reply } from './reply.js';
 
-export const Action = { consume: 1, peek: 2, settle: 3, reset: 4 } as const;
+export const Action = { consume: 1, peek: 3, settle: 4, reset: 5 } as const;
+/** A consume whose request goes on with the next check. */
+const CONTINUE = 2;
+const CHECK_SIZE = 5;
 
 /** Small enough that Node prepares one batch while Redis runs another. */
 export const MAX_BATCH_CHECKS = MAX_CHECKS_PER_REQUEST;
 
-const MORE = 64;
-const DOUBLE = 8;
+/** Under these, charges made at one moment differ in nothing but what remains after each. */
+const REPEATABLE = ['sliding-log', 'sliding-window', 'fixed-window', 'concurrent'];
 
 /** One all-or-nothing piece of work. Only `consume` has more than one check. */
 export interface Job {
@@ -28,38 +30,57 @@ export interface Job {
   readonly reject: (error: Error) => void;
 }
 
-const encodedRules = new WeakMap<Rule, string>();
+/** A job, and the jobs just like it that Redis runs with it. */
+interface Step {
+  readonly job: Job;
+  /** Where its first check starts among the bytes. */
+  readonly offset: number;
+  repeats: Job[] | undefined;
+}
 
-function encodeRule(rule: Rule): string {
-  let text = encodedRules.get(rule);
-  if (text === undefined) {
-    const limits = rule.limits.map(
-      ({ id, algorithm, quota, window, burst, slots, slice, monthly, concurrent }) => ({
-        ...{ id, algorithm: algorithm.name, quota, window, burst, slots, slice },
-        ...(monthly && { monthly }),
-        ...(concurrent && { concurrent }),
-      }),
+const sentRules = new WeakMap<Rule, { json: string; repeatable: boolean }>();
+
+function sentAs(rule: Rule): { json: string; repeatable: boolean } {
+  let sent = sentRules.get(rule);
+  if (!sent) {
+    const limits = rule.limits.flatMap(
+      ({ algorithm, id, quota, window, burst, slots, slice, monthly, concurrent }) => {
+        const kind = monthly ? 'monthly' : concurrent && 'concurrent';
+        return [algorithm.name, id, quota, window, burst, slots, slice, kind];
+      },
     );
-    encodedRules.set(rule, (text = JSON.stringify([rule.blockMs, ...limits])));
+    const repeatable = rule.limits.every(({ algorithm }) => REPEATABLE.includes(algorithm.name));
+    sentRules.set(rule, (sent = { json: JSON.stringify([rule.blockMs, ...limits]), repeatable }));
   }
-  return text;
+  return sent;
+}
+
+function amountOf({ settling }: Job, { cost }: Check): number | string {
+  if (!settling) return cost;
+  const { receipt, settlement } = settling;
+  return `{"amount":${settlement.cost},"slots":${settlement.slots},"at":${receipt.at},"cost":${cost},"generation":${receipt.generation}}`;
 }
 
 /** The 1-based position of `item`, which is added if it is new. */
 function positionIn<T>(list: T[], item: T): number {
-  return list.indexOf(item) + 1 || list.push(item);
+  return list[0] === item ? 1 : list.indexOf(item) + 1 || list.push(item);
 }
 
+function isLoneConsume({ action, checks }: Job): boolean {
+  return action === Action.consume && checks.length === 1;
+}
+
+/** The jobs of one script call. */
 export class Batch {
-  readonly jobs: Job[] = [];
   size = 0;
+  private readonly steps: Step[] = [];
+  /** For each key, a check on it and the latest step that touches it. */
+  private readonly spreads: number[] = [];
   private readonly keys: string[] = [];
-  private readonly keyPositions = new Map<string, number>();
+  private readonly latestSteps: Step[] = [];
   private readonly rules: Rule[] = [];
-  private readonly orders: string[] = [];
-  private readonly checkBytes: number[] = [];
-  private lastConsumed: Check | undefined;
-  private lastOrder = 0;
+  private readonly amounts: (number | string)[] = [];
+  private readonly bytes: number[] = [];
 
   constructor(private readonly keyPrefix: string) {}
 
@@ -67,55 +88,62 @@ export class Batch {
     return this.keys.length;
   }
 
+  get jobs(): Job[] {
+    return this.steps.flatMap(({ job, repeats = [] }) => [job, ...repeats]);
+  }
+
   add(job: Job): void {
     const { checks } = job;
-    this.jobs.push(job);
     this.size += checks.length;
+    const step: Step = { job, offset: this.bytes.length, repeats: undefined };
     for (let index = 0; index < checks.length; index++) {
-      const { key } = checks[index];
-      let keyPosition = this.keyPositions.get(key);
-      if (keyPosition === undefined)
-        this.keyPositions.set(key, (keyPosition = this.keys.push(this.keyPrefix + key)));
-      this.checkBytes.push(
-        keyPosition,
-        this.orderFor(job, checks[index]) + (index + 1 < checks.length ? MORE : 0),
+      const check = checks[index];
+      const key = this.indexOf(check);
+      if (key < this.latestSteps.length && this.repeat(this.latestSteps[key], job)) return;
+      this.latestSteps[key] = step;
+      const action = index + 1 < checks.length ? CONTINUE : job.action;
+      this.bytes.push(
+        key + 1,
+        positionIn(this.rules, check.rule),
+        positionIn(this.amounts, amountOf(job, check)),
+        action,
+        1,
       );
     }
+    this.steps.push(step);
   }
 
   encode(deadline: number, testTime: number | undefined): string[] {
-    const rules = this.rules.map(encodeRule).join();
-    const header = `[${deadline},${testTime ?? false},[${rules}],[${this.orders.join()}]]`;
-    return [...this.keys, header, String.fromCharCode(...this.checkBytes)];
+    const args = this.keys.map((key) => this.keyPrefix + key);
+    const rules = this.rules.map((rule) => sentAs(rule).json).join();
+    args.push(
+      `[${deadline},${testTime ?? false},[${rules}],[${this.amounts.join()}]]`,
+      String.fromCharCode(...this.bytes),
+    );
+    return args;
   }
 
   /** Settles every job. Gives an error if an algorithm failed on one of them. */
-  answer(reply: Buffer): Error | undefined {
-    const numbers = new DataView(reply.buffer, reply.byteOffset, reply.length);
-    const at = numbers.getFloat64(DOUBLE, true);
-    let offset = DOUBLE;
-    // Math.round leaves whole numbers as they are, and lets V8 hold the small ones unboxed.
-    const next = (): number => Math.round(numbers.getFloat64((offset += DOUBLE), true));
+  answer(packed: Buffer): Error | undefined {
+    const reply = new Reply(packed);
     let failure: Error | undefined;
-    for (const { checks, resolve, reject } of this.jobs) {
-      const receipts = new Array<Receipt>(checks.length);
-      for (let index = 0; index < checks.length; index++) {
-        const { rule } = checks[index];
-        const generation = next();
-        const blockedMs = next();
-        const outcomes = new Array<LimitOutcome>(rule.limits.length);
-        for (let position = 0; position < outcomes.length; position++) {
-          outcomes[position] = outcomeOf(rule, rule.limits[position], at, next(), next(), next());
-        }
-        receipts[index] = receiptOf(checks[index], outcomes, blockedMs, at, generation);
-      }
-      if (receipts[0].generation >= 0) resolve(receipts);
-      else
-        reject(
-          (failure = new RateLimitStoreError(
-            `a Lua algorithm failed for '${checks[0].rule.policy}'`,
-          )),
+    for (const { job, repeats } of this.steps) {
+      if (reply.failed()) {
+        failure = new RateLimitStoreError(
+          `a Lua algorithm failed for '${job.checks[0].rule.policy}'`,
         );
+        for (const { reject } of [job, ...(repeats ?? [])]) reject(failure);
+      } else if (!repeats) {
+        job.resolve(reply.receipts(job.checks));
+      } else if (reply.oneByOne()) {
+        for (const { resolve, checks } of [job, ...repeats]) resolve(reply.receipts(checks));
+      } else {
+        const [last] = reply.receipts(job.checks);
+        [job, ...repeats].forEach(({ resolve, checks: [check] }, index) => {
+          const later = repeats.length - index;
+          resolve([withMoreRemaining(last, later * check.cost, later, check)]);
+        });
+      }
     }
     return failure;
   }
@@ -124,26 +152,32 @@ export class Batch {
     for (const { reject } of this.jobs) reject(error);
   }
 
-  private orderFor({ action, settling }: Job, check: Check): number {
-    const { rule, cost } = check;
-    const consumes = action === Action.consume;
-    if (consumes && this.lastConsumed?.rule === rule && this.lastConsumed.cost === cost)
-      return this.lastOrder;
-
-    let figures = `${cost},1`;
-    if (settling) {
-      const { receipt, settlement } = settling;
-      figures = `${settlement.cost},${settlement.slots},${receipt.at},${cost},${receipt.generation}`;
+  /** Comparing a few small numbers is quicker than a map that is built for each batch. */
+  private indexOf({ key, spread }: Check): number {
+    const { spreads, keys } = this;
+    for (let index = 0; index < spreads.length; index++) {
+      if (spreads[index] === spread && keys[index] === key) return index;
     }
-    this.lastConsumed = consumes ? check : undefined;
-    return (this.lastOrder = positionIn(
-      this.orders,
-      `[${action},${positionIn(this.rules, rule)},${figures}]`,
-    ));
+    spreads.push(spread);
+    return keys.push(key) - 1;
+  }
+
+  /** A hot caller's checks cost Redis as much as one. */
+  private repeat(step: Step, job: Job): boolean {
+    const { rule, cost } = job.checks[0];
+    const earlier = step.job.checks[0];
+    if (
+      !isLoneConsume(job) ||
+      !isLoneConsume(step.job) ||
+      earlier.rule !== rule ||
+      earlier.cost !== cost
+    )
+      return false;
+    if (!step.repeats && !sentAs(rule).repeatable) return false;
+    (step.repeats ??= []).push(job);
+    this.bytes[step.offset + CHECK_SIZE - 1]++;
+    return true;
   }
 }
 
-/** Redis's time when it ran the script, and whether that was past the deadline. */
-export function readClock(reply: Buffer): { redisTime: number; late: boolean } {
-  return { redisTime: reply.readDoubleLE(0), late: reply.length === DOUBLE };
-}
+export { readClock } from './reply.js';
