@@ -13,7 +13,9 @@ const TAKE = { cost: 0, slots: 1 };
 const GIVE_BACK = { cost: 0, slots: -1 };
 
 interface Hold {
-  receipt: MaybePromise<Receipt>;
+  readonly first: Receipt;
+  /** Of the latest renewal. Nothing once the slot has been given back. */
+  latest: MaybePromise<Receipt | undefined>;
   renewAt: number;
 }
 
@@ -31,7 +33,7 @@ export class SlotKeeper {
   ) {}
 
   hold(claim: Claim, receipt: Receipt): void {
-    const hold = { receipt, renewAt: this.clock() + RENEW_AFTER_MS };
+    const hold = { first: receipt, latest: receipt, renewAt: this.clock() + RENEW_AFTER_MS };
     this.holds.set(claim, hold);
     if (this.renewals.size < MAX_RENEWED_SLOTS) this.renewals.add(hold);
     this.nextRenewalAt = Math.min(this.nextRenewalAt, hold.renewAt);
@@ -40,7 +42,6 @@ export class SlotKeeper {
 
   release(claim: Claim): MaybePromise<unknown> {
     const hold = this.holds.get(claim);
-    this.holds.delete(claim);
     return hold && this.end(hold);
   }
 
@@ -70,22 +71,21 @@ export class SlotKeeper {
     hold.renewAt = now + RENEW_AFTER_MS;
     this.renewals.delete(hold);
     this.renewals.add(hold);
-    hold.receipt = andThen(hold.receipt, (old) => {
-      const renewed = attempt(
-        () => this.store.settle(old, TAKE),
-        () => old,
-      );
-      void attempt(() => this.store.settle(old, GIVE_BACK), ignore);
-      return renewed;
-    });
+    const { first, latest } = hold;
+    hold.latest = attempt(() => this.store.settle(first, TAKE), ignore);
+    void this.giveBack(latest);
   }
 
   private end(hold: Hold): MaybePromise<unknown> {
-    if (hold.renewAt === Infinity) return undefined;
-    hold.renewAt = Infinity;
+    const { latest } = hold;
+    hold.latest = undefined;
     this.renewals.delete(hold);
+    return this.giveBack(latest);
+  }
+
+  private giveBack(slot: Hold['latest']): MaybePromise<unknown> {
     return attempt(
-      () => andThen(hold.receipt, (receipt) => this.store.settle(receipt, GIVE_BACK)),
+      () => andThen(slot, (receipt) => receipt && this.store.settle(receipt, GIVE_BACK)),
       ignore,
     );
   }

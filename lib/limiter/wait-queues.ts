@@ -107,7 +107,9 @@ export class WaitQueues {
   /** From now on nobody sleeps, so that waiting calls do not hold up a shutdown. */
   close(): void {
     this.closed = true;
-    this.wakeAll();
+    for (const queue of this.queues.values()) {
+      for (const waiter of queue.waiters) this.timeOut(queue, waiter);
+    }
   }
 
   /** A refusal is needed to give up with, so a queue that is moving is left to move. */
