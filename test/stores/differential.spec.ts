@@ -1,0 +1,135 @@
+import fc from 'fast-check';
+import { atOnce, testClock } from '../support/app';
+import {
+  ALGORITHMS,
+  amounts,
+  anyLimit,
+  bareStore,
+  check,
+  figures,
+  freshKey,
+  rates,
+  rule,
+  SEED,
+  startTimes,
+} from './bare-stores';
+
+const index = fc.nat(1000);
+const share = fc.double({ min: 0, max: 1.2, noNaN: true });
+/** A cost is a plain amount, or a share of the quota, so that large quotas run out too. */
+const cost = fc.oneof(
+  { weight: 3, arbitrary: fc.constant(1) },
+  amounts(1e12),
+  fc.record({ share }),
+);
+const target = fc.record({ key: fc.nat(1), rule: index, cost });
+const action = fc.oneof(
+  {
+    weight: 10,
+    arbitrary: fc.record({
+      consume: fc.uniqueArray(target, { minLength: 1, selector: ({ key }) => key }),
+      times: fc.constantFrom(1, 1, 1, 3, 40),
+    }),
+  },
+  { weight: 3, arbitrary: fc.record({ advance: fc.record({ share }) }) },
+  { weight: 3, arbitrary: fc.record({ advance: fc.integer({ min: -20, max: 300 }) }) },
+  {
+    weight: 4,
+    arbitrary: fc.record({
+      settle: index,
+      actual: fc.oneof(fc.constant(0), cost),
+      slots: fc.integer({ min: -1, max: 1 }),
+    }),
+  },
+  { weight: 1, arbitrary: fc.record({ peek: target }) },
+  { weight: 1, arbitrary: fc.record({ reset: target }) },
+);
+
+function scenarios(limit) {
+  const rules = fc.record({
+    limits: fc.array(limit, { minLength: 1, maxLength: 3 }),
+    blockMs: fc.constantFrom(0, 0, 150, 3_600_000),
+  });
+  return fc.record({
+    start: startTimes,
+    rules: fc.array(rules, { minLength: 1, maxLength: 3 }),
+    actions: fc.array(action, { minLength: 20, maxLength: 60 }),
+  });
+}
+
+/** Plays a scenario on a store, and gives every answer. */
+async function play({ store, clock }, scenario, keys) {
+  const rules = scenario.rules.map(({ limits, blockMs }) => rule(limits, blockMs));
+  const sized = (amount, whole) =>
+    Math.min(1e12, amount.share === undefined ? amount : Math.round(amount.share * whole));
+  const checkOf = (wanted) => {
+    const chosen = rules[wanted.rule % rules.length];
+    return check(keys[wanted.key], chosen, sized(wanted.cost, chosen.limits[0].burst));
+  };
+  const answers = [];
+  const charged = [];
+  clock.set(scenario.start);
+  for (const step of scenario.actions) {
+    if (step.consume) {
+      for (const receipts of await atOnce(step.times, () =>
+        store.consume(step.consume.map(checkOf)),
+      )) {
+        if (receipts.every(({ fits }) => fits)) charged.push(...receipts);
+        answers.push(...receipts);
+      }
+    } else if (step.advance !== undefined) {
+      clock.advance(sized(step.advance, rules[0].limits[0].window));
+    } else if (step.peek) {
+      answers.push(await store.peek(checkOf(step.peek)));
+    } else if (step.reset) {
+      await store.reset(checkOf(step.reset));
+    } else if (charged.length > 0) {
+      const [receipt] = charged.splice(step.settle % charged.length, 1);
+      const change = sized(step.actual, receipt.check.cost) - receipt.check.cost;
+      answers.push(await store.settle(receipt, { cost: change, slots: step.slots }));
+    }
+  }
+  return answers.map(figures);
+}
+
+describe('Lua and its TypeScript twin', () => {
+  const subjects = [
+    ...ALGORITHMS.map((name) => [name, rates(name)]),
+    ['every kind of limit together', anyLimit],
+  ];
+
+  it.each(subjects)(
+    'agree on every field under %s',
+    async (_name, limit) => {
+      const redis = await bareStore('redis');
+      const memory = await bareStore('memory');
+      const verdicts = new Set();
+      await fc.assert(
+        fc.asyncProperty(scenarios(limit), async (scenario) => {
+          const keys = [freshKey(), freshKey()];
+          const expected = await play(memory, scenario, keys);
+          memory.store.clear();
+          expect(await play(redis, scenario, keys)).toEqual(expected);
+          for (const { fits, blockedMs } of expected)
+            verdicts.add(blockedMs > 0 ? 'blocked' : fits);
+        }),
+        { seed: SEED, numRuns: Number(process.env.PROPERTY_RUNS ?? 40) },
+      );
+      expect(verdicts).toEqual(new Set([true, false, 'blocked']));
+    },
+    600_000,
+  );
+
+  it('agree with the calendar on the first and last moment of each month for 130 years', async () => {
+    const { store, clock } = await bareStore('redis', testClock());
+    const monthly = rule('9/calendar-month');
+    for (let month = 0; month < 130 * 12; month++) {
+      const [start, end] = [Date.UTC(1975, month), Date.UTC(1975, month + 1)];
+      for (const at of [start, end - 1]) {
+        clock.set(at);
+        const [{ outcomes }] = await store.consume([check(freshKey(), monthly)]);
+        expect(outcomes[0].resetAt).toBe(end);
+      }
+    }
+  });
+});

@@ -1,0 +1,38 @@
+import { MemoryStore } from '../../lib/stores/memory/memory-store';
+import { testClock } from '../support/app';
+import { check, rule } from './bare-stores';
+
+describe('the in-process store', () => {
+  beforeEach(() => jest.useFakeTimers());
+  afterEach(() => jest.useRealTimers());
+
+  it('frees 100,000 callers once they expire, with one timer', () => {
+    const clock = testClock();
+    const store = new MemoryStore(250_000, clock);
+    const [short, long] = [rule('5/m'), rule('5/h')];
+    for (let caller = 0; caller < 100_000; caller++)
+      store.consume([check(`caller${caller}`, short)]);
+    store.consume([check('regular', long)]);
+    jest.advanceTimersByTime(10_000);
+    expect([store.size, jest.getTimerCount()]).toEqual([100_001, 1]);
+
+    clock.advance(60_000);
+    jest.advanceTimersByTime(10_000);
+    expect(store.size).toBe(1);
+    clock.advance(3_600_000);
+    jest.advanceTimersByTime(10_000);
+    expect([store.size, jest.getTimerCount()]).toEqual([0, 0]);
+  });
+
+  it('stays under its cap, and keeps refusing a caller who keeps calling', () => {
+    const store = new MemoryStore(100, testClock());
+    const limits = rule('1/h');
+    store.consume([check('persistent', limits)]);
+    for (let caller = 0; caller < 5000; caller++) {
+      store.consume([check(`caller${caller}`, limits)]);
+      if (caller % 40 === 0)
+        expect(store.consume([check('persistent', limits)])[0].fits).toBe(false);
+    }
+    expect(store.size).toBe(100);
+  });
+});
