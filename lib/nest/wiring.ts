@@ -13,7 +13,7 @@ import type { Gate } from './gate.js';
 import { RateLimitGuard } from './rate-limit.guard.js';
 import { requireFieldEnhancers } from './routes/requirements.js';
 import type { RouteTable } from './routes/route-table.js';
-import { keepReply, keepRequestInContexts, type GraphqlOptions } from './transports/graphql.js';
+import { keepExchange, keepRequestInContexts, type GraphqlOptions } from './transports/graphql.js';
 import { followGatewayServers } from './transports/ws.js';
 
 const GRAPHQL_OPTIONS = 'GqlModuleOptions';
@@ -64,7 +64,9 @@ export class Wiring implements OnModuleInit, BeforeApplicationShutdown, OnApplic
     if (httpAdapter?.getType() !== 'fastify') return;
     httpAdapter
       .getInstance<FastifyApp>()
-      .addHook('preParsing', (request, reply, _payload, done) => done(keepReply(request, reply)));
+      .addHook('preParsing', (request, reply, _payload, done) =>
+        done(keepExchange(request, reply)),
+      );
   }
 
   private connectEdge(): void {

@@ -3,11 +3,13 @@ import { rawRequest, withUser, type PlatformResponse, type Transport } from './t
 
 const REQUEST = Symbol.for('nestjs-sluice:request');
 const REPLY = Symbol.for('nestjs-sluice:reply');
+const HANDSHAKE = Symbol.for('nestjs-sluice:handshake');
 
 /** Whatever a driver has put in a context, or passed to the function that makes one. */
 interface Holder {
   [REQUEST]?: Holder;
   [REPLY]?: PlatformResponse;
+  [HANDSHAKE]?: IncomingMessage;
   req?: Holder;
   request?: Holder;
   extra?: Holder;
@@ -21,6 +23,7 @@ type ContextFunction = ((...args: Holder[]) => unknown) & { [REQUEST]?: true };
 export interface GraphqlOptions {
   context?: unknown;
   subscriptions?: Record<string, { context?: unknown } | boolean | undefined>;
+  subscription?: { context?: unknown } | boolean;
   fieldResolverEnhancers?: readonly string[];
 }
 
@@ -40,6 +43,10 @@ function requestIn(holder: Holder | undefined): Holder | undefined {
   );
 }
 
+function isHandshake({ headers }: IncomingMessage): boolean {
+  return headers.upgrade?.toLowerCase() === 'websocket';
+}
+
 export const graphql: Transport = {
   // The info argument, which is made anew for each field.
   anchorOf: (context) => context.getArgs().at(-1),
@@ -47,7 +54,7 @@ export const graphql: Transport = {
   exchangeOf(context) {
     const holder: Holder = context.getArgs().at(-2) ?? {};
     const request = requestIn(holder);
-    const raw: IncomingMessage | undefined = rawRequest(request);
+    const raw = request?.[HANDSHAKE] ?? rawRequest(request);
     return {
       get request() {
         return withUser(holder.req?.headers ? holder.req : request, [
@@ -59,23 +66,33 @@ export const graphql: Transport = {
         ]);
       },
       raw,
-      response:
-        raw?.headers.upgrade?.toLowerCase() === 'websocket'
-          ? undefined
-          : (request?.res ?? request?.[REPLY]),
+      response: raw && isHandshake(raw) ? undefined : (request?.res ?? request?.[REPLY]),
     };
   },
 };
 
-/** Apollo on Fastify gives a resolver no reply. */
-export function keepReply(request: object, reply: PlatformResponse): void {
-  (request as Holder)[REPLY] = reply;
+/**
+ * Apollo on Fastify gives a resolver no reply. Mercurius adds a socket's connection parameters to
+ * the headers of its handshake, where they would pass for a proxy's, so those are kept as they came.
+ */
+export function keepExchange(request: { raw: IncomingMessage }, reply: PlatformResponse): void {
+  const { raw } = request;
+  if (isHandshake(raw))
+    (request as Holder)[HANDSHAKE] = Object.create(raw, { headers: { value: { ...raw.headers } } });
+  else (request as Holder)[REPLY] = reply;
+}
+
+function copyOf(context: object): Holder {
+  return Object.assign(Object.create(Object.getPrototypeOf(context)), context);
 }
 
 function keepingRequest(make: ContextFunction): ContextFunction {
   const keeping: ContextFunction = async (...args) => {
-    const context = (await make(...args)) ?? {};
-    if (Object.isExtensible(context)) (context as Holder)[REQUEST] = requestIn(args[0]);
+    const made = (await make(...args)) ?? {};
+    if (typeof made !== 'object') return made;
+    const context: Holder = Object.isExtensible(made) ? made : copyOf(made);
+    // For a subscription, Mercurius passes the socket first.
+    context[REQUEST] = requestIn(args[0]) ?? requestIn(args[1]);
     return context;
   };
   return Object.assign(keeping, { [REQUEST]: true as const });
@@ -83,9 +100,12 @@ function keepingRequest(make: ContextFunction): ContextFunction {
 
 /** The app's own context may hold no request, or a stand-in for one, so the real one is added. */
 export function keepRequestInContexts(options: GraphqlOptions): void {
-  for (const owner of [options, options.subscriptions?.['graphql-ws']]) {
-    if (typeof owner !== 'object' || typeof owner.context !== 'function') continue;
-    const make = owner.context as ContextFunction;
+  for (const owner of [options, options.subscriptions?.['graphql-ws'], options.subscription]) {
+    if (typeof owner !== 'object' || !owner?.context) continue;
+    const { context } = owner;
+    const make = (
+      typeof context === 'function' ? context : async () => copyOf(await context)
+    ) as ContextFunction;
     if (!make[REQUEST]) owner.context = keepingRequest(make);
   }
 }
