@@ -7,10 +7,13 @@ import type { Gate } from '../gate.js';
 import type { PlatformResponse } from '../transports/transport.js';
 import { passEdge, type Next } from './http-edge.js';
 
+/** socket.io's own reading of the query. A request without a session id opens a session. */
+type EngineRequest = IncomingMessage & { _query?: { sid?: string } };
+
 /** A socket.io server or namespace, or a ws server. */
 interface GatewayServer {
   engine?: {
-    use(middleware: (request: IncomingMessage, response: unknown, next: Next) => void): void;
+    use(middleware: (request: EngineRequest, response: unknown, next: Next) => void): void;
   };
   server?: GatewayServer;
   handleUpgrade?: (request: IncomingMessage, socket: Socket, ...rest: unknown[]) => void;
@@ -62,7 +65,7 @@ export function guardGateway(gateway: unknown, gate: Gate): void {
       passUpgrade(gate, request, () => handleUpgrade(request, ...rest));
 
   (server.engine ?? server.server?.engine)?.use((request, response, next) => {
-    if (new URLSearchParams(request.url?.split('?')[1]).has('sid')) return next();
+    if (request._query?.sid) return next();
     if (!(response instanceof ServerResponse)) return passUpgrade(gate, request, next);
     passEdge(gate, request, response as PlatformResponse, (error) =>
       error ? sendRefusal(response, error) : next(),

@@ -7,7 +7,7 @@ type Middleware = (request: IncomingMessage, response: ServerResponse, next: Nex
 
 export interface ExpressApp {
   use(middleware: Middleware): void;
-  router: { stack: { name: string; handle: Middleware; match(path: string): boolean }[] };
+  router: { stack: { name: string; handleRequest: Middleware; match(path: string): boolean }[] };
 }
 
 export interface FastifyApp {
@@ -46,19 +46,25 @@ export function passEdge(
   else passed.then(() => next(), next);
 }
 
-/** Express skips its middleware once there is an error, but a refusal needs the CORS headers. */
+/**
+ * Express skips its middleware once there is an error, but a refusal needs the CORS headers. Only a
+ * name tells CORS middleware from the rest: that of the cors package is `corsMiddleware`.
+ */
 function addCorsHeaders(
   app: ExpressApp,
   request: IncomingMessage,
   response: ServerResponse,
   done: () => void,
 ): void {
+  if (request.method === 'OPTIONS') return done();
   const path = (request.url ?? '/').split('?')[0];
-  const cors = app.router.stack.find(
-    (layer) => layer.name === 'corsMiddleware' && layer.match(path),
-  );
-  if (cors && request.method !== 'OPTIONS') cors.handle(request, response, done);
-  else done();
+  const layers = app.router.stack.filter((layer) => /cors/i.test(layer.name) && layer.match(path));
+  const runNext: Next = (error) => {
+    const layer = error ? undefined : layers.shift();
+    if (layer) layer.handleRequest(request, response, runNext);
+    else done();
+  };
+  runNext();
 }
 
 export function guardExpress(app: ExpressApp, gate: Gate): void {
