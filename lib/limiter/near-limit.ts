@@ -10,6 +10,11 @@ const MAX_QUIET_KEYS = 100_000;
 /** How long to hold off while the store is being asked, or after it could not be. */
 const ASKING_MS = 1000;
 
+/** A sliding window's count lingers through the next window, so two keys take turns. */
+function turnOf({ algorithm, window }: Limit, at: number): string {
+  return algorithm.name === 'sliding-window' ? `~${Math.floor(at / window) % 2}` : '';
+}
+
 /**
  * Raises one alert for each caller, limit and window in the whole fleet. The right to raise it is
  * itself a limit in the store, with a quota of one and the same algorithm and window.
@@ -45,8 +50,8 @@ export class NearLimitWatch {
     limit: Limit,
     { policy, name, quota, remaining, resetMs }: LimitOutcome,
   ): void {
-    const key = `${claim.key}~${limit.id}~${quota}`;
     const at = this.clock();
+    const key = `${claim.key}~${limit.id}~${quota}${turnOf(limit, at)}`;
     if (at < (this.quietUntil.get(key) ?? 0)) return;
     this.quietUntil.set(key, at + ASKING_MS);
 

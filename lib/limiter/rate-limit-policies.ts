@@ -3,7 +3,7 @@ import { GivenCaller } from '../callers/given-caller.js';
 import { Identity, type CallerInfo } from '../core/identity.js';
 import { withChanges } from '../policy/changes.js';
 import { parseDuration } from '../policy/parse/duration.js';
-import { optional, parseFields } from '../policy/parse/values.js';
+import { isRecord, optional, parseFields } from '../policy/parse/values.js';
 import type { Override, PolicyEntry } from '../policy/policy-entry.js';
 import type {
   Duration,
@@ -51,6 +51,15 @@ function describe(id: string, { limit, label, expiresAt }: Override): OverrideIn
   };
 }
 
+/** A deep copy. Options may hold functions, which `structuredClone` refuses. */
+function copyOf<Value>(value: Value): Value {
+  if (Array.isArray(value)) return value.map(copyOf) as Value;
+  if (!isRecord(value)) return value;
+  return Object.fromEntries(
+    Object.entries(value).map(([key, inner]) => [key, copyOf(inner)]),
+  ) as Value;
+}
+
 /** A hashed id has lost its text. The label that came with it is kept if it gives that very id. */
 function withLabel(identity: Identity, caller: Caller): Identity {
   const { label } = (caller ?? {}) as Partial<CallerInfo>;
@@ -73,8 +82,8 @@ export class RateLimitPolicies {
       name,
       inline: context.inline,
       mode: current.mode,
-      options: withChanges(code, changes),
-      changes: structuredClone(changes),
+      options: copyOf(withChanges(code, changes)),
+      changes: copyOf(changes),
     }));
   }
 

@@ -4,7 +4,7 @@ import type { CallerInfo } from '../core/identity.js';
 export const RECENT_MS = 300_000;
 export const POINT_MS = 5000;
 export const TOP_SIZE = 20;
-export const MAX_ALERTS = 50;
+const MAX_ALERTS = 50;
 
 export const RESULTS = ['allowed', 'refused', 'shadow', 'degraded'] as const;
 
@@ -62,7 +62,7 @@ export interface PolicyActivity extends TopCallers {
 export interface Report {
   readonly traffic: TrafficPoint[];
   readonly policies: PolicyActivity[];
-  /** The latest first. */
+  /** The latest alert for each caller and limit, the newest first. */
   readonly nearLimit: NearLimitEvent[];
 }
 
@@ -96,6 +96,15 @@ export function mergeActivity(policy: string, parts: readonly PolicyActivity[]):
   };
 }
 
+/** An alert replaces its forerunner, or one caller at a limit per second would fill the list. */
+export function withAlert(alerts: NearLimitEvent[], alert: NearLimitEvent): NearLimitEvent[] {
+  const others = alerts.filter(
+    ({ policy, caller, limit }) =>
+      caller.id !== alert.caller.id || policy !== alert.policy || limit !== alert.limit,
+  );
+  return [alert, ...others.slice(0, MAX_ALERTS - 1)];
+}
+
 export function mergeReports(reports: readonly Report[], now: number): Report {
   const points = new Map<number, TrafficPoint>();
   const activities = new Map<string, PolicyActivity[]>();
@@ -120,7 +129,7 @@ export function mergeReports(reports: readonly Report[], now: number): Report {
     nearLimit: reports
       .flatMap((report) => report.nearLimit)
       .filter(isRecent)
-      .sort((a, b) => b.at - a.at)
-      .slice(0, MAX_ALERTS),
+      .sort((a, b) => a.at - b.at)
+      .reduce(withAlert, []),
   };
 }

@@ -5,12 +5,12 @@ import { ignore } from '../core/maybe-promise.js';
 import { MINUTE_MS, PolicyTally } from './policy-tally.js';
 import {
   addResults,
-  MAX_ALERTS,
   mergeReports,
   noResults,
   POINT_MS,
   RECENT_MS,
   totalOf,
+  withAlert,
   type NearLimitEvent,
   type PolicyActivity,
   type Report,
@@ -76,7 +76,7 @@ export class Telemetry {
   alerted(event: NearLimitEvent): void {
     if (!this.enabled) return;
     this.tallyOf(event.policy).nearLimitAlerts++;
-    this.alerts = [event, ...this.alerts.slice(0, MAX_ALERTS - 1)];
+    this.alerts = withAlert(this.alerts, event);
     this.unshared = true;
   }
 

@@ -1,0 +1,17 @@
+// One instance of an app, from the built package. It does what its parent's messages ask.
+require('reflect-metadata');
+const { NestFactory } = require('@nestjs/core');
+const { RateLimiter, RateLimitModule, RateLimitPolicies } = require('../../dist/cjs');
+
+async function main() {
+  const module = RateLimitModule.forRoot(JSON.parse(process.argv[2]));
+  const app = await NestFactory.createApplicationContext(module, { logger: ['error'] });
+  const services = { limiter: app.get(RateLimiter), policies: app.get(RateLimitPolicies) };
+  process.on('message', async ([service, method, ...args]) =>
+    process.send({ result: await services[service][method](...args) }),
+  );
+  process.on('disconnect', () => app.close());
+  process.send('ready');
+}
+
+main();

@@ -1,0 +1,67 @@
+import { fork } from 'node:child_process';
+import { once } from 'node:events';
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { afterTest, forThisTest } from '../support/cleanup';
+import { startRedis, until } from '../support/redis.cjs';
+import { ANN, BOB } from './live-limiter';
+
+/** The time within which a change is promised to reach every instance. */
+const PROMISED_MS = 1000;
+
+async function startProcess(redis) {
+  const options = { redis, timeout: '5s', policies: { api: { by: 'user', limit: '10/h' } } };
+  const child = fork(join(__dirname, 'instance.cjs'), [JSON.stringify(options)], { execArgv: [] });
+  const exited = once(child, 'exit');
+  const kill = () => (child.kill('SIGKILL'), exited);
+  afterTest(kill);
+  const reply = async () => {
+    const message = await Promise.race([once(child, 'message'), exited.then(() => undefined)]);
+    if (!message) throw new Error('The instance has ended. Has `npm run build` been run?');
+    return message[0].result;
+  };
+  await reply();
+  const ask = (...message) => (child.send(message), reply());
+  return {
+    kill,
+    call: (caller) => ask('limiter', 'consume', 'api', caller),
+    change: (method, ...args) => ask('policies', method, 'api', ...args),
+  };
+}
+
+const startTwo = ({ url }) => Promise.all([startProcess(url), startProcess(url)]);
+
+it('enforces a change on the other process within a second, and after both restart', async () => {
+  const server = await forThisTest(startRedis());
+  const [one, other] = await startTwo(server);
+  await other.call(ANN);
+  await one.change('set', { limit: '4/h' });
+  await one.change('override', BOB, { limit: 'deny', for: '1h' });
+  await sleep(PROMISED_MS);
+  expect(await other.call(ANN)).toMatchObject({ quota: 4, remaining: 2 });
+  expect((await other.call(BOB)).reason).toBe('denied');
+
+  await Promise.all([one.kill(), other.kill()]);
+  for (const [index, restarted] of (await startTwo(server)).entries()) {
+    expect(await restarted.call(ANN)).toMatchObject({ quota: 4, remaining: 1 - index });
+    expect((await restarted.call(BOB)).reason).toBe('denied');
+  }
+});
+
+it('enforces a change within a second although the subscription is cut', async () => {
+  const server = await forThisTest(startRedis());
+  const [one, other] = await startTwo(server);
+  const subscribers = async () =>
+    (await server.admin.client('LIST', 'TYPE', 'pubsub')).split('\n').filter(Boolean).length;
+  await until(async () => (await subscribers()) === 2);
+  await server.admin.acl('SETUSER', 'default', '-subscribe');
+  await server.admin.client('KILL', 'TYPE', 'pubsub');
+
+  await one.change('set', { limit: '4/h' });
+  await sleep(PROMISED_MS);
+  expect(await other.call(ANN)).toMatchObject({ quota: 4, degraded: false });
+  expect(await subscribers()).toBe(0);
+
+  await server.admin.acl('SETUSER', 'default', '+subscribe');
+  await until(async () => (await subscribers()) === 2);
+});
