@@ -1,0 +1,53 @@
+# Alert rules for nestjs-sluice. List this file under `rule_files`, and tune the thresholds.
+groups:
+  - name: nestjs-sluice
+    rules:
+      - alert: RateLimitRedisDown
+        expr: max by (job) (sluice_breaker_open) == 1
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: '{{ $labels.job }} cannot reach Redis.'
+          description: Each policy is following its outage mode, and live changes fail.
+
+      - alert: RateLimitDecisionsDegraded
+        expr: |
+          sum by (job) (rate(sluice_decisions_total{result="degraded"}[5m]))
+            / sum by (job) (rate(sluice_decisions_total[5m])) > 0.01
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.job }} makes {{ $value | humanizePercentage }} of its decisions without Redis.'
+          description: Redis is timing out or failing, so limits are not exact across instances.
+
+      - alert: RateLimitRedisSlow
+        expr: |
+          histogram_quantile(0.99, sum by (job, le) (rate(sluice_redis_latency_seconds_bucket[5m]))) > 0.05
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: '1% of the Redis calls of {{ $labels.job }} take over {{ $value | humanizeDuration }}.'
+          description: Limited requests wait this long. Look at Redis, the network and the event loop.
+
+      - alert: RateLimitManyRefusals
+        expr: |
+          sum by (job, policy) (rate(sluice_decisions_total{result="refused"}[5m]))
+            / sum by (job, policy) (rate(sluice_decisions_total[5m])) > 0.2
+          and sum by (job, policy) (rate(sluice_decisions_total{result="refused"}[5m])) > 1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'Policy {{ $labels.policy }} refuses {{ $value | humanizePercentage }} of its requests.'
+          description: Someone is flooding it, or its limit is too low. The top callers show which.
+
+      - alert: RateLimitManyCallersNearLimit
+        expr: sum by (job, policy) (increase(sluice_near_limit_alerts_total[15m])) > 100
+        labels:
+          severity: info
+        annotations:
+          summary: 'Callers came near the limit of {{ $labels.policy }} over 100 times in 15 minutes.'
+          description: Ordinary use may be outgrowing the limit.
