@@ -31,6 +31,7 @@ function createChart(holder, lines) {
   const axis = {
     stroke: () => colour('quiet'),
     grid: { stroke: () => colour('line'), width: 1 },
+    font: `12px ${getComputedStyle(holder).fontFamily}`,
     ticks: { show: false },
   };
   const options = {

@@ -3,7 +3,7 @@ import { byId, fillOptions, onSubmit } from './dom.js';
 import { KINDS } from './format.js';
 
 const form = byId('look-up');
-const { policy, kind, caller, tier } = form.elements;
+const { policy, kind, caller } = form.elements;
 let policies = [];
 
 /** What the chosen policy counts by. Every policy falls back on the address. */
@@ -34,8 +34,7 @@ function showFields() {
 function typedCaller() {
   const text = caller.value.trim();
   if (kind.value === 'key') return text;
-  const facts = { tier: tier.value.trim() || undefined };
-  return isShared(kind.value) ? facts : { ...facts, [kind.value]: text };
+  return isShared(kind.value) ? {} : { [kind.value]: text };
 }
 
 form.addEventListener('change', showFields);

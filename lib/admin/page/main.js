@@ -1,5 +1,5 @@
 import { get } from './api.js';
-import { setStoreTime } from './caller-dialog.js';
+import { informCallerDialog } from './caller-dialog.js';
 import { showCallerLists } from './caller-lists.js';
 import { showCharts } from './charts.js';
 import { badge, byId, fill } from './dom.js';
@@ -12,7 +12,7 @@ let timer;
 let latestRound = 0;
 
 function show([stats, policies, overrides]) {
-  setStoreTime(stats.at);
+  informCallerDialog(stats, policies);
   showSummary(stats);
   showCharts(stats);
   showCallerLists(stats, policies, overrides);

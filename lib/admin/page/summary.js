@@ -15,7 +15,8 @@ function total(label, text, tone = '') {
 export function showSummary({ status, instances, traffic }) {
   const sum = (field) => traffic.reduce((all, point) => all + point[field], 0);
   const decisions = (label, result) => total(label, count(sum(result)), sum(result) ? result : '');
-  const covered = status.state === 'up' ? `${instances} running` : 'This instance only';
+  const fleet = instances === 1 ? '1 instance' : `${instances} instances`;
+  const covered = status.state === 'up' ? fleet : 'This instance only';
   fill(byId('health'), quiet(covered), storeBadge(status));
   fill(
     byId('totals'),
