@@ -39,9 +39,10 @@ describe.each(STORES)('on the %s store', (store) => {
       async (algorithm) => {
         const live = await startLive(store, { algorithm });
         const alertsSoFar = watchAlerts(live);
-        await inTurn(30, async () => {
+        await inTurn(15, async () => {
           await atOnce(10, () => live.call());
-          live.clock.advance(10_000);
+          await alertsSoFar();
+          live.clock.advance(20_000);
         });
         expect(await alertsSoFar()).toHaveLength(5);
       },
@@ -60,11 +61,11 @@ describe.each(STORES)('on the %s store', (store) => {
     it('leaves only the latest alert of a caller in the statistics', async () => {
       const { events, stats, call, clock } = await startLive(store, { limit: '1/s' });
       const alerts = collect(events.nearLimit$);
-      for (const caller of [BOB, ANN, ANN, ANN]) {
+      for (const [index, caller] of [BOB, ANN, ANN, ANN].entries()) {
         clock.advance(1000);
         await call(caller);
+        await until(() => alerts[index]);
       }
-      await until(() => alerts.length === 4);
       expect((await stats.snapshot()).nearLimit).toEqual([alerts[3], alerts[0]]);
     });
 

@@ -51,6 +51,23 @@ it('holds the last known values through an outage, in which a change fails', asy
   expect(await call(ANN)).toMatchObject({ quota: 3, degraded: false });
 });
 
+it("goes back to the code's values when Redis loses its data", async () => {
+  const server = await forThisTest(startRedis());
+  const { policies, call } = await fleetOf({ redis: server.url, timeout: '5s' })();
+  await policies.set('api', { limit: '3/m' });
+  await server.admin.flushall();
+  await until(() => policies.list()[0].options.limit === '10/m');
+  expect((await call()).quota).toBe(10);
+});
+
+it('ignores, with a warning, a stored change that does not fit a new release', async () => {
+  const options = storeOptions('redis');
+  await (await fleetOf(options)()).policies.set('api', { limit: '3/m', block: '1h' });
+  const { call, logs } = await fleetOf(options, { lease: true })();
+  expect((await call()).quota).toBe(10);
+  expect(logs.join()).toMatch(/A stored change to 'api' does not fit/);
+});
+
 describe('with 100,000 overrides', () => {
   it('decides on Redis with the same commands as with none', async () => {
     const server = await forThisTest(startRedis());
