@@ -1,6 +1,15 @@
 import { readFileSync } from 'node:fs';
 import { Scope } from '@nestjs/common';
-import { Args, Field, Int, ObjectType, Query, ResolveField, Resolver } from '@nestjs/graphql';
+import {
+  Args,
+  Field,
+  Int,
+  ObjectType,
+  Query,
+  registerEnumType,
+  ResolveField,
+  Resolver,
+} from '@nestjs/graphql';
 import { RateLimit } from 'nestjs-sluice';
 import { inTurn } from '../support/app';
 import { complexity } from './complexity';
@@ -37,6 +46,21 @@ class Greeter {
   @RateLimit({ limit: '1/m' })
   hello() {
     return 'hi';
+  }
+}
+
+enum Order {
+  newest,
+  oldest,
+}
+registerEnumType(Order, { name: 'Order' });
+
+@Resolver()
+class Shelves {
+  @Query(() => Int)
+  @RateLimit({ limit: '9/m', cost: complexity })
+  shelf(@Args('order', { type: () => Order }) order: number) {
+    return order;
   }
 }
 
@@ -131,6 +155,14 @@ describe.each(SERVERS)('$driver on $platform', (server) => {
     const providers = [{ provide: Greeter, useFactory: () => new Greeter() }];
     const { ask } = await startGraphql({ ...server, providers });
     expect((await inTurn(2, () => ask('{ hello }'))).map(outcome)).toEqual(['ok', 'RATE_LIMITED']);
+  });
+
+  it('prices a query whose variable has another value inside the server', async () => {
+    const { post } = await startGraphql({ ...server, providers: [Shelves] });
+    const query = 'query ($order: Order!) { shelf(order: $order) }';
+    await post({ query, variables: { order: 'oldest' } })
+      .expect({ data: { shelf: Order.oldest } })
+      .expect('x-ratelimit-remaining', '8');
   });
 
   it('charges by query complexity, through variables, fragments and aliases', async () => {
