@@ -1,11 +1,8 @@
 import { RateLimitStoreError } from 'nestjs-sluice';
-import { atOnce, storeOptions } from '../support/app';
+import { atOnce, inTurn, storeOptions } from '../support/app';
 import { forThisTest } from '../support/cleanup';
 import { startRedis, until } from '../support/redis.cjs';
 import { ANN, BOB, collect, commandsForEach, fleetOf, startLive } from './live-limiter';
-
-const overrideMany = (policies, count) =>
-  atOnce(count, (user) => policies.override('api', { user }, { limit: '77/m' }));
 
 it('loses no change when two instances make many at once', async () => {
   const start = fleetOf(storeOptions('redis'));
@@ -97,7 +94,7 @@ describe('with 100,000 overrides', () => {
 
   it('decides in the process', async () => {
     const { policies, call } = await startLive('memory');
-    await overrideMany(policies, 100_000);
+    await inTurn(100_000, (user) => policies.override('api', { user }, { limit: '77/m' }));
     expect([(await call({ user: 99_999 })).quota, (await call(ANN)).quota]).toEqual([77, 10]);
   });
 });
@@ -105,6 +102,6 @@ describe('with 100,000 overrides', () => {
 it('brings a burst of overrides to a running instance', async () => {
   const start = fleetOf(storeOptions('redis'));
   const [one, other] = [await start(), await start()];
-  await overrideMany(one.policies, 2500);
+  await atOnce(2500, (user) => one.policies.override('api', { user }, { limit: '77/m' }));
   await until(() => other.policies.overrides('api', Infinity).length === 2500);
 });
