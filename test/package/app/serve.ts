@@ -1,0 +1,15 @@
+import type { INestApplication, Type } from '@nestjs/common';
+import { NestFactory } from '@nestjs/core';
+import { ExpressAdapter } from '@nestjs/platform-express';
+
+/** Prints its URL, and closes when stdin ends. The process must then exit by itself. */
+export async function serve(root: Type, configure?: (app: INestApplication) => void) {
+  const app = await NestFactory.create(root, new ExpressAdapter(), {
+    logger: ['error', 'fatal'],
+    forceCloseConnections: true,
+  });
+  configure?.(app);
+  await app.listen(0, '127.0.0.1');
+  console.log(await app.getUrl());
+  process.stdin.on('end', () => void app.close()).resume();
+}
