@@ -52,7 +52,8 @@ export async function gitUrl() {
 export async function install(folder, args) {
   // Stated, so that a user's own npm settings cannot hide a conflict of peers.
   const flags = ['--legacy-peer-deps=false', '--no-audit', '--no-fund', '--save-exact'];
-  await run(folder, ['npm', 'install', ...flags, ...args]);
+  // Swagger UI would otherwise report each install to a third party.
+  await run(folder, ['npm', 'install', ...flags, ...args], { SCARF_ANALYTICS: 'false' });
 }
 
 export async function newProject(name, packages) {
