@@ -8,7 +8,8 @@ import { LeasingStore } from './leasing-store.js';
 import { MemoryFleet } from './memory/memory-fleet.js';
 import { MemoryStore } from './memory/memory-store.js';
 import { Channel } from './redis/channel.js';
-import { Connection, isCluster, keyPrefixOf, type RedisSource } from './redis/connection.js';
+import { isCluster, keyPrefixOf, type RedisSource } from './redis/client.js';
+import { Connection } from './redis/connection.js';
 import { Deadlines } from './redis/deadlines.js';
 import { KeyLayout } from './redis/key-layout.js';
 import { RedisFleet } from './redis/redis-fleet.js';
@@ -58,12 +59,7 @@ export function createBackend(
   );
   const connection = new Connection(source, timeoutMs);
   const deadlines = new Deadlines(timeoutMs);
-  const channel = new Channel(
-    layout.channel,
-    connection,
-    new Connection(source, timeoutMs),
-    deadlines,
-  );
+  const channel = new Channel(layout.channel, connection, deadlines);
   const link = { connection, channel, layout, deadlines, testClock, log };
   const redis = new RedisStore(link, catalog, observer);
   const fleet = new RedisFleet(link, redis);
@@ -72,7 +68,7 @@ export function createBackend(
   // From the inside out. Splitting comes outside failover so that each shard fails over alone.
   const leasing = new LeasingStore(redis, steadyClock, () => fleet.instances);
   const fallback = new Fallback(settings.maxKeys, fleet, (key) => channel.notifyFreed(key));
-  const failover = new FailoverStore(leasing, fallback, (check) => redis.isDown(check));
+  const failover = new FailoverStore(leasing, fallback, redis);
   const splitting = new SplittingStore(failover, (check) => redis.laneIndexOf(check));
   const store = new RefusalCache(splitting, steadyClock, () => channel.live);
   channel.onFreed((key) => store.forget(key));

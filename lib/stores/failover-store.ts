@@ -1,21 +1,32 @@
 import { andThen, attempt, type MaybePromise } from '../core/maybe-promise.js';
 import type { Check, Receipt, Settlement, Store } from '../core/store.js';
 import type { Fallback } from './fallback.js';
+import { OwedReleases } from './owed-releases.js';
 import { StoreWrapper } from './store-wrapper.js';
+
+/** What failover needs to know of, and tell, the store at the far end. */
+export interface Remote {
+  /** Whether it is known to be unable to take this check. */
+  isDown(check: Check): boolean;
+  /** The app is closing, so the calls that are left must end soon. */
+  hurry(): void;
+}
 
 /** Hands to the fallback whatever the store behind it fails to decide. */
 export class FailoverStore extends StoreWrapper {
-  /** @param isDown Whether the store is known to be unable to take this check. */
+  private readonly owed: OwedReleases;
+
   constructor(
     inner: Store,
     private readonly fallback: Fallback,
-    private readonly isDown: (check: Check) => boolean,
+    private readonly remote: Remote,
   ) {
     super(inner);
+    this.owed = new OwedReleases(inner, (check) => remote.isDown(check));
   }
 
   consume(checks: readonly Check[]): MaybePromise<Receipt[]> {
-    if (this.isDown(checks[0])) return this.fallback.consume(checks);
+    if (this.remote.isDown(checks[0])) return this.fallback.consume(checks);
     const answer = this.inner.consume(checks);
     return answer instanceof Promise
       ? answer.then(this.noteAll, () => this.fallback.consume(checks))
@@ -33,6 +44,7 @@ export class FailoverStore extends StoreWrapper {
     // Redis never saw a charge that was made without it, but a renewed slot moves back there.
     if (receipt.source !== 'store' && settlement.slots <= 0)
       return this.fallback.settle(receipt, settlement);
+    if (settlement.slots < 0 && this.remote.isDown(receipt.check)) this.owed.add(receipt);
     return attempt(
       () => andThen(this.inner.settle(receipt, settlement), this.note),
       () => this.fallback.settle(receipt, settlement),
@@ -46,10 +58,13 @@ export class FailoverStore extends StoreWrapper {
 
   override clear(): MaybePromise<void> {
     this.fallback.clear();
+    this.owed.clear();
     return super.clear();
   }
 
   override close(): MaybePromise<void> {
+    this.remote.hurry();
+    this.owed.clear();
     return andThen(super.close(), () => this.fallback.clear());
   }
 

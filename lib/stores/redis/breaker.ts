@@ -25,6 +25,8 @@ export class Breaker {
   /** One timeout is enough, because every further one would hold up requests as long. */
   failed(error: Error): void {
     if (++this.failures >= FAILURES_TO_OPEN || error instanceof Timeout) this.trip(error);
+    // A full Redis still answers refusals, so its failures may never come in a row.
+    else if (!this.failure && !this.closed) void this.probe();
   }
 
   probe(): Promise<void> {

@@ -1,13 +1,21 @@
 import { ignore } from '../../core/maybe-promise.js';
-import { isCluster, type Connection } from './connection.js';
+import { isCluster } from './client.js';
+import type { Connection } from './connection.js';
 import type { Deadlines } from './deadlines.js';
 
 const FREED = 'freed';
 const CHANGED = 'changed';
+/** On Cluster, this many failed subscriptions in a row move the subscriber to another node. */
+const MISSES_TO_MOVE = 3;
 
 /** The publish and subscribe channel between instances. Nothing depends on a message arriving. */
 export class Channel {
+  private subscriber: Connection | undefined;
   private subscribed = false;
+  private misses = 0;
+  private subscribeFailure: Error | undefined;
+  private publishFailure: Error | undefined;
+  private closed = false;
   private freedKeys = new Set<string>();
   private publishing: Promise<void> | undefined;
   private readonly freedListeners: ((key: string) => void)[] = [];
@@ -17,29 +25,33 @@ export class Channel {
   constructor(
     private readonly name: string,
     private readonly publisher: Connection,
-    private readonly subscriber: Connection,
     private readonly deadlines: Deadlines,
-  ) {
-    subscriber.client.on('close', () => (this.subscribed = false));
-    subscriber.client.on('message', (_channel: string, message: string) => this.receive(message));
-  }
+  ) {}
 
   get live(): boolean {
     return this.subscribed;
   }
 
+  /** Why the latest attempt to subscribe or to publish failed. */
+  get failure(): Error | undefined {
+    return this.subscribeFailure ?? this.publishFailure;
+  }
+
   /** Subscribes if need be. Called regularly, it also shows up a subscription that has frozen. */
   async keepAlive(): Promise<void> {
-    await this.subscriber.open();
-    const { client } = this.subscriber;
-    // Cluster picks another node for its subscription by itself.
-    if (!this.subscriber.ready || (this.subscribed && isCluster(client))) return;
-    this.subscribed = await this.deadlines
-      .race(() => client.subscribe(this.name))
-      .then(
-        () => true,
-        () => false,
-      );
+    await this.publisher.open();
+    const subscriber = this.closed ? undefined : this.currentSubscriber();
+    if (!subscriber) return;
+    await subscriber.open();
+    const failure = await this.deadlines
+      .race(() => subscriber.client.subscribe(this.name))
+      .then(ignore, (error: unknown) => subscriber.explain(error));
+    if (subscriber !== this.subscriber) return;
+    this.subscribeFailure = failure;
+    this.subscribed = !failure;
+    this.misses = failure ? this.misses + 1 : 0;
+    // An empty message shows whether publishing works again.
+    if (this.publishFailure) await this.publish([]);
   }
 
   onFreed(listener: (key: string) => void): void {
@@ -73,15 +85,29 @@ export class Channel {
   }
 
   close(): void {
-    this.subscriber.close();
+    this.closed = true;
+    this.subscriber?.close();
   }
 
   private async publish(lines: string[]): Promise<void> {
     if (!this.publisher.ready) return;
     const message = [this.sender, ...lines].join('\n');
-    await this.deadlines
+    this.publishFailure = await this.deadlines
       .race(() => this.publisher.client.publish(this.name, message))
-      .catch(ignore);
+      .then(ignore, (error: unknown) => this.publisher.explain(error));
+  }
+
+  /** Not Cluster's own subscriber, which stays on a frozen node and holds up the process's exit. */
+  private currentSubscriber(): Connection | undefined {
+    const moves = this.misses >= MISSES_TO_MOVE && isCluster(this.publisher.client);
+    if (this.subscriber && !moves) return this.subscriber;
+    this.subscriber?.close();
+    this.misses = 0;
+    this.subscriber = this.publisher.another(this.subscriber);
+    this.subscriber?.client
+      .on('close', () => (this.subscribed = false))
+      .on('message', (_channel: string, message: string) => this.receive(message));
+    return this.subscriber;
   }
 
   private receive(message: string): void {

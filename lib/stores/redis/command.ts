@@ -1,5 +1,5 @@
 import { RateLimitStoreError } from '../../core/errors.js';
-import type { Client } from './connection.js';
+import type { Client } from './client.js';
 import type { Deadline } from './deadlines.js';
 import type { RedisLink } from './redis-store.js';
 

@@ -1,89 +1,35 @@
-import { Redis, type Cluster, type RedisOptions } from 'ioredis';
+import type { Redis, RedisOptions } from 'ioredis';
 import { causeOf, RateLimitStoreError } from '../../core/errors.js';
 import { ignore } from '../../core/maybe-promise.js';
+import {
+  createClient,
+  dropSentinelsPromptly,
+  isCluster,
+  retrySoon,
+  type Client,
+  type RedisSource,
+} from './client.js';
+import { Timeout } from './deadlines.js';
 
-export type Client = Redis | Cluster;
-export type RedisSource = string | RedisOptions | Client;
+export { isClient, type Client, type RedisSource } from './client.js';
+
+type ClientError = Error & { lastNodeError?: Error; command?: { name: string } };
 
 const SILENCE_TICK_MS = 250;
 const MIN_SILENCE_MS = 1000;
+/** A connection that ends sooner than this was of no use, so the next one waits longer. */
+const STEADY_MS = 1000;
 
-const retrySoon = (attempts: number): number => Math.min(attempts * 50, 500);
-
-/** Nothing waits for a connection, and nothing is sent twice. */
-const NODE_OPTIONS = {
-  maxRetriesPerRequest: 0,
-  autoResendUnfulfilledCommands: false,
-  enableAutoPipelining: false,
-  connectTimeout: 2000,
-  disconnectTimeout: 50,
-  // Timers that fire after a stalled event loop would call a healthy Redis dead.
-  commandTimeout: undefined,
-  socketTimeout: undefined,
-  // A server that is loading says so to the probe, which asks more often than ioredis would.
-  enableReadyCheck: false,
-  keyPrefix: '',
-  stringNumbers: false,
-  replyMapping: 'legacy',
-} as const;
-
-const SINGLE_OPTIONS = {
-  ...NODE_OPTIONS,
-  lazyConnect: true,
-  enableOfflineQueue: false,
-  autoResubscribe: false,
-  retryStrategy: retrySoon,
-  sentinelRetryStrategy: retrySoon,
-  sentinelCommandTimeout: 1000,
-  failoverDetector: true,
-  // After a failover, the same address or Sentinel leads to the new master.
-  reconnectOnError: (error: Error) => error.message.includes('READONLY'),
-} satisfies RedisOptions;
-
-/** By shape, because `instanceof` misses a client from another copy of ioredis. */
-export function isClient(source: unknown): source is Client {
-  return typeof (source as Client | undefined)?.duplicate === 'function';
-}
-
-export function isCluster(source: unknown): source is Cluster {
-  return isClient(source) && source.isCluster;
-}
-
-function createClient(source: RedisSource): Client {
-  if (isCluster(source)) {
-    return source.duplicate([], {
-      lazyConnect: true,
-      // Only a node that is still connecting queues, and the script's deadline covers that.
-      enableOfflineQueue: true,
-      enableReadyCheck: false,
-      enableAutoPipelining: false,
-      scaleReads: 'master',
-      keyPrefix: '',
-      maxRedirections: 5,
-      retryDelayOnFailover: 0,
-      retryDelayOnClusterDown: 0,
-      retryDelayOnTryAgain: 0,
-      clusterRetryStrategy: retrySoon,
-      redisOptions: { ...source.options.redisOptions, ...NODE_OPTIONS },
-    });
-  }
-  if (isClient(source)) return (source as Redis).duplicate(SINGLE_OPTIONS);
-  if (typeof source !== 'string') return new Redis({ ...source, ...SINGLE_OPTIONS });
-  // Options in the URL's query would win over ours, so it is only parsed here.
-  return new Redis(source, { lazyConnect: true }).duplicate(SINGLE_OPTIONS);
-}
-
-/** The app's own `keyPrefix`, which the key layout applies to channels and patterns too. */
-export function keyPrefixOf(source: RedisSource): string {
-  if (typeof source === 'string') return '';
-  const options = isClient(source) ? source.options : source;
-  return options.keyPrefix || (isCluster(source) && source.options.redisOptions?.keyPrefix) || '';
+function addressOf({ options: { path, host, port } }: Redis): string {
+  return path ?? `${host}:${port}`;
 }
 
 /** A connection of our own. A client that the app hands in is copied, never used or changed. */
 export class Connection {
   readonly client: Client;
   private lastError: unknown;
+  private readyAt = Infinity;
+  private attempts = 0;
   private opening: Promise<void> | undefined;
   private silenceTimer: NodeJS.Timeout | undefined;
   private readonly silences = new WeakMap<object, { bytesRead: number; ticks: number }>();
@@ -92,13 +38,30 @@ export class Connection {
     source: RedisSource,
     private readonly timeoutMs: number,
   ) {
-    this.client = createClient(source);
-    this.client.on('error', (error: unknown) => (this.lastError = error));
-    this.client.on('ready', () => (this.lastError = undefined));
+    this.client = createClient(source, {
+      retryStrategy: () => this.nextDelay(),
+      // After a failover, the same address or Sentinel leads to the new master.
+      reconnectOnError: (error) => {
+        if (!error.message.includes('READONLY')) return false;
+        this.lastError = error;
+        return true;
+      },
+    });
+    dropSentinelsPromptly(this.client);
+    this.client.on('error', (error: ClientError) => {
+      this.lastError = error.lastNodeError ?? error;
+      // ioredis would carry on in database 0.
+      if (error.command?.name === 'select') this.client.disconnect(true);
+    });
+    this.client.on('ready', () => {
+      this.readyAt = performance.now();
+      if (this.ready) this.lastError = undefined;
+    });
   }
 
   get ready(): boolean {
-    return this.client.status === 'ready';
+    const { client } = this;
+    return client.status === 'ready' && (client.isCluster || (client as Redis).stream.writable);
   }
 
   get masters(): Redis[] {
@@ -108,17 +71,30 @@ export class Connection {
   /** Where it leads, without credentials. */
   get description(): string {
     if (isCluster(this.client)) return 'Redis Cluster';
-    const { sentinels, name, path, host, port } = this.client.options;
-    return sentinels ? `Redis through Sentinel (${name})` : `Redis at ${path ?? `${host}:${port}`}`;
+    const { sentinels, name } = this.client.options;
+    return sentinels ? `Redis through Sentinel (${name})` : `Redis at ${addressOf(this.client)}`;
   }
 
   /** Resolves when the first attempt has ended, either way. Later ones follow by themselves. */
   open(): Promise<void> {
     return (this.opening ??= new Promise((resolve) => {
-      this.silenceTimer = setInterval(() => this.dropSilentSockets(), SILENCE_TICK_MS).unref();
+      this.silenceTimer = setInterval(() => {
+        this.dropSilentSockets();
+        // ioredis 5 gives up for good when a failover is announced while it is asking Sentinel.
+        if (this.client.status === 'end') this.client.connect().catch(ignore);
+      }, SILENCE_TICK_MS).unref();
       this.client.once('error', () => resolve());
       this.client.connect().catch(ignore).finally(resolve);
     }));
+  }
+
+  /** A second connection to the same server or, on Cluster, to any master but that of `previous`. */
+  another(previous: Connection | undefined): Connection | undefined {
+    const avoided = previous && addressOf(previous.masters[0]);
+    const others = this.masters.filter((master) => addressOf(master) !== avoided);
+    const masters = others.length > 0 ? others : this.masters;
+    const source = masters[Math.floor(Math.random() * masters.length)];
+    return source && new Connection(source, this.timeoutMs);
   }
 
   /** After a failure on Cluster, the slot may have a new master. */
@@ -128,6 +104,7 @@ export class Connection {
 
   /** The cause of a failure in words that are safe to log. */
   explain(error: unknown): RateLimitStoreError {
+    if (error instanceof Timeout) return error;
     if (error instanceof RateLimitStoreError && (this.ready || !this.lastError)) return error;
     const { options } = this.client;
     const { password, sentinelPassword } = (
@@ -144,6 +121,13 @@ export class Connection {
     this.opening ??= Promise.resolve();
     clearInterval(this.silenceTimer);
     this.client.disconnect();
+  }
+
+  /** ioredis's own count starts again at each handshake, which a read-only server passes too. */
+  private nextDelay(): number {
+    if (performance.now() - this.readyAt > STEADY_MS) this.attempts = 0;
+    this.readyAt = Infinity;
+    return retrySoon(++this.attempts);
   }
 
   /** A frozen server keeps its socket open. Counting ticks, not time, forgives a stalled loop. */

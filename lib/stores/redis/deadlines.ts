@@ -6,7 +6,7 @@ const TICK_MS = 10;
 const MAX_TICK_MS = 30;
 
 export interface Deadline {
-  readonly dueAt: number;
+  dueAt: number;
   readonly expire: (error: Error) => void;
 }
 
@@ -19,6 +19,7 @@ export class Deadlines {
   private timer: NodeJS.Timeout | undefined;
   private attentiveMs = 0;
   private tickedAt = 0;
+  private endAt = Infinity;
 
   constructor(private readonly timeoutMs: number) {}
 
@@ -27,7 +28,7 @@ export class Deadlines {
       this.tickedAt = performance.now();
       this.timer = outsideRequests(() => setInterval(() => this.tick(), TICK_MS));
     }
-    const deadline = { dueAt: this.now() + this.timeoutMs, expire };
+    const deadline = { dueAt: Math.min(this.now() + this.timeoutMs, this.endAt), expire };
     this.pending.add(deadline);
     return deadline;
   }
@@ -40,6 +41,12 @@ export class Deadlines {
   /** False when it had expired already. */
   finish(deadline: Deadline): boolean {
     return this.pending.delete(deadline);
+  }
+
+  /** Brings forward every deadline, those yet to be started included. */
+  endAllWithin(ms: number): void {
+    this.endAt = Math.min(this.endAt, this.now() + ms);
+    for (const deadline of this.pending) deadline.dueAt = Math.min(deadline.dueAt, this.endAt);
   }
 
   race<T>(work: (deadline: Deadline) => Promise<T>): Promise<T> {

@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { causeOf } from '../../core/errors.js';
 import type { Fleet, StoreStatus } from '../../core/fleet.js';
 import { ignore } from '../../core/maybe-promise.js';
 import type { Clock } from '../../core/store.js';
@@ -13,6 +14,8 @@ const HEARTBEAT_INTERVAL_MS = 2000;
 const ALIVE_FOR_MS = 3 * HEARTBEAT_INTERVAL_MS;
 const REPORT_LIFETIME_MS = 300_000;
 const MAX_START_WAIT_MS = 2500;
+/** More than it takes to notice an outage, or to reconnect after one. */
+const FAILED_POLLS_TO_WARN = 6;
 
 /** The instances that share one Redis. */
 export class RedisFleet implements Fleet {
@@ -24,6 +27,8 @@ export class RedisFleet implements Fleet {
   private lastHeartbeatAt = 0;
   private nextHeartbeatAt = 0;
   private evictionChecked = false;
+  private failedPolls = 0;
+  private warnedOfPolls = false;
   private closed = false;
 
   constructor(
@@ -102,19 +107,33 @@ export class RedisFleet implements Fleet {
 
   private async poll(): Promise<void> {
     void this.link.channel.keepAlive();
-    try {
-      await Promise.all([this.settings.catchUp(), this.heartbeat()]);
-      await this.warnOfEviction();
-    } catch {
-      if (!this.closed) this.store.examine();
+    const [failure] = await Promise.all([
+      Promise.all([this.settings.catchUp(), this.heartbeat()]).then(ignore, causeOf),
+      this.warnOfEviction(),
+    ]);
+    if (this.closed) return;
+    if (failure) {
+      this.lastHeartbeatAt = 0;
+      this.store.examine();
     }
+    this.warnOfFailingPolls(failure ?? this.link.channel.failure?.message);
+  }
+
+  /** An outage has a log line of its own. This one is for a Redis that does decide. */
+  private warnOfFailingPolls(cause: string | undefined): void {
+    this.failedPolls = cause && this.status.state === 'up' ? this.failedPolls + 1 : 0;
+    if (this.failedPolls < FAILED_POLLS_TO_WARN || this.warnedOfPolls) return;
+    this.warnedOfPolls = true;
+    this.link.log.warn(
+      `Redis decides requests, but the instances cannot keep in touch through it (${cause}). Live changes, the count of instances or the refusal cache may not work. Check that its ACL has the commands and the channel in docs/production.md.`,
+    );
   }
 
   private async heartbeat(): Promise<void> {
     if (performance.now() < this.nextHeartbeatAt) return;
     const key = this.link.layout.instances;
     const now = this.store.now();
-    const [, , , alive] = await command(this.link, (client) =>
+    const [added, , , alive] = await command(this.link, (client) =>
       Promise.all([
         client.zadd(key, now, this.id),
         client.zremrangebyscore(key, '-inf', now - REPORT_LIFETIME_MS),
@@ -123,20 +142,24 @@ export class RedisFleet implements Fleet {
       ]),
     );
     // Just after an outage the others have yet to report, so the count falls only on a second look.
-    const regular = now - this.lastHeartbeatAt < ALIVE_FOR_MS;
+    const regular = added === 0 && now - this.lastHeartbeatAt < ALIVE_FOR_MS;
     this.instances = regular ? Math.max(1, alive) : Math.max(this.instances, alive);
     this.lastHeartbeatAt = now;
     this.nextHeartbeatAt = performance.now() + HEARTBEAT_INTERVAL_MS;
   }
 
   private async warnOfEviction(): Promise<void> {
-    if (this.evictionChecked) return;
+    if (this.evictionChecked || this.status.state === 'down') return;
     this.evictionChecked = true;
     // Managed services often refuse CONFIG, but answer INFO.
     const { connection, log } = this.link;
     const reports = await command(this.link, () =>
       Promise.all(connection.masters.map((master) => master.info('memory'))),
-    ).catch(() => []);
+    ).catch((error: unknown) => {
+      // A server that will not say is not asked again, but one that could not be reached is.
+      this.evictionChecked = /^(?:NOPERM|ERR) /.test(causeOf(error));
+      return [];
+    });
     const policy = reports
       .map((report) => /^maxmemory_policy:(?!noeviction)(\S+)/m.exec(report)?.[1])
       .find(Boolean);

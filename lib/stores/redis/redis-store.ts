@@ -13,6 +13,9 @@ import type { KeyLayout } from './key-layout.js';
 import { Lane, type LaneContext } from './lane.js';
 import { decisionScript } from './script.js';
 
+/** How long a shutdown waits for Redis, whatever `timeout` is. */
+const CLOSING_MS = 500;
+
 /** What the store, the fleet and the live settings share. */
 export interface RedisLink {
   readonly connection: Connection;
@@ -66,6 +69,10 @@ export class RedisStore implements Store {
     link.connection.client.on('ready', () => {
       for (const { breaker } of this.lanes) if (breaker.failure) void breaker.probe();
     });
+    // The regular poll reaches one shard only.
+    link.connection.client.on('-node', () => {
+      if (link.connection.ready && this.status.state === 'up') this.examine();
+    });
   }
 
   async start(): Promise<void> {
@@ -92,6 +99,10 @@ export class RedisStore implements Store {
 
   isDown(check: Check): boolean {
     return this.laneOf(check).breaker.failure !== undefined;
+  }
+
+  hurry(): void {
+    this.link.deadlines.endAllWithin(CLOSING_MS);
   }
 
   /** The checks share a lane: see SplittingStore. */

@@ -1,0 +1,91 @@
+import { Redis, type Cluster, type RedisOptions } from 'ioredis';
+
+export type Client = Redis | Cluster;
+export type RedisSource = string | RedisOptions | Client;
+
+export const retrySoon = (attempts: number): number => Math.min(attempts * 50, 500);
+
+/** Nothing waits for a connection, and nothing is sent twice. */
+const NODE_OPTIONS = {
+  maxRetriesPerRequest: 0,
+  autoResendUnfulfilledCommands: false,
+  enableAutoPipelining: false,
+  connectTimeout: 2000,
+  disconnectTimeout: 50,
+  // Timers that fire after a stalled event loop would call a healthy Redis dead.
+  commandTimeout: undefined,
+  socketTimeout: undefined,
+  // A server that is loading says so to the probe, which asks more often than ioredis would.
+  enableReadyCheck: false,
+  keyPrefix: '',
+  stringNumbers: false,
+  replyMapping: 'legacy',
+} as const;
+
+const SINGLE_OPTIONS = {
+  ...NODE_OPTIONS,
+  lazyConnect: true,
+  enableOfflineQueue: false,
+  autoResubscribe: false,
+  role: 'master',
+  sentinelRetryStrategy: retrySoon,
+  sentinelReconnectStrategy: () => 1000,
+  sentinelCommandTimeout: 1000,
+  failoverDetector: true,
+} satisfies RedisOptions;
+
+/** By shape, because `instanceof` misses a client from another copy of ioredis. */
+export function isClient(source: unknown): source is Client {
+  return typeof (source as Client | undefined)?.duplicate === 'function';
+}
+
+export function isCluster(source: unknown): source is Cluster {
+  return isClient(source) && source.isCluster;
+}
+
+/** A client of our own, set to fail at once, that leads where `source` does. */
+export function createClient(source: RedisSource, reconnection: RedisOptions): Client {
+  if (isCluster(source)) {
+    return source.duplicate([], {
+      lazyConnect: true,
+      // Only a node that is still connecting queues, and the script's deadline covers that.
+      enableOfflineQueue: true,
+      enableReadyCheck: false,
+      enableAutoPipelining: false,
+      scaleReads: 'master',
+      keyPrefix: '',
+      maxRedirections: 5,
+      retryDelayOnFailover: 0,
+      retryDelayOnClusterDown: 0,
+      retryDelayOnTryAgain: 0,
+      clusterRetryStrategy: retrySoon,
+      clusterNodeRetryStrategy: null,
+      shardedSubscribers: false,
+      redisOptions: { ...source.options.redisOptions, ...NODE_OPTIONS, reconnectOnError: null },
+    });
+  }
+  const options = { ...reconnection, ...SINGLE_OPTIONS };
+  if (isClient(source)) return (source as Redis).duplicate(options);
+  if (typeof source !== 'string') return new Redis({ ...source, ...options });
+  // Options in the URL's query would win over ours, so it is only parsed here.
+  return new Redis(source, { lazyConnect: true }).duplicate(options);
+}
+
+/** ioredis has no option for this, and a frozen Sentinel would keep the process alive for 2 s. */
+export function dropSentinelsPromptly(client: Client): void {
+  type Connect = (address: object, options?: RedisOptions) => Redis;
+  const { connector } = client as unknown as { connector?: { connectToSentinel?: Connect } };
+  const connect = connector?.connectToSentinel?.bind(connector);
+  if (!connector || !connect) return;
+  const { disconnectTimeout } = NODE_OPTIONS;
+  connector.connectToSentinel = (address, options): Redis =>
+    connect(address, { ...options, disconnectTimeout });
+}
+
+/** The app's own `keyPrefix`, which the key layout applies to channels and patterns too. */
+export function keyPrefixOf(source: RedisSource): string {
+  if (typeof source === 'string')
+    return new URLSearchParams(source.split('?')[1]).get('keyPrefix') ?? '';
+  const options = isClient(source) ? source.options : source;
+  return options.keyPrefix || (isCluster(source) && source.options.redisOptions?.keyPrefix) || '';
+}
