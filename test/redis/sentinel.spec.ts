@@ -1,0 +1,60 @@
+import { startLimiter } from '../support/app';
+import { forThisTest } from '../support/cleanup';
+import { startSentinel, until } from '../support/redis.cjs';
+import { untilStore, usedInRedis, warnings } from './servers';
+import { attentiveClock, startTraffic } from './traffic';
+
+const policies = { api: { limit: '100000/h' } };
+
+async function throughSentinel() {
+  const servers = await forThisTest(startSentinel());
+  const instance = await startLimiter({ redis: servers.options, policies });
+  await instance.limiter.consume('api', 'early', { cost: 7 });
+  await until(async () => (await servers.replica.admin.keys('*api*')).length > 0);
+  const promoted = () =>
+    until(async () => (await servers.masterPort()) === servers.replica.port, 20_000);
+  return { ...servers, ...instance, promoted };
+}
+
+it.each(['freeze', 'kill'])('follows a failover after a %s of the master', async (fault) => {
+  const instance = await throughSentinel();
+  const { master, limiter, logs, promoted } = instance;
+  const traffic = startTraffic(() => limiter.consume('api', 'steady'));
+  await master[fault]();
+  await untilStore('down', instance);
+  await promoted();
+  const now = attentiveClock();
+  await untilStore('up', instance);
+  expect(now()).toBeLessThan(5000);
+  await traffic.more(20);
+
+  const { results, slowestMs } = await traffic.stop();
+  expect(slowestMs).toBeLessThan(250 + 50);
+  expect(results.at(-1).degraded).toBe(false);
+  expect(await usedInRedis(limiter, 'api', 'early')).toBe(7);
+  expect(logs.slice(1)).toEqual([
+    expect.stringContaining('Redis through Sentinel (main) is unavailable'),
+    expect.stringContaining('is back'),
+  ]);
+  await until(async () => (await instance.replica.admin.pubsub('CHANNELS', 'rl:*')).length > 0);
+});
+
+it('leaves a healthy master that Sentinel has replaced', async () => {
+  const { sentinel, replica, limiter, promoted } = await throughSentinel();
+  await sentinel.admin.call('SENTINEL', 'FAILOVER', 'main');
+  await promoted();
+  await until(async () => {
+    await limiter.consume('api', 'early');
+    return (await replica.commandStats('evalsha')).calls > 0;
+  }, 5000);
+  expect(await usedInRedis(limiter, 'api', 'early')).toBeGreaterThanOrEqual(7);
+});
+
+it('keeps using the master while Sentinel is dead', async () => {
+  const { sentinel, limiter, logs } = await throughSentinel();
+  await sentinel.kill();
+  const traffic = startTraffic(() => limiter.consume('api', 'steady'));
+  await traffic.more(60);
+  expect((await traffic.stop()).results.filter(({ degraded }) => degraded)).toEqual([]);
+  expect(warnings(logs)).toEqual([]);
+});
