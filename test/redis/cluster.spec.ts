@@ -118,6 +118,9 @@ it('follows a shard to its promoted replica', async () => {
   );
   for (const { admin } of [master, ...others])
     await admin.call('CLUSTER', 'MEET', replica.host, replica.port, busPort);
+  await until(async () =>
+    (await replica.admin.cluster('INFO')).includes('cluster_slots_assigned:16384'),
+  );
   const masterId = await master.admin.cluster('MYID');
   await until(() => replica.admin.cluster('REPLICATE', masterId).catch(() => false));
   await Promise.all(CALLERS.map((caller) => limiter.consume('api', caller)));
