@@ -44,7 +44,11 @@ export class Channel {
     if (!subscriber) return;
     await subscriber.open();
     const failure = await this.deadlines
-      .race(() => subscriber.client.subscribe(this.name))
+      .race(() =>
+        subscriber.ready
+          ? subscriber.client.subscribe(this.name)
+          : Promise.reject(new Error('not connected')),
+      )
       .then(ignore, (error: unknown) => subscriber.explain(error));
     if (subscriber !== this.subscriber) return;
     this.subscribeFailure = failure;

@@ -1,4 +1,4 @@
-import type { Redis, RedisOptions } from 'ioredis';
+import type { Command, Redis, RedisOptions } from 'ioredis';
 import { causeOf, RateLimitStoreError } from '../../core/errors.js';
 import { ignore } from '../../core/maybe-promise.js';
 import {
@@ -30,6 +30,9 @@ export class Connection {
   private lastError: unknown;
   private readyAt = Infinity;
   private attempts = 0;
+  private greeted = false;
+  private handshake: Promise<unknown> | undefined;
+  private readyListener: (() => void) | undefined;
   private opening: Promise<void> | undefined;
   private silenceTimer: NodeJS.Timeout | undefined;
   private readonly silences = new WeakMap<object, { bytesRead: number; ticks: number }>();
@@ -53,15 +56,14 @@ export class Connection {
       // ioredis would carry on in database 0.
       if (error.command?.name === 'select') this.client.disconnect(true);
     });
-    this.client.on('ready', () => {
-      this.readyAt = performance.now();
-      if (this.ready) this.lastError = undefined;
-    });
+    this.client.on('close', () => (this.greeted = false));
+    this.client.on('ready', () => void (this.handshake = this.finishHandshake()));
   }
 
   get ready(): boolean {
     const { client } = this;
-    return client.status === 'ready' && (client.isCluster || (client as Redis).stream.writable);
+    if (client.status !== 'ready') return false;
+    return isCluster(client) || (this.greeted && client.stream.writable);
   }
 
   get masters(): Redis[] {
@@ -84,8 +86,16 @@ export class Connection {
         if (this.client.status === 'end') this.client.connect().catch(ignore);
       }, SILENCE_TICK_MS).unref();
       this.client.once('error', () => resolve());
-      this.client.connect().catch(ignore).finally(resolve);
+      this.client
+        .connect()
+        .then(() => this.handshake)
+        .catch(ignore)
+        .finally(resolve);
     }));
+  }
+
+  onReady(listener: () => void): void {
+    this.readyListener = listener;
   }
 
   /** A second connection to the same server or, on Cluster, to any master but that of `previous`. */
@@ -121,6 +131,21 @@ export class Connection {
     this.opening ??= Promise.resolve();
     clearInterval(this.silenceTimer);
     this.client.disconnect();
+  }
+
+  /** ioredis 5 is ready before AUTH and SELECT are answered, and would act as the default user. */
+  private async finishHandshake(): Promise<void> {
+    this.readyAt = performance.now();
+    const pending = isCluster(this.client) ? [] : this.client.commandQueue.toArray();
+    if (pending.length > 0) {
+      await Promise.allSettled(pending.map(({ command }) => (command as Command).promise));
+      // By then ioredis has reported a refusal, and the connection is closing.
+      await new Promise(setImmediate);
+    }
+    this.greeted = this.client.status === 'ready';
+    if (!this.ready) return;
+    this.lastError = undefined;
+    this.readyListener?.();
   }
 
   /** ioredis's own count starts again at each handshake, which a read-only server passes too. */

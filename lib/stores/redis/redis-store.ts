@@ -66,7 +66,7 @@ export class RedisStore implements Store {
       breakerChanged: () => this.updateStatus(),
     };
     this.lanes = link.layout.lanePrefixes.map((prefix) => new Lane(prefix, context));
-    link.connection.client.on('ready', () => {
+    link.connection.onReady(() => {
       for (const { breaker } of this.lanes) if (breaker.failure) void breaker.probe();
     });
     // The regular poll reaches one shard only.
