@@ -1,5 +1,6 @@
 import { closest, distance } from 'fastest-levenshtein';
-import { mistake } from '../../core/errors.js';
+import { mistake, RateLimitConfigError } from '../../core/errors.js';
+import { isThenable } from '../../core/maybe-promise.js';
 
 const GROUPED_DIGITS = /^[1-9]\d{0,2}(?:[,_'\s]\d{3})+$/;
 const SCALED_NUMBER = /^(\d+(?:\.\d+)?)\s?([kKM]|[eE]\+?\d{1,2})$/;
@@ -94,6 +95,11 @@ export function isRecord(value: unknown): value is Record<string, unknown> {
 }
 
 export function parseRecord(value: unknown, place: string): Record<string, unknown> {
+  // A promise has no fields, so it would pass for options that limit nothing.
+  if (isThenable(value))
+    throw new RateLimitConfigError(
+      `${place} is a promise: await it first, in the useFactory of forRootAsync.`,
+    );
   if (isRecord(value)) return value;
   throw mistake(place, value, 'give a plain object.');
 }
