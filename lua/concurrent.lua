@@ -6,7 +6,10 @@ local sliding_log = algorithm('sliding-log')
 -- Nobody knows when a holder will finish, so the wait is advice.
 local RETRY_MS = 1000
 
-return function(state, now, limit, cost, taken)
-  local wait, remaining, reset, next_state = sliding_log(state, now, limit, cost, taken)
-  return (wait > 0 and wait < NEVER) and RETRY_MS or wait, remaining, reset, next_state
+local function with_advice(wait, ...)
+  return (wait > 0 and wait < NEVER) and RETRY_MS or wait, ...
+end
+
+return function(...)
+  return with_advice(sliding_log(...))
 end

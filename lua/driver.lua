@@ -17,18 +17,15 @@ local CONSUME, CONTINUE, PEEK, SETTLE = 1, 2, 3, 4
 local FAILED, ONE_BY_ONE = -1, -2
 
 for index = 1, #rules do
-  -- A rule holds its limits by position and by id.
   local sent = rules[index]
   local rule = { block = sent[1] }
   rules[index] = rule
   for from = 2, #sent, 8 do
     local name, id, quota, window, burst, slots, slice, kind = unpack(sent, from, from + 7)
-    local limit = {
+    rule[(from + 6) / 8] = {
       id = id, quota = quota, window = window, burst = burst, slots = slots, slice = slice,
       monthly = kind == 'monthly', concurrent = kind == 'concurrent', decide = algorithm(name),
-      state = false, reset = 0, length = 0, header = '',
     }
-    rule[#rule + 1], rule[id] = limit, limit
   end
 end
 
@@ -61,9 +58,9 @@ local function refuse(at, last)
     local counter, block, head, wait = counters[key], rules[rule].block, last, nil
     last, wait = apply(counter, rules[rule], amounts[amount], 1, last, nil, true)
     if block > 0 and wait > 0 and wait < NEVER and reply[head + 2] == 0 and counter then
-      local _, _, kept, ttl = apply(counter, {}, 0, 0, last)
-      counters[key] = (kept or sub(counter, 1, 2)) .. pack(SEGMENT, BLOCK_ID, now + block, 0, '')
-      ttls[key], reply[head + 2] = math.max(ttl, block), block
+      local generation, kept = arrange(counter, {})
+      counters[key] = generation .. kept.segments .. pack(SEGMENT, BLOCK_ID, now + block, 0, 0, 0, '')
+      ttls[key], reply[head + 2] = math.max(kept.ttl, block), block
     end
     at = at + 5
   until action ~= CONTINUE
@@ -113,21 +110,14 @@ end
 
 local retried
 while not pcall(run) do
-  local function forget_states(rule)
-    for _, limit in ipairs(rule) do
-      limit.state = false
-    end
-  end
   -- Counters that cannot be read start afresh. If that does not help, the request fails alone.
   local at = from
   repeat
     local key, index, _, action = byte(checks, at, at + 3)
     at = at + 5
-    forget_states(rules[index])
     if not pcall(apply, counters[key], rules[index], 0, 0, n, nil, true) then
       counters[key] = false
     end
-    forget_states(rules[index])
   until action ~= CONTINUE
   if retried == from then
     reply[n + 1], n, from = FAILED, n + 1, at

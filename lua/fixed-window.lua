@@ -1,7 +1,7 @@
 -- Windows aligned to the epoch, or to the months of the UTC calendar.
 -- State: the start of the window and its count.
 
-local STATE, DAY = '<I6I6', 86400000
+local DAY = 86400000
 
 -- Months count from March of the year 0, which puts each leap day at the end of its year.
 local function month_start(month)
@@ -19,12 +19,8 @@ local function month_bounds(at)
   return month_start(month), month_start(month + 1)
 end
 
-return function(state, now, limit, cost, taken)
+return function(_, now, limit, cost, taken, saved_start, used)
   local quota = limit.quota
-  local saved_start, used = 0, 0
-  if state then
-    saved_start, used = unpack_at(STATE, state)
-  end
   local at = now > saved_start and now or saved_start
   local start = at - at % limit.window
   local finish = start + limit.window
@@ -46,5 +42,5 @@ return function(state, now, limit, cost, taken)
     used = used + cost
   end
 
-  return wait, used < quota and quota - used or 0, used > 0 and finish - now or 0, pack(STATE, start, used)
+  return wait, used < quota and quota - used or 0, used > 0 and finish - now or 0, '', start, used
 end

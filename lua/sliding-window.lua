@@ -1,14 +1,10 @@
 -- The two-counter estimate: the previous window, weighted by its overlap, plus the current one.
--- State: the start of the current window, its count, and the count of the previous one.
+-- State: the start and the count of the current window. The text is the count of the previous one.
 
-local STATE = '<I6I6I6'
-
-return function(state, now, limit, cost, taken)
+return function(text, now, limit, cost, taken, saved_start, current)
   local quota, window = limit.quota, limit.window
-  local saved_start, current, previous = 0, 0, 0
-  if state then
-    saved_start, current, previous = unpack_at(STATE, state)
-  end
+  local saved_previous = text and unpack_at('<I6', text) or 0
+  local previous = saved_previous
   local at = now > saved_start and now or saved_start
   local start = at - at % window
   if saved_start < start then
@@ -43,5 +39,6 @@ return function(state, now, limit, cost, taken)
 
   local used = carried + current
   local reset = current > 0 and finish + window - now or previous > 0 and finish - now or 0
-  return wait, used < quota and quota - used or 0, reset, pack(STATE, start, current, previous)
+  text = previous == saved_previous and text or pack('<I6', previous)
+  return wait, used < quota and quota - used or 0, reset, text, start, current
 end

@@ -1,8 +1,6 @@
 -- Refills the quota each window, up to the burst.
--- State: the time of the last change, the whole tokens missing then, and the part of the next
--- token already refilled, in 1/window of a token. Whole numbers leave no rounding to add up.
-
-local STATE = '<I6I6I6'
+-- State: the time of the last change and the whole tokens missing then. The text is the part of the
+-- next token already refilled, in 1/window of one. Whole numbers leave no rounding to add up.
 
 local function refill_time(tokens, part, rate, window)
   local ms, rest = mul_div(tokens, window, rate)
@@ -10,12 +8,13 @@ local function refill_time(tokens, part, rate, window)
   return ms < MAX_MS and ms or MAX_MS
 end
 
-return function(state, now, limit, cost, taken)
+return function(text, now, limit, cost, taken, at, used)
   local burst, window = limit.burst, limit.window
-  local rate = limit.quota > 0 and limit.quota or 1
-  local at, used, part = now, 0, 0
-  if state then
-    at, used, part = unpack_at(STATE, state)
+  local rate, part = limit.quota > 0 and limit.quota or 1, 0
+  if not text then
+    at = now
+  else
+    part = unpack_at('<I6', text)
     if part >= window then
       error('unreadable state')
     elseif now > at then
@@ -44,5 +43,5 @@ return function(state, now, limit, cost, taken)
   end
 
   local reset = used > 0 and at - now + refill_time(used, part, rate, window) or 0
-  return wait, used < burst and burst - used or 0, reset, pack(STATE, at, used, part)
+  return wait, used < burst and burst - used or 0, reset, pack('<I6', part), at, used
 end

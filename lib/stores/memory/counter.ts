@@ -73,9 +73,10 @@ export function apply(counter: Counter, order: Order, now: number, dry: boolean)
     // The counter was reset since, so it holds nothing to give back.
     cost = Math.max(0, cost);
     slots = Math.max(0, slots);
-  } else if (taken && cost < 0 && cost === -taken.cost) {
-    // The refusal that began a block counted this charge, which now never happened.
-    blockedMs = 0;
+  } else if (taken && blockedMs > 0 && cost < 0 && cost === -taken.cost) {
+    // If the refusal that began the block counted this charge, it should never have happened.
+    const age = now + blockedMs - rule.blockMs - taken.at;
+    if (limits.every((limit) => age < limit.window)) blockedMs = 0;
   }
 
   const outcomes = new Array<LimitOutcome>(limits.length);
