@@ -42,6 +42,10 @@ export interface Decision {
   readonly reason: RefusalReason | undefined;
 }
 
+export function isConcurrency({ windowMs }: LimitOutcome): boolean {
+  return windowMs === 0;
+}
+
 /** The longest wait binds, then the least that remains, then the latest reset. */
 export function bindsMore(outcome: LimitOutcome, than: LimitOutcome): boolean {
   if (outcome.retryAfterMs !== than.retryAfterMs) return outcome.retryAfterMs > than.retryAfterMs;

@@ -16,7 +16,9 @@ export function mistake(place: string, value: unknown, fix: string): RateLimitCo
   return new RateLimitConfigError(`${place} is ${shown.slice(0, 200)}: ${fix}`);
 }
 
+/** Anything can be thrown, with anything as its message. */
 export function causeOf(error: unknown): string {
-  const { message, code } = (error ?? {}) as { message?: string; code?: string };
-  return message || code || String(error);
+  const { message, code } = (error ?? {}) as { message?: unknown; code?: unknown };
+  const cause = message || code || error;
+  return typeof cause === 'string' ? cause : inspect(cause, { depth: 0, breakLength: Infinity });
 }

@@ -73,7 +73,8 @@ export class Identity implements CallerInfo {
   keyUnder(prefix: string): string {
     if (prefix !== this.lastPrefix) {
       this.lastPrefix = prefix;
-      this.lastKey = prefix + this.id;
+      // Joined, because a concatenation would keep a node that points to its halves.
+      this.lastKey = [prefix, this.id].join('');
     }
     return this.lastKey;
   }

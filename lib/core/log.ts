@@ -1,7 +1,6 @@
 export interface Log {
   log(message: string): void;
   warn(message: string): void;
-  error(message: string): void;
 }
 
 const QUIET_MS = 60_000;

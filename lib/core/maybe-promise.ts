@@ -33,3 +33,13 @@ export function attempt<T>(
 export function ignore(): undefined {
   return undefined;
 }
+
+/**
+ * Rejects once its caller has had the chance to listen. That spares the cost of a throw, and of
+ * Node's tracking of rejections that nobody handles yet.
+ */
+export function rejection(error: unknown): Promise<never> {
+  return Promise.resolve({
+    then: (_resolve: unknown, reject: (error: unknown) => void) => reject(error),
+  }) as Promise<never>;
+}

@@ -1,4 +1,4 @@
-import type { LimitOutcome } from './decision.js';
+import { isConcurrency, type LimitOutcome } from './decision.js';
 import type { Limit, Rule } from './limit.js';
 import { attempt, ignore, type MaybePromise } from './maybe-promise.js';
 
@@ -86,15 +86,14 @@ export function allFit(receipts: readonly Receipt[]): boolean {
   return true;
 }
 
-/** Undoes a charge completely. */
-export function refundOf({ check }: Receipt): Settlement {
-  return { cost: -check.cost, slots: check.rule.holdsSlot ? -1 : 0 };
-}
-
 /** Undoes a charge without waiting, and gives the figures as they will then stand. */
 export function takeBack(store: Store, receipt: Receipt): Receipt {
-  void attempt(() => store.settle(receipt, refundOf(receipt)), ignore);
-  return withMoreRemaining(receipt, receipt.check.cost, 1);
+  const { cost, rule } = receipt.check;
+  void attempt(
+    () => store.settle(receipt, { cost: -cost, slots: rule.holdsSlot ? -1 : 0 }),
+    ignore,
+  );
+  return withMoreRemaining(receipt, cost, 1);
 }
 
 /** The figures as they were before a charge of `cost` and `slots`. */
@@ -107,7 +106,7 @@ export function withMoreRemaining(
   const { blockedMs, at, generation, source } = receipt;
   const outcomes = receipt.outcomes.map((outcome) => {
     const { policy, name, quota, windowMs, resetMs, resetAt, retryAfterMs } = outcome;
-    const remaining = Math.min(quota, outcome.remaining + (windowMs === 0 ? slots : cost));
+    const remaining = Math.min(quota, outcome.remaining + (isConcurrency(outcome) ? slots : cost));
     return { policy, name, quota, windowMs, remaining, resetMs, resetAt, retryAfterMs };
   });
   return receiptOf(check, outcomes, blockedMs, at, generation, source);

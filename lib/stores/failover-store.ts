@@ -1,7 +1,7 @@
 import { andThen, attempt, type MaybePromise } from '../core/maybe-promise.js';
 import type { Check, Receipt, Settlement, Store } from '../core/store.js';
 import type { Fallback } from './fallback.js';
-import { OwedReleases } from './owed-releases.js';
+import { OwedSettlements } from './owed-settlements.js';
 import { StoreWrapper } from './store-wrapper.js';
 
 /** What failover needs to know of, and tell, the store at the far end. */
@@ -14,7 +14,7 @@ export interface Remote {
 
 /** Hands to the fallback whatever the store behind it fails to decide. */
 export class FailoverStore extends StoreWrapper {
-  private readonly owed: OwedReleases;
+  private readonly owed: OwedSettlements;
 
   constructor(
     inner: Store,
@@ -22,7 +22,7 @@ export class FailoverStore extends StoreWrapper {
     private readonly remote: Remote,
   ) {
     super(inner);
-    this.owed = new OwedReleases(inner, (check) => remote.isDown(check));
+    this.owed = new OwedSettlements(inner, (check) => remote.isDown(check));
   }
 
   consume(checks: readonly Check[]): MaybePromise<Receipt[]> {
@@ -33,9 +33,10 @@ export class FailoverStore extends StoreWrapper {
       : this.noteAll(answer);
   }
 
+  /** Not noted, since it may be under other limits than the caller's own. */
   override peek(check: Check): MaybePromise<Receipt> {
     return attempt(
-      () => andThen(this.inner.peek(check), this.note),
+      () => this.inner.peek(check),
       () => this.fallback.peek(check),
     );
   }
@@ -44,7 +45,8 @@ export class FailoverStore extends StoreWrapper {
     // Redis never saw a charge that was made without it, but a renewed slot moves back there.
     if (receipt.source !== 'store' && settlement.slots <= 0)
       return this.fallback.settle(receipt, settlement);
-    if (settlement.slots < 0 && this.remote.isDown(receipt.check)) this.owed.add(receipt);
+    if (settlement.slots <= 0 && this.remote.isDown(receipt.check))
+      this.owed.add(receipt, settlement);
     return attempt(
       () => andThen(this.inner.settle(receipt, settlement), this.note),
       () => this.fallback.settle(receipt, settlement),

@@ -13,6 +13,7 @@ import {
 import { StoreWrapper } from './store-wrapper.js';
 
 const MAX_LEASED_KEYS = 10_000;
+const MAX_RULES_PER_KEY = 8;
 const FIRST_BLOCK_SIZE = 32;
 const GROWTH = 4;
 const SWEEP_INTERVAL_MS = 50;
@@ -42,7 +43,8 @@ function leftIn({ blocks }: Holding): number {
 
 /** Spends a hot counter's quota in this process, from blocks that are paid for in advance. */
 export class LeasingStore extends StoreWrapper {
-  private readonly holdings = new Map<string, Holding>();
+  /** A counter has one for each tier that spends from it. */
+  private readonly holdings = new Map<string, Holding[]>();
   private sweeper: NodeJS.Timeout | undefined;
   private closed = false;
 
@@ -71,8 +73,11 @@ export class LeasingStore extends StoreWrapper {
 
   override peek(check: Check): MaybePromise<Receipt> {
     return andThen(super.peek(check), (receipt) => {
-      const holding = this.holdings.get(check.key);
-      return holding && receipt.fits ? withMoreRemaining(receipt, leftIn(holding), 0) : receipt;
+      const left = (this.holdings.get(check.key) ?? []).reduce(
+        (sum, holding) => sum + leftIn(holding),
+        0,
+      );
+      return left > 0 && receipt.fits ? withMoreRemaining(receipt, left, 0) : receipt;
     });
   }
 
@@ -89,7 +94,7 @@ export class LeasingStore extends StoreWrapper {
   override async close(): Promise<void> {
     this.closed = true;
     clearInterval(this.sweeper);
-    const holdings = [...this.holdings.values()];
+    const holdings = [...this.holdings.values()].flat();
     this.holdings.clear();
     await Promise.all(
       holdings.map(async (holding) => {
@@ -101,15 +106,15 @@ export class LeasingStore extends StoreWrapper {
   }
 
   private holdingFor({ key, rule }: Check): Holding | undefined {
-    let holding = this.holdings.get(key);
-    if (holding?.rule === rule) return holding;
-    if (holding) {
-      // Other limits are decided exactly until the blocks taken under the old ones have gone.
-      void this.giveBack(holding, Infinity);
+    const holdings = this.holdings.get(key) ?? [];
+    for (const holding of holdings) if (holding.rule === rule) return holding;
+    if (
+      this.closed ||
+      this.holdings.size >= MAX_LEASED_KEYS ||
+      holdings.length >= MAX_RULES_PER_KEY
+    )
       return undefined;
-    }
-    if (this.closed || this.holdings.size >= MAX_LEASED_KEYS) return undefined;
-    holding = {
+    const holding: Holding = {
       rule,
       blocks: [],
       seen: undefined,
@@ -117,7 +122,7 @@ export class LeasingStore extends StoreWrapper {
       nextSize: FIRST_BLOCK_SIZE,
       usedAt: this.clock(),
     };
-    this.holdings.set(key, holding);
+    this.holdings.set(key, [...holdings, holding]);
     this.sweeper ??= outsideRequests(() =>
       setInterval(() => this.sweep(), SWEEP_INTERVAL_MS).unref(),
     );
@@ -187,10 +192,14 @@ export class LeasingStore extends StoreWrapper {
 
   private sweep(): void {
     const now = this.clock();
-    for (const [key, holding] of this.holdings) {
-      if (holding.blocks.some(({ endsAt }) => endsAt <= now)) void this.giveBack(holding, now);
-      const idle = holding.usedAt + (holding.rule.lease as Lease).ttlMs <= now;
-      if (idle && holding.blocks.length === 0 && !holding.fetching) this.holdings.delete(key);
+    for (const [key, holdings] of this.holdings) {
+      const active = holdings.filter((holding) => {
+        if (holding.blocks.some(({ endsAt }) => endsAt <= now)) void this.giveBack(holding, now);
+        const idle = holding.usedAt + (holding.rule.lease as Lease).ttlMs <= now;
+        return !idle || holding.blocks.length > 0 || holding.fetching;
+      });
+      if (active.length > 0) this.holdings.set(key, active);
+      else this.holdings.delete(key);
     }
     if (this.holdings.size === 0) {
       clearInterval(this.sweeper);

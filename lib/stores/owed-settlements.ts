@@ -1,14 +1,14 @@
 import { attempt, ignore } from '../core/maybe-promise.js';
 import { outsideRequests } from '../core/outside-requests.js';
-import type { Check, Receipt, Store } from '../core/store.js';
+import type { Check, Receipt, Settlement, Store } from '../core/store.js';
 
 const RETRY_INTERVAL_MS = 250;
-/** A slot beyond this ends with its lifetime. */
+/** Beyond this, a reservation stands as it is and a slot ends with its lifetime. */
 const MAX_OWED = 10_000;
 
-/** Slots in Redis that were released during an outage. They are given back when it ends. */
-export class OwedReleases {
-  private receipts: Receipt[] = [];
+/** Charges in Redis that were settled or released during an outage. Redis hears when it ends. */
+export class OwedSettlements {
+  private owed: [Receipt, Settlement][] = [];
   private timer: NodeJS.Timeout | undefined;
 
   constructor(
@@ -16,24 +16,24 @@ export class OwedReleases {
     private readonly isDown: (check: Check) => boolean,
   ) {}
 
-  /** Only for a release that was never sent: a second one would free another request's slot. */
-  add(receipt: Receipt): void {
-    if (this.receipts.length < MAX_OWED) this.receipts.push(receipt);
+  /** Only for a settlement that was never sent: a second one would count twice. */
+  add(receipt: Receipt, settlement: Settlement): void {
+    if (this.owed.length < MAX_OWED) this.owed.push([receipt, settlement]);
     this.timer ??= outsideRequests(() => setInterval(() => this.send(), RETRY_INTERVAL_MS).unref());
   }
 
   clear(): void {
-    this.receipts = [];
+    this.owed = [];
     clearInterval(this.timer);
     this.timer = undefined;
   }
 
   private send(): void {
-    this.receipts = this.receipts.filter((receipt) => {
+    this.owed = this.owed.filter(([receipt, settlement]) => {
       if (this.isDown(receipt.check)) return true;
-      void attempt(() => this.store.settle(receipt, { cost: 0, slots: -1 }), ignore);
+      void attempt(() => this.store.settle(receipt, settlement), ignore);
       return false;
     });
-    if (this.receipts.length === 0) this.clear();
+    if (this.owed.length === 0) this.clear();
   }
 }

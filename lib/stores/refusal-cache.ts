@@ -1,3 +1,4 @@
+import { isConcurrency } from '../core/decision.js';
 import { ExpiringMap } from '../core/expiring-map.js';
 import { andThen, type MaybePromise } from '../core/maybe-promise.js';
 import {
@@ -38,7 +39,7 @@ function shortestWait({ outcomes, blockedMs }: Receipt): number {
 function isLasting({ source, outcomes }: Receipt): boolean {
   return (
     source === 'store' &&
-    !outcomes.some((outcome) => outcome.windowMs === 0 && outcome.retryAfterMs > 0)
+    !outcomes.some((outcome) => isConcurrency(outcome) && outcome.retryAfterMs > 0)
   );
 }
 
@@ -50,7 +51,7 @@ function aged({ receipt, receivedAt }: Answer, check: Check, now: number): Recei
       check.rule.limits[position],
       receipt.at + age,
       Math.max(0, retryAfterMs - age),
-      remaining,
+      resetMs <= age ? check.rule.limits[position].burst : remaining,
       Math.max(0, resetMs - age),
     ),
   );

@@ -179,5 +179,3 @@ export class Batch {
     return true;
   }
 }
-
-export { readClock } from './reply.js';

@@ -1,10 +1,11 @@
 import { causeOf, RateLimitStoreError } from '../../core/errors.js';
 import type { Check, Clock, Receipt } from '../../core/store.js';
-import { Action, Batch, MAX_BATCH_CHECKS, readClock, type Job } from './batch.js';
+import { Action, Batch, MAX_BATCH_CHECKS, type Job } from './batch.js';
 import { Breaker } from './breaker.js';
 import type { Connection } from './connection.js';
 import type { Deadline, Deadlines } from './deadlines.js';
 import { RedisClock } from './redis-clock.js';
+import { readClock } from './reply.js';
 import type { Script } from './script.js';
 
 /** How long jobs go one by one after Cluster has said that the lane's slot is moving. */

@@ -1,4 +1,5 @@
 import type { AlgorithmCatalog } from '../../algorithms/algorithm-catalog.js';
+import { isConcurrency } from '../../core/decision.js';
 import { RateLimitConfigError } from '../../core/errors.js';
 import type { StoreObserver, StoreStatus } from '../../core/fleet.js';
 import { MAX_QUOTA, ruleOf, withQuota } from '../../core/limit.js';
@@ -123,7 +124,7 @@ export class RedisStore implements Store {
     // Nobody is waiting for a slot unless the last one had been taken.
     const wasFull =
       settlement.slots < 0 &&
-      settled.outcomes.some(({ windowMs, remaining }) => windowMs === 0 && remaining <= 1);
+      settled.outcomes.some((outcome) => isConcurrency(outcome) && outcome.remaining <= 1);
     if (settlement.cost < 0 || wasFull) void this.link.channel.announceFreed(check.key);
     return settled;
   }
