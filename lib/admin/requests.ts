@@ -14,7 +14,7 @@ const MAX_BODY_LENGTH = 65_536;
 /** The deepest that makes sense is a field of a limit, in a list, of a tier, in the changes. */
 const MAX_DEPTH = 6;
 const MAX_CALLER_LENGTH = 4096;
-const CALLER_FIELDS = ['user', 'apiKey', 'ip', 'country', 'tier', 'id', 'kind', 'label'];
+const CALLER_FIELDS = ['user', 'apiKey', 'account', 'ip', 'country', 'tier', 'id', 'kind', 'label'];
 
 export type Fields = Record<string, unknown>;
 
@@ -39,7 +39,8 @@ export function requireSameOrigin({ headers }: AdminRequest): void {
     : origin === undefined || origin === `http://${host}` || origin === `https://${host}`;
   if (same) return;
   throw new ForbiddenException(
-    'This request comes from another site. If it does not, have your proxy pass the Host header on.',
+    `This request comes from another site: its Origin is ${origin} and its Host is ${host}. ` +
+      'If it does not, have your proxy pass Host on with its port ($http_host in nginx).',
   );
 }
 

@@ -5,8 +5,10 @@ import type { Address } from './addresses.js';
 /** What is known of a caller. A policy counts by the first of its `by` that is here. */
 export interface CallerFacts {
   user?: string | number;
-  /** A key, or the `id` that `identify.apiKey.verify` gives for it. */
+  /** A key, which is checked with `identify.apiKey.verify`. */
   apiKey?: string | number;
+  /** In place of a key: the `id` that `verify` gives for it. */
+  account?: string | number;
   ip?: string;
   country?: string;
   tier?: string;
@@ -68,6 +70,8 @@ export interface CallerSource {
   readonly address: Address | undefined;
   /** A tier that needs no look-up. */
   readonly tier: string | undefined;
+  /** An account that the app vouches for, in place of a key. */
+  readonly account: string | undefined;
   user(): MaybePromise<string | undefined>;
   apiKey(): string | undefined;
   /** A country that needs no look-up. */

@@ -33,7 +33,8 @@ export interface CallerSettings {
 const GLOBAL = Identity.of('global', 'all');
 
 function accountOf(key: string, answer: unknown): Account | undefined {
-  if (!answer) return undefined;
+  // A query that found no rows has found no key.
+  if (!answer || (Array.isArray(answer) && answer.length === 0)) return undefined;
   const { id = key, tier } = answer as Partial<ApiKeyAccount>;
   const text = identityText(id) ?? key;
   // An id is shown to operators, unless it is the secret or a part of it.
@@ -67,7 +68,9 @@ export class Callers {
     ): LookupCache<Value> => {
       const warn = occasionalWarning(log);
       const onFailure = (cause: string): void =>
-        warn(`identify.${option} failed (${cause}), so ${outcome}.`);
+        warn(
+          `identify.${option} failed (${cause}), so unless an earlier answer is known, ${outcome}.`,
+        );
       return new LookupCache({ clock, timeoutMs: settings.timeoutMs, keepsImmediate, onFailure });
     };
     this.accounts = cache('apiKey.verify', 'the key counts as unknown', true);
@@ -115,8 +118,15 @@ export class Callers {
         country,
         tier: account?.tier,
       };
-      const key = `${identity.id} ${account?.identity.id} ${user ?? ''}`;
-      const lookup = this.tiers.get(key, () => tier(caller, source.request), tierName);
+      // An answer that was given without a request must not stand for one that reads it.
+      const who = account || user ? `${account?.identity.id} ${user}` : caller.ip;
+      const key = `${source.request !== undefined} ${identity.id} ${who}`;
+      const lookup = this.tiers.get(
+        key,
+        () => tier(caller, source.request),
+        readTier,
+        source.apiKey(),
+      );
       return andThen(lookup.value, (name) => ({
         name: name ?? account?.tier,
         lookups: [lookup, ...lookups],
@@ -152,12 +162,13 @@ export class Callers {
   private readonly ownIdentity = ifPresent(this.ownKey);
 
   private accountOf(source: CallerSource): MaybePromise<Account | undefined> {
+    if (source.account !== undefined) return this.apiKey(source.account);
     if (this.settings.identify.verify !== false) return this.lookUpKey(source)?.value;
     const key = source.apiKey();
     return key === undefined ? undefined : this.apiKey(key);
   }
 
-  private lookUpKey(source: CallerSource): Lookup<Account> | undefined {
+  lookUpKey(source: CallerSource): Lookup<Account> | undefined {
     const { verify } = this.settings.identify;
     const key = verify && source.apiKey();
     if (!verify || !key) return undefined;
@@ -165,6 +176,7 @@ export class Callers {
       key,
       () => verify(key),
       (answer) => accountOf(key, answer),
+      key,
     );
   }
 }
@@ -177,4 +189,9 @@ function ifPresent(
   identify: (text: string) => Identity,
 ): (text: string | undefined) => Identity | undefined {
   return (text) => (text === undefined ? undefined : identify(text));
+}
+
+function readTier(answer: unknown): string | undefined {
+  if (typeof answer !== 'object' || answer === null) return tierName(answer);
+  throw new TypeError("it gave an object, not a tier's name");
 }

@@ -1,4 +1,4 @@
-import { mistake } from '../core/errors.js';
+import { mistake, RateLimitConfigError } from '../core/errors.js';
 import { Identity } from '../core/identity.js';
 import { andThen, type MaybePromise } from '../core/maybe-promise.js';
 import { countryCode } from '../policy/parse/countries.js';
@@ -31,8 +31,12 @@ export class GivenCaller implements CallerSource {
     return tierName(this.facts.tier);
   }
 
+  get account(): string | undefined {
+    return identityText(this.facts.account);
+  }
+
   user(): string | undefined {
-    return identityText(this.facts.user);
+    return identityText(this.facts.user) ?? /^u:(.+)/.exec(this.facts.id ?? '')?.[1];
   }
 
   apiKey(): string | undefined {
@@ -47,7 +51,8 @@ export class GivenCaller implements CallerSource {
     return undefined;
   }
 
-  identityUnder(entry: PolicyEntry): MaybePromise<Identity> {
+  /** @param charging Whether quota is at stake, so that an unknown key must not get one. */
+  identityUnder(entry: PolicyEntry, charging = false): MaybePromise<Identity> {
     const { by } = entry.current;
     const { id } = this.facts;
     if (id !== undefined) {
@@ -68,13 +73,19 @@ export class GivenCaller implements CallerSource {
     const found = this.callers.identify(by, this);
     return found instanceof Identity
       ? found
-      : andThen(found, (identity) => identity ?? this.lastResort(entry));
+      : andThen(found, (identity) => identity ?? this.lastResort(entry, charging));
   }
 
-  /** With nothing else to go by, a key that `verify` does not know is taken as an account's id. */
-  private lastResort({ name, current: { by } }: PolicyEntry): Identity {
+  /** For an operator, a key that `verify` does not know may be the id of an account. */
+  private lastResort({ name, current: { by } }: PolicyEntry, charging: boolean): Identity {
     const key = by.includes('apiKey') ? this.apiKey() : undefined;
-    if (key !== undefined) return this.callers.apiKey(key).identity;
+    if (key !== undefined) {
+      if (!charging && !this.callers.lookUpKey(this)?.failed)
+        return this.callers.apiKey(key).identity;
+      throw new RateLimitConfigError(
+        `The caller's apiKey was not verified, so policy '${name}' has nothing to count by. Give its ip too, or name it as { account }.`,
+      );
+    }
     const kinds = by.filter((kind) => typeof kind === 'string');
     const fields = kinds.length > 0 ? `an object with one of ${quoted(kinds)}, or ` : '';
     // Only the fields are shown, since one of the values may be a secret.

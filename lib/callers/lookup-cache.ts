@@ -10,6 +10,10 @@ const MAX_IN_FLIGHT = 10_000;
 const FOUND_MS = 30_000;
 const NOT_FOUND_MS = 5000;
 const FAILED_MS = 1000;
+/** How long a look-up that has not answered keeps another from starting. */
+const HANGING_MS = 5000;
+/** How long an answer stands in for look-ups that fail, so that a database outage demotes nobody. */
+const LAST_GOOD_MS = 600_000;
 /** A caller in doubt is looked up again five times at once, and then once a second. */
 const DOUBT_INTERVAL_MS = 1000;
 const DOUBT_BURST = 5;
@@ -18,16 +22,34 @@ const DOUBT_BURST = 5;
 export class Lookup<Value> {
   value: MaybePromise<Value | undefined>;
   expiresAt = 0;
+  /** The latest attempt threw, or has not answered in time. */
+  failed = false;
+  private lastGood: Value | undefined;
+  private lastGoodAt = 0;
   private paidUntil = 0;
 
   /** Has the next request look again, since a caller who has run out may be about to upgrade. */
   doubt(): void {
-    if (this.value instanceof Promise) return;
+    if (this.failed || this.value instanceof Promise) return;
     this.expiresAt = Math.min(this.expiresAt, this.paidUntil - DOUBT_BURST * DOUBT_INTERVAL_MS);
   }
 
-  charge(now: number): void {
+  begin(now: number): void {
     this.paidUntil = Math.max(this.paidUntil, now) + DOUBT_INTERVAL_MS;
+    this.expiresAt = Infinity;
+  }
+
+  succeed(value: Value | undefined, now: number): Value | undefined {
+    this.failed = false;
+    this.lastGoodAt = now;
+    this.expiresAt = now + (value === undefined ? NOT_FOUND_MS : FOUND_MS);
+    return (this.value = this.lastGood = value);
+  }
+
+  fail(now: number, forMs: number): Value | undefined {
+    this.failed = true;
+    this.expiresAt = now + forMs;
+    return (this.value = now - this.lastGoodAt < LAST_GOOD_MS ? this.lastGood : undefined);
   }
 }
 
@@ -36,11 +58,10 @@ export interface LookupSettings {
   readonly timeoutMs: number;
   /** Whether an answer that came without a promise is cached too. */
   readonly keepsImmediate: boolean;
-  /** An error's message may quote the key, so this gets it with the key taken out. */
   readonly onFailure: (cause: string) => void;
 }
 
-/** Caches a look-up of the app's, with one in flight for each key. A failure gives `undefined`. */
+/** Caches a look-up of the app's, with one in flight for each key. It never throws or rejects. */
 export class LookupCache<Value> {
   private readonly lookups = new LRUCache<string, Lookup<Value>>({
     maxSize: MAX_ENTRIES,
@@ -50,53 +71,41 @@ export class LookupCache<Value> {
 
   constructor(private readonly settings: LookupSettings) {}
 
+  /** @param secret Taken out of an error's message before that is logged. */
   get(
     key: string,
     load: () => unknown,
     read: (answer: unknown) => Value | undefined,
+    secret?: string,
   ): Lookup<Value> {
+    const { clock, keepsImmediate, onFailure } = this.settings;
     const cacheKey = key.length > MAX_KEY_LENGTH ? `\0${digest(key)}` : key;
-    const now = this.settings.clock();
     const cached = this.lookups.get(cacheKey);
-    if (cached && now < cached.expiresAt) return cached;
+    if (cached && clock() < cached.expiresAt) return cached;
 
     const lookup = cached ?? new Lookup<Value>();
-    const keep = (
-      value: Value | undefined,
-      lifeMs = value === undefined ? NOT_FOUND_MS : FOUND_MS,
-    ): Value | undefined => {
-      lookup.value = value;
-      lookup.expiresAt = this.settings.clock() + lifeMs;
-      return value;
-    };
-    const fail = (error: unknown, lifeMs = FAILED_MS): undefined => {
-      this.settings.onFailure(causeOf(error).replaceAll(key, '***'));
-      keep(undefined, lifeMs);
+    const succeed = (answer: unknown): Value | undefined => lookup.succeed(read(answer), clock());
+    const fail = (error: unknown, forMs = FAILED_MS): Value | undefined => {
+      onFailure(secret ? causeOf(error).replaceAll(secret, '***') : causeOf(error));
+      return lookup.fail(clock(), forMs);
     };
 
-    lookup.charge(now);
+    lookup.begin(clock());
+    let immediate = true;
     try {
       if (this.inFlight >= MAX_IN_FLIGHT) throw new Error('too many look-ups are waiting');
       const answer = load();
-      if (isThenable(answer)) {
-        lookup.expiresAt = Infinity;
-        lookup.value = this.await(
-          Promise.resolve(answer)
-            .then((value) => keep(read(value)))
-            .catch(fail),
-          (error) => fail(error, NOT_FOUND_MS),
+      immediate = !isThenable(answer);
+      if (immediate) succeed(answer);
+      else
+        lookup.value = this.inTime(Promise.resolve(answer).then(succeed).catch(fail), (error) =>
+          fail(error, HANGING_MS),
         );
-      } else {
-        keep(read(answer));
-        if (!this.settings.keepsImmediate) {
-          this.lookups.delete(cacheKey);
-          return lookup;
-        }
-      }
     } catch (error) {
       fail(error);
     }
-    if (!cached) this.lookups.set(detached(cacheKey), lookup);
+    if (immediate && !keepsImmediate) this.lookups.delete(cacheKey);
+    else if (!cached) this.lookups.set(detached(cacheKey), lookup);
     return lookup;
   }
 
@@ -105,13 +114,13 @@ export class LookupCache<Value> {
   }
 
   /** An answer that comes after the timeout is too late for this request, and serves the next. */
-  private await(
-    answer: Promise<Value | undefined>,
-    onTimeout: (error: Error) => undefined,
-  ): Promise<Value | undefined> {
+  private inTime<Answer>(
+    answer: Promise<Answer>,
+    onTimeout: (error: Error) => Answer,
+  ): Promise<Answer> {
     const { timeoutMs } = this.settings;
     this.inFlight++;
-    return new Promise<Value | undefined>((resolve) => {
+    return new Promise<Answer>((resolve) => {
       const timer = setTimeout(
         () => resolve(onTimeout(new Error(`no answer within ${timeoutMs} ms`))),
         timeoutMs,

@@ -1,6 +1,6 @@
 import { detached } from '../core/identity.js';
 
-const GENERATION_SIZE = 16_384;
+const GENERATION_SIZE = 12_000;
 const MAX_TEXT_LENGTH = 256;
 
 /**

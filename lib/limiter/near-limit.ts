@@ -1,4 +1,4 @@
-import type { LimitOutcome } from '../core/decision.js';
+import { isConcurrency, type LimitOutcome } from '../core/decision.js';
 import { ExpiringMap } from '../core/expiring-map.js';
 import { ruleOf, withQuota, type Limit, type Rule } from '../core/limit.js';
 import { andThen, attempt, ignore } from '../core/maybe-promise.js';
@@ -34,9 +34,10 @@ export class NearLimitWatch {
   inspect(claim: Claim, { outcomes, source }: Receipt): void {
     if (source !== 'store') return;
     for (let position = 0; position < outcomes.length; position++) {
-      const { quota, remaining, windowMs } = outcomes[position];
-      if (windowMs > 0 && (quota - remaining) / quota >= claim.policy.nearLimit) {
-        this.raiseOnce(claim, claim.rule.limits[position], outcomes[position]);
+      const outcome = outcomes[position];
+      const used = (outcome.quota - outcome.remaining) / outcome.quota;
+      if (used >= claim.policy.nearLimit && !isConcurrency(outcome)) {
+        this.raiseOnce(claim, claim.rule.limits[position], outcome);
       }
     }
   }

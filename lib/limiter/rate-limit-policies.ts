@@ -1,5 +1,6 @@
 import type { Caller } from '../callers/caller.js';
 import { GivenCaller } from '../callers/given-caller.js';
+import { mistake } from '../core/errors.js';
 import { Identity, type CallerInfo } from '../core/identity.js';
 import { withChanges } from '../policy/changes.js';
 import { parseDuration } from '../policy/parse/duration.js';
@@ -40,6 +41,20 @@ export interface OverrideInfo {
   readonly limit: LimitOptions;
   /** In milliseconds since the epoch. */
   readonly expiresAt: number | undefined;
+}
+
+/** A ban that is meant for one caller must not fall on everyone who shares its counter. */
+function requireOwnCounter({ name }: PolicyEntry, { kind }: Identity, caller: Caller): void {
+  if (typeof caller !== 'object' || !['global', 'server', 'country'].includes(kind)) return;
+  const named = (['user', 'apiKey', 'account', 'ip'] as const).filter(
+    (field) => caller[field] !== undefined,
+  );
+  if (named.length === 0) return;
+  throw mistake(
+    'The caller',
+    named,
+    `'${name}' counts it by '${kind}', so the override would hold for others too. Use a policy that counts single callers.`,
+  );
 }
 
 function describe(id: string, { limit, label, expiresAt }: Override): OverrideInfo {
@@ -102,6 +117,7 @@ export class RateLimitPolicies {
     const { limit, for: duration } = parseFields(options, 'the override', ['limit', 'for']);
     const durationMs = optional(duration, (value) => parseDuration(value, "The override's for"));
     const [entry, identity] = await this.find(name, caller);
+    requireOwnCounter(entry, identity, caller);
     await this.engine.live.override(
       entry,
       identity,

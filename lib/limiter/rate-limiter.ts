@@ -67,7 +67,7 @@ export class RateLimiter {
     const cost = costOf(entry, options);
     const verdicts = await Promise.all(
       [entry.prefix, ...entry.routePrefixes].map(async (prefix) => {
-        const claim = await this.claimFor(entry, caller, cost, prefix);
+        const claim = await this.claimFor(entry, caller, cost, prefix, false);
         if (claim) await this.engine.ledger.peek(claim);
         return new Verdict(claim ? [claim] : [], { showsShadow: true });
       }),
@@ -158,11 +158,12 @@ export class RateLimiter {
     caller: Caller,
     cost: number,
     prefix: string,
+    charging = true,
   ): MaybePromise<Claim | undefined> {
     const { enabled, callers, claims } = this.engine;
     const source = new GivenCaller(caller, callers);
     if (!enabled || claims.leavesOut(entry.current, source)) return undefined;
-    const identity = source.identityUnder(entry);
+    const identity = source.identityUnder(entry, charging);
     return identity instanceof Promise
       ? identity.then((found) => claims.claim({ entry, prefix, identity: found, cost }, source))
       : claims.claim({ entry, prefix, identity, cost }, source);

@@ -24,6 +24,7 @@ export class SlotKeeper {
   private readonly holds = new WeakMap<Claim, Hold>();
   /** In the order in which they fall due. */
   private readonly renewals = new Set<Hold>();
+  private closed = false;
   private nextRenewalAt = Infinity;
   private timer: NodeJS.Timeout | undefined;
 
@@ -34,6 +35,7 @@ export class SlotKeeper {
 
   hold(claim: Claim, receipt: Receipt): void {
     const hold = { first: receipt, latest: receipt, renewAt: this.clock() + RENEW_AFTER_MS };
+    if (this.closed) return void this.end(hold);
     this.holds.set(claim, hold);
     if (this.renewals.size < MAX_RENEWED_SLOTS) this.renewals.add(hold);
     this.nextRenewalAt = Math.min(this.nextRenewalAt, hold.renewAt);
@@ -62,6 +64,7 @@ export class SlotKeeper {
   }
 
   async close(): Promise<void> {
+    this.closed = true;
     clearInterval(this.timer);
     await Promise.all([...this.renewals].map(async (hold) => this.end(hold)));
   }

@@ -1,3 +1,4 @@
+import { isConcurrency } from '../core/decision.js';
 import type { Clock } from '../core/store.js';
 import { Verdict } from './verdict.js';
 
@@ -37,7 +38,7 @@ interface Queue {
 /** When a refusal's wait ends, on the store's clock, unless that cannot be known. */
 function certainEnd({ claims, limits, reason, retryAfterMs }: Verdict): number | undefined {
   const onSlots = limits.some(
-    (limit) => limit.windowMs === 0 && limit.retryAfterMs === retryAfterMs,
+    (limit) => isConcurrency(limit) && limit.retryAfterMs === retryAfterMs,
   );
   const at = claims[0]?.receipt?.at;
   return reason === 'limit' && !onSlots && at !== undefined ? at + retryAfterMs : undefined;

@@ -69,8 +69,7 @@ export class LiveSettings {
     limit: LimitOptions,
     expiresAt: number | undefined,
   ): Promise<void> {
-    const ruling = entry.current.parseOverride(limit);
-    if (typeof ruling !== 'string' && ruling.holdsSlot) entry.compile({ ...entry.changes, limit });
+    const ruling = entry.checkOverride(JSON.stringify(limit ?? null));
     const stored: StoredOverride = {
       limit: typeof ruling === 'string' ? ruling : limit,
       label: identity.label,
@@ -134,7 +133,7 @@ export class LiveSettings {
       } else {
         const { limit, label, expiresAt = Infinity } = JSON.parse(value) as StoredOverride;
         const override = { limit: JSON.stringify(limit), label: String(label), expiresAt };
-        entry.current.rulingFor(undefined, undefined, override.limit);
+        entry.checkOverride(override.limit);
         entry.overrides.set(callerId, override);
       }
       this.onChange(entry, callerId);

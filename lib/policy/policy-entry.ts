@@ -1,7 +1,8 @@
+import { RateLimitConfigError } from '../core/errors.js';
 import { digest } from '../core/identity.js';
 import { withChanges } from './changes.js';
 import type { PolicyChanges, PolicyOptions } from './policy-options.js';
-import { Policy, type PolicyContext } from './policy.js';
+import { Policy, type PolicyContext, type Ruling } from './policy.js';
 
 const READABLE_NAME = /^[\w./#-]{1,64}$/;
 
@@ -19,6 +20,16 @@ export type Requirement = (policy: Policy) => void;
 /** A name as part of a key. It holds neither ':' nor '@', which separate the parts. */
 function keyPart(name: string): string {
   return READABLE_NAME.test(name) ? name : `~${digest(name)}`;
+}
+
+/** Slots have to be released, which neither a handler nor the app's code was set up to do. */
+function requireNoSlots(name: string): Requirement {
+  return ({ holdsSlots }) => {
+    if (!holdsSlots) return;
+    throw new RateLimitConfigError(
+      `'${name}' has no { concurrent } limit in the code, so it cannot get one while running. Add one to the code; its number can then change.`,
+    );
+  };
 }
 
 /** One declared policy, through all of its live changes. */
@@ -42,6 +53,7 @@ export class PolicyEntry {
     this.prefix = `${keyPart(context.name)}:`;
     this.current = new Policy(code, context);
     this.require('module', requirement);
+    if (!this.current.holdsSlots) this.require('slots', requireNoSlots(this.name));
   }
 
   prefixFor(route: string): string {
@@ -56,6 +68,14 @@ export class PolicyEntry {
     if (this.requirements.has(kind)) return;
     requirement(this.current);
     this.requirements.set(kind, requirement);
+  }
+
+  /** @param limit JSON. Throws if the policy could not have that limit. */
+  checkOverride(limit: string): Ruling {
+    const ruling = this.current.rulingFor(undefined, undefined, limit);
+    if (typeof ruling !== 'string' && ruling.holdsSlot)
+      this.compile({ ...this.changes, limit: JSON.parse(limit) });
+    return ruling;
   }
 
   /** The policy that `changes` would give. Throws if they are not valid. */

@@ -171,7 +171,7 @@ export class Policy {
     return country !== undefined && this.countries.get(country) === 'deny';
   }
 
-  parseOverride(limit: unknown): Ruling {
+  private parseOverride(limit: unknown): Ruling {
     return matchChoice(limit, ['deny'] as const) ?? this.parseRule(limit, `The override's limit`);
   }
 
@@ -192,7 +192,8 @@ export class Policy {
     return ruleOf(this.context.name, limits, {
       blockMs: this.blockMs,
       outage: this.outage,
-      lease: this.lease?.(limits),
+      // An override can bring a concurrency limit to a policy with a lease.
+      lease: limits.some((limit) => limit.concurrent) ? undefined : this.lease?.(limits),
     });
   }
 

@@ -1,3 +1,4 @@
+import { mistake } from '../core/errors.js';
 import type { Engine } from '../limiter/engine.js';
 import { parseWait } from '../policy/parse/duration.js';
 import type { Duration } from '../policy/policy-options.js';
@@ -22,7 +23,9 @@ export class RateLimitTester {
 
   /** Moves the limiter's clock on by a duration or by milliseconds, and wakes `acquire` calls. */
   advance(by: Duration | number): void {
-    this.clock.now += parseWait(by, 'The time to advance by');
+    const place = 'The time to advance by';
+    if (by === Infinity) throw mistake(place, by, 'give a finite time.');
+    this.clock.now += parseWait(by, place);
     this.engine.queues.wakeAll();
   }
 

@@ -83,8 +83,18 @@ function chooseAlgorithm(
       "a calendar window is always 'fixed-window'. Leave the algorithm out.",
     );
   }
-  const implied = options.burst === undefined ? 'sliding-log' : 'token-bucket';
-  const name = isCalendar ? 'fixed-window' : (own ?? context.algorithm ?? implied);
+  // A field that only one algorithm has chooses it, whatever the policy's other limits use.
+  const implied =
+    options.burst !== undefined
+      ? 'token-bucket'
+      : options.slots !== undefined
+        ? 'sliding-log'
+        : undefined;
+  const inherited =
+    context.algorithm && implied && context.catalog.isBuiltIn(context.algorithm)
+      ? undefined
+      : context.algorithm;
+  const name = isCalendar ? 'fixed-window' : (own ?? inherited ?? implied ?? 'sliding-log');
   for (const [field, owner] of [
     ['burst', 'token-bucket'],
     ['slots', 'sliding-log'],
