@@ -53,11 +53,14 @@ export class ClientAddresses {
     if (!peer || forwarded === undefined) return peer;
     if (!this.isProxy(peer)) return peer;
 
-    const hops = String(forwarded).split(',').slice(-MAX_HOPS).reverse();
+    const chain = String(forwarded);
     let client = peer;
     let nearest: Address | undefined;
-    for (let hop = 0; hop < hops.length; hop++) {
-      const address = this.callers.address(hops[hop]);
+    // From the right, without splitting what a client may have made very long.
+    for (let hop = 0, end = chain.length; hop < MAX_HOPS && end > 0; hop++) {
+      const comma = chain.lastIndexOf(',', end - 1);
+      const address = this.callers.address(chain.slice(comma + 1, end));
+      end = comma;
       if (!address) break;
       if (!this.trusts(address, hop + 1)) return address;
       client = address;

@@ -1,6 +1,6 @@
 import type { ExecutionContext } from '@nestjs/common';
 import { occasionalWarning } from '../core/log.js';
-import { allOf, andThen, type MaybePromise } from '../core/maybe-promise.js';
+import { allOf, andThen, rejection, type MaybePromise } from '../core/maybe-promise.js';
 import type { Claim } from '../limiter/claim.js';
 import type { Engine } from '../limiter/engine.js';
 import { Verdict } from '../limiter/verdict.js';
@@ -24,7 +24,7 @@ function endsInInterceptor({ watchesEnd, transport }: Route): boolean {
 }
 
 /**
- * Takes a call through its policies. Each step gives true, or throws the refusal. A step that runs
+ * Takes a call through its policies. Each step gives true, or rejects with the refusal. A step that runs
  * twice, because the app has bound the guard as well, does nothing the second time.
  */
 export class Gate {
@@ -104,7 +104,7 @@ export class Gate {
     visit.pending = route.uses;
     visit.intercepted = false;
     visit.caller.context = context;
-    if (route.watchesEnd) this.endingOf(visit).inGuards = true;
+    if (route.watchesEnd) this.endingOf(visit).reached = 'guards';
   }
 
   /** The app's guards have passed. Ours may not have run, as on a field with interceptors alone. */
@@ -113,7 +113,7 @@ export class Gate {
     const visit = route && this.visitOf(context, route);
     if (!visit) return undefined;
     if (visit.route !== route) this.begin(visit, route, context);
-    if (visit.ending) visit.ending.inGuards = false;
+    if (visit.ending?.reached === 'guards') visit.ending.reached = 'interceptors';
     visit.caller.quiet = false;
     return visit;
   }
@@ -158,8 +158,10 @@ export class Gate {
       if (claim instanceof BadCost) {
         if (stages?.[index] === 'both') return;
         this.engine.ledger.takeBack(visit.claims);
+        visit.show(new Verdict(visit.claims));
         throw claim.error;
       }
+      if (visit.route?.transport === 'graphql') visit.takeOverFromEdge(uses[index].entry);
       const position = visit.claims.findIndex(({ entry }) => entry === uses[index].entry);
       if (position >= 0) {
         const { key, rule, cost } = visit.claims[position];
@@ -171,7 +173,7 @@ export class Gate {
     return claims;
   }
 
-  private answer(visit: Visit, verdict: Verdict): true {
+  private answer(visit: Visit, verdict: Verdict): MaybePromise<true> {
     const earlier = visit.claims.length > 0;
     if (!verdict.allowed) this.engine.ledger.takeBack(visit.claims);
     visit.claims.push(...verdict.claims);
@@ -184,7 +186,7 @@ export class Gate {
         this.tools.warn(
           `'${decision.policy}' refused an event for ${visit.route.place}. Its sender is not told.`,
         );
-      throw this.refusals.errorFor(decision, transport);
+      return rejection(this.refusals.errorFor(decision, transport));
     }
     if (transport === 'http' && verdict.claims.some(({ policy }) => needsEnd(policy)))
       this.followResponse(visit);

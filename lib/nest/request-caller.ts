@@ -15,16 +15,19 @@ export interface CallerTools {
   readonly warn: (message: string) => void;
 }
 
-function usualUser(request: unknown): string | undefined {
+function usualUser(request: unknown, warn: CallerTools['warn']): string | undefined {
   const user = (request as { user?: Record<string, unknown> } | undefined)?.user;
-  return user
-    ? (identityText(user.id) ?? identityText(user.sub) ?? identityText(user.userId))
-    : undefined;
+  if (!user) return undefined;
+  const id = identityText(user.id) ?? identityText(user.sub) ?? identityText(user.userId);
+  if (id === undefined)
+    warn('req.user has no id, sub or userId, so it is counted by address. Set identify.user.');
+  return id;
 }
 
 /** The caller of a request, on any transport. */
 export class RequestCaller implements CallerSource {
   readonly tier = undefined;
+  readonly account = undefined;
   readonly address: Address | undefined;
   /** There is none at the edge. */
   context: ExecutionContext | undefined = undefined;
@@ -44,7 +47,9 @@ export class RequestCaller implements CallerSource {
 
   user(): MaybePromise<string | undefined> {
     const { user } = this.tools.identify;
-    return user ? this.identityFrom(user, 'identify.user') : usualUser(this.request);
+    return user
+      ? this.identityFrom(user, 'identify.user')
+      : usualUser(this.request, this.tools.warn);
   }
 
   apiKey(): string | undefined {

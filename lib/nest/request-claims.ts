@@ -36,7 +36,12 @@ export class RequestClaims {
     const watch = watching ? new RequestWatch(visit.exchange.request as object) : undefined;
     return andThen(this.costOf(use, visit, watch), (found) => {
       if (watch?.missedSomething) return 'later';
-      return typeof found === 'number' ? this.claimAt(found, use, visit) : found;
+      if (typeof found === 'number') return this.claimAt(found, use, visit);
+      if (!found || policy.mode === 'enforce') return found;
+      this.warn(
+        `The shadow policy '${use.entry.name}' left a request out: ${causeOf(found.error)}`,
+      );
+      return undefined;
     });
   }
 

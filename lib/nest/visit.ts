@@ -5,7 +5,7 @@ import { QuotaHeaders } from './answers/quota-headers.js';
 import type { Ending } from './ending.js';
 import type { HeaderStyle } from './module-options.js';
 import type { RequestCaller } from './request-caller.js';
-import { Level, type Route, type Use } from './routes/route.js';
+import { meteredPolicies, type Route, type Use } from './routes/route.js';
 import type { Exchange } from './transports/transport.js';
 
 const VISIT = Symbol.for('nestjs-sluice:visit');
@@ -35,6 +35,15 @@ export class Visit {
     return (anchor as { [VISIT]?: Visit })[VISIT];
   }
 
+  /** The edge has charged a GraphQL request already. Its first field makes that claim its own. */
+  takeOverFromEdge(entry: Claim['entry']): void {
+    const { raw, response } = this.exchange;
+    const edge = raw && response && Visit.at(raw);
+    if (!edge) return;
+    const position = edge.claims.findIndex((claim) => claim.entry === entry);
+    if (position >= 0) this.claims.push(...edge.claims.splice(position, 1));
+  }
+
   show(decision: Decision): void {
     const { raw, response } = this.exchange;
     if (!raw || !response || (decision.allowed && decision.limits.length === 0)) return;
@@ -45,25 +54,10 @@ export class Visit {
   /** For the handler: over every policy, or over the one that it names. */
   decision(policy: string | undefined): Decision {
     const claims = this.claims.filter(({ entry }) => policy === undefined || entry.name === policy);
-    const ranks = claims.map((claim) => this.rankOf(claim));
-    const metered = claims.filter(
-      (_claim, index) =>
-        ranks[index] === Math.max(policy === undefined ? Level.global : 0, ...ranks),
-    );
-    return new Verdict(claims, { metered, onSettled: () => this.show(new Verdict(this.claims)) });
-  }
-
-  /**
-   * A settlement in tokens must not be charged to a policy that counts requests. So it goes to the
-   * nearest policies that state a cost, or if none does, to the nearest of all.
-   */
-  private rankOf({ entry }: Claim): number {
-    const use = this.route?.uses.find((candidate) => candidate.entry === entry);
-    if (!use) return Level.edge;
-    const cost = use.cost ?? entry.current.cost;
-    return (
-      use.level +
-      (typeof cost === 'function' || (cost !== undefined && cost !== 1) ? Level.method : 0)
-    );
+    const metered = policy === undefined ? meteredPolicies(this.route?.uses ?? []) : undefined;
+    return new Verdict(claims, {
+      metered: metered && claims.filter(({ entry }) => metered.includes(entry)),
+      onSettled: () => this.show(new Verdict(this.claims)),
+    });
   }
 }

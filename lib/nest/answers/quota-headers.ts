@@ -3,6 +3,7 @@ import onHeaders from 'on-headers';
 import {
   bindingOutcome,
   bindsMore,
+  isConcurrency,
   type Decision,
   type LimitOutcome,
 } from '../../core/decision.js';
@@ -13,17 +14,26 @@ const WRITER = Symbol.for('nestjs-sluice:headers');
 const NONE: readonly LimitOutcome[] = [];
 const EXPOSE = 'Access-Control-Expose-Headers';
 
+/** Fastify wants a name in lower case, and is slow to make it so. */
+type Header = readonly [name: string, lowerCase: string];
+const RETRY_AFTER: Header = ['Retry-After', 'retry-after'];
+const LIMIT: Header = ['X-RateLimit-Limit', 'x-ratelimit-limit'];
+const REMAINING: Header = ['X-RateLimit-Remaining', 'x-ratelimit-remaining'];
+const RESET: Header = ['X-RateLimit-Reset', 'x-ratelimit-reset'];
+const IETF_USAGE: Header = ['RateLimit', 'ratelimit'];
+const IETF_POLICY: Header = ['RateLimit-Policy', 'ratelimit-policy'];
+
 export function seconds(ms: number): number {
   return Math.ceil(ms / 1000);
 }
 
 /** The names of the quota headers that these styles write. */
 export function headerNames(styles: readonly HeaderStyle[]): string[] {
-  return styles.flatMap((style) =>
-    style === 'draft-10'
-      ? ['RateLimit', 'RateLimit-Policy']
-      : ['X-RateLimit-Limit', 'X-RateLimit-Remaining', 'X-RateLimit-Reset'],
-  );
+  return styles
+    .flatMap((style) =>
+      style === 'draft-10' ? [IETF_USAGE, IETF_POLICY] : [LIMIT, REMAINING, RESET],
+    )
+    .map(([name]) => name);
 }
 
 /** A string of RFC 9651 holds printable ASCII, with quotes and backslashes escaped. */
@@ -32,15 +42,16 @@ function quotedName({ name }: LimitOutcome): string {
 }
 
 function policyItem(limit: LimitOutcome): string {
-  const span = limit.windowMs === 0 ? 'qu="concurrent-requests"' : `w=${seconds(limit.windowMs)}`;
+  const span = isConcurrency(limit) ? 'qu="concurrent-requests"' : `w=${seconds(limit.windowMs)}`;
   return `${quotedName(limit)};q=${limit.quota};${span}`;
 }
 
 function usageItem(limit: LimitOutcome): string {
   // The draft wants Retry-After to be no earlier than t.
   const refuses = limit.retryAfterMs > 0 && limit.retryAfterMs < Infinity;
-  const reset =
-    limit.windowMs === 0 ? '' : `;t=${seconds(refuses ? limit.retryAfterMs : limit.resetMs)}`;
+  const reset = isConcurrency(limit)
+    ? ''
+    : `;t=${seconds(refuses ? limit.retryAfterMs : limit.resetMs)}`;
   return `${quotedName(limit)};r=${limit.remaining}${reset}`;
 }
 
@@ -54,7 +65,7 @@ function exposeToBrowsers(response: ServerResponse, styles: readonly HeaderStyle
     if (!response.hasHeader('Access-Control-Allow-Origin')) return;
     response.setHeader(
       EXPOSE,
-      [response.getHeader(EXPOSE) ?? [], 'Retry-After', headerNames(styles)].flat().join(', '),
+      [response.getHeader(EXPOSE) ?? [], RETRY_AFTER[0], headerNames(styles)].flat().join(', '),
     );
   });
 }
@@ -85,7 +96,7 @@ export class QuotaHeaders {
     if (rawResponse(this.response).headersSent) return;
     if (retryAfterMs > this.retryAfterMs && retryAfterMs < Infinity) {
       this.retryAfterMs = retryAfterMs;
-      this.set('Retry-After', seconds(retryAfterMs));
+      this.set(RETRY_AFTER, seconds(retryAfterMs));
     }
     this.shown =
       this.shown === NONE || this.shown === replaced ? limits : this.merged(limits, replaced);
@@ -93,15 +104,12 @@ export class QuotaHeaders {
     if (!binding) return;
     for (const style of this.styles) {
       if (style === 'draft-10') {
-        this.set('RateLimit-Policy', this.shown.map(policyItem).join(', '));
-        this.set('RateLimit', usageItem(binding));
+        this.set(IETF_POLICY, this.shown.map(policyItem).join(', '));
+        this.set(IETF_USAGE, usageItem(binding));
       } else {
-        this.set('X-RateLimit-Limit', binding.quota);
-        this.set('X-RateLimit-Remaining', binding.remaining);
-        this.set(
-          'X-RateLimit-Reset',
-          seconds(style === 'x-ratelimit' ? binding.resetMs : binding.resetAt),
-        );
+        this.set(LIMIT, binding.quota);
+        this.set(REMAINING, binding.remaining);
+        this.set(RESET, seconds(style === 'x-ratelimit' ? binding.resetMs : binding.resetAt));
       }
     }
   }
@@ -120,9 +128,9 @@ export class QuotaHeaders {
     return merged;
   }
 
-  private set(name: string, value: string | number): void {
+  private set(header: Header, value: string | number): void {
     const { response } = this;
-    if (response.raw) response.header?.(name, String(value));
-    else rawResponse(response).setHeader(name, String(value));
+    if (response.raw) response.header?.(header[1], String(value));
+    else rawResponse(response).setHeader(header[0], String(value));
   }
 }

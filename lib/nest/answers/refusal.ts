@@ -63,6 +63,33 @@ function withoutStack<Made>(make: () => Made): Made {
   }
 }
 
+const templates = new Map<unknown, RateLimitException>();
+
+/** Constructing an Error, even without a stack, would be a fifth of what a refused request adds. */
+function httpRefusal(
+  decision: Decision,
+  body: string | object,
+  message: string,
+): RateLimitException {
+  let template = templates.get(decision.reason);
+  if (!template) {
+    const blank = { reason: decision.reason } as Decision;
+    templates.set(
+      decision.reason,
+      (template = withoutStack(() => new RateLimitException(blank, answerTo(blank).error))),
+    );
+  }
+  const refusal = Object.create(template) as {
+    decision: Decision;
+    response: unknown;
+    message: string;
+  };
+  refusal.decision = decision;
+  refusal.response = body;
+  refusal.message = message;
+  return refusal as unknown as RateLimitException;
+}
+
 /** Makes the error that tells a client of a refusal. */
 export class Refusals {
   constructor(
@@ -81,22 +108,18 @@ export class Refusals {
     const retryAfter = decision.retryAfterMs < Infinity ? seconds(decision.retryAfterMs) : null;
     const message = retryAfter === null ? summary : `${summary} Try again in ${retryAfter} s.`;
     const policy = this.publicName(decision);
-    return withoutStack(() => {
-      if (transport === 'http')
-        return new RateLimitException(
-          decision,
-          body ?? { statusCode, message, error, retryAfter, policy },
-        );
-      const { message: ownMessage = message, ...fields } = (
-        typeof body === 'string' ? { message: body } : (body ?? {})
-      ) as { message?: unknown };
-      return new RateLimitError(decision, String(ownMessage), {
-        code,
-        retryAfter,
-        policy,
-        ...fields,
-      });
-    });
+    if (transport === 'http')
+      return httpRefusal(
+        decision,
+        body ?? { statusCode, message, error, retryAfter, policy },
+        message,
+      );
+
+    const { message: ownMessage = message, ...fields } = (
+      typeof body === 'string' ? { message: body } : (body ?? {})
+    ) as { message?: unknown };
+    const extensions = { code, retryAfter, policy, ...fields };
+    return withoutStack(() => new RateLimitError(decision, String(ownMessage), extensions));
   }
 
   /** An inline policy is named after its class, which is not for clients to see. */

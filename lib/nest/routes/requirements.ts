@@ -17,17 +17,6 @@ export function requireCountrySource(
   });
 }
 
-/** Following a handler to its end takes an interceptor, which only start-up can add. */
-export function requireNoNewSlots(entry: PolicyEntry): void {
-  const watched = entry.current.holdsSlots;
-  entry.require('slots', ({ holdsSlots }) => {
-    if (!holdsSlots || watched) return;
-    throw new RateLimitConfigError(
-      `'${entry.name}' has no { concurrent } limit in the code, so it cannot get one while running. Add one to the code; its number can then change.`,
-    );
-  });
-}
-
 export function requireEdgeFit(entry: PolicyEntry): void {
   const { place } = entry.context;
   const { by, perRoute } = entry.current;

@@ -8,12 +8,7 @@ import type { Settings } from '../settings.js';
 import { declarationsOn } from './declarations.js';
 import { TRANSPORT_OF, type HandlerKind, type Host, type Method } from './handlers.js';
 import { freeName, InlinePolicies } from './inline-policies.js';
-import {
-  countsWithoutAddress,
-  requireCountrySource,
-  requireEdgeFit,
-  requireNoNewSlots,
-} from './requirements.js';
+import { countsWithoutAddress, requireCountrySource, requireEdgeFit } from './requirements.js';
 import { Level, needsEnd, type Route, type Use } from './route.js';
 
 type Binding = Omit<Use, 'prefix'>;
@@ -157,7 +152,6 @@ export class RoutePlanner {
 
   private bind(entry: PolicyEntry, cost: Use['cost'], level: Use['level']): Binding {
     requireCountrySource(entry, this.settings.identify);
-    requireNoNewSlots(entry);
     return { entry, cost, level };
   }
 

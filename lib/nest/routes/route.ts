@@ -33,3 +33,22 @@ export interface Route {
 export function needsEnd({ holdsSlots, count }: Policy): boolean {
   return holdsSlots || count !== 'all';
 }
+
+function statesCost({ cost, entry }: Use): boolean {
+  return (cost ?? entry.current.cost ?? 1) !== 1;
+}
+
+/**
+ * Where a handler's settlement goes. One in tokens must not be charged to a policy that counts
+ * requests, so it is the nearest that state a cost, or if none does, the nearest of all.
+ */
+export function meteredPolicies(uses: readonly Use[]): PolicyEntry[] {
+  const nearest = (among: readonly Use[]): Use[] =>
+    among.filter((use) => among.every(({ level }) => level <= use.level));
+  const costed = uses.filter(statesCost);
+  // Trying a policy out in shadow mode takes no settlement from one that is enforced.
+  const enforced = costed.filter(({ entry }) => entry.current.mode === 'enforce');
+  return [...nearest(costed.length > 0 ? costed : uses), ...nearest(enforced)].map(
+    ({ entry }) => entry,
+  );
+}
