@@ -15,16 +15,16 @@ const USAGE = `Usage: npm run bench -- [options]
   --smoke           only prove that the rows run: the figures mean nothing`;
 
 const FULL = {
-  warmUpMs: 400,
+  warmUpMs: 1000,
   appWarmUpMs: 1500,
   roundMs: 200,
-  rounds: 5,
+  rounds: 7,
   appRounds: 9,
   longRounds: 3,
   outageShare: 1,
   scaled: (callers) => callers,
 };
-const QUICK = { ...FULL, warmUpMs: 300, appWarmUpMs: 1000, rounds: 3, appRounds: 5 };
+const QUICK = { ...FULL, warmUpMs: 800, appWarmUpMs: 1000, rounds: 3, appRounds: 5 };
 const SMOKE = {
   ...{ warmUpMs: 20, appWarmUpMs: 100, roundMs: 40, rounds: 1, appRounds: 1, longRounds: 1 },
   outageShare: 0.01,

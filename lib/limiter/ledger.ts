@@ -21,14 +21,17 @@ export class Ledger {
     this.slots = new SlotKeeper(store, clock);
   }
 
-  /** Charges a request, all or nothing, and records it. */
-  decide(claims: readonly Claim[]): MaybePromise<Verdict> {
+  /** Charges a request, all or nothing, and records it. Calling `next` here saves it a promise. */
+  decide<Result>(
+    claims: readonly Claim[],
+    next: (verdict: Verdict) => MaybePromise<Result>,
+  ): MaybePromise<Result> {
     if (claims.length === 0 || !claims.every(isPlain))
-      return andThen(this.charge(claims), () => this.conclude(claims));
+      return andThen(this.charge(claims), () => next(this.conclude(claims)));
     const answer = this.ask(claims);
     return answer instanceof Promise
-      ? answer.then((receipts) => this.conclude(claims, receipts))
-      : this.conclude(claims, answer);
+      ? answer.then((receipts) => next(this.conclude(claims, receipts)))
+      : next(this.conclude(claims, answer));
   }
 
   /** Charges without recording. Each shadow claim is a request of its own, so it affects no other. */

@@ -3,7 +3,7 @@ import { GivenCaller } from '../callers/given-caller.js';
 import { bindingOutcome, type Decision } from '../core/decision.js';
 import { causeOf, mistake, RateLimitStoreError } from '../core/errors.js';
 import { MAX_QUOTA } from '../core/limit.js';
-import { andThen, type MaybePromise } from '../core/maybe-promise.js';
+import type { MaybePromise } from '../core/maybe-promise.js';
 import { parseWait } from '../policy/parse/duration.js';
 import { parseCount, parseFields } from '../policy/parse/values.js';
 import type { PolicyEntry } from '../policy/policy-entry.js';
@@ -34,6 +34,10 @@ function costOf({ current: { cost } }: PolicyEntry, options: ConsumeOptions | un
   return typeof cost === 'number' ? cost : 1;
 }
 
+function itself(verdict: Verdict): Verdict {
+  return verdict;
+}
+
 function verdictOf(decision: Decision): Verdict {
   if (decision instanceof Verdict) return decision;
   throw mistake(
@@ -53,9 +57,10 @@ export class RateLimiter {
     // Not an async function, which would add two turns of the microtask queue to each decision.
     try {
       const entry = this.engine.registry.get(policy);
-      return Promise.resolve(
-        andThen(this.claimFor(entry, caller, costOf(entry, options), entry.prefix), this.decide),
-      );
+      const claim = this.claimFor(entry, caller, costOf(entry, options), entry.prefix);
+      return claim instanceof Promise
+        ? claim.then(this.decide)
+        : Promise.resolve(this.decide(claim));
     } catch (error) {
       return Promise.reject(error);
     }
@@ -151,7 +156,7 @@ export class RateLimiter {
   }
 
   private readonly decide = (claim: Claim | undefined): MaybePromise<Verdict> =>
-    this.engine.ledger.decide(claim ? [claim] : []);
+    this.engine.ledger.decide(claim ? [claim] : [], itself);
 
   private claimFor(
     entry: PolicyEntry,

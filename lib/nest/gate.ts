@@ -23,6 +23,10 @@ function endsInInterceptor({ watchesEnd, transport }: Route): boolean {
   return watchesEnd && transport !== 'http';
 }
 
+function hasEnd({ policy }: Claim): boolean {
+  return needsEnd(policy);
+}
+
 /**
  * Takes a call through its policies. Each step gives true, or rejects with the refusal. A step that runs
  * twice, because the app has bound the guard as well, does nothing the second time.
@@ -134,18 +138,23 @@ export class Gate {
     stages?: readonly Stage[],
   ): MaybePromise<true> {
     if (uses.length === 0) return true;
-    const claiming = uses.map((use, index) =>
-      this.claims.claim(use, visit, stages?.[index] === 'whenKnown'),
-    );
-    return andThen(allOf(claiming), (claimed) => {
-      const claims = this.newClaims(visit, uses, claimed, stages);
-      return claims.length === 0
-        ? true
-        : andThen(this.engine.ledger.decide(claims), (verdict) => this.answer(visit, verdict));
-    });
+    const claiming = new Array<MaybePromise<Claimed>>(uses.length);
+    for (let index = 0; index < uses.length; index++) {
+      claiming[index] = this.claims.claim(uses[index], visit, stages?.[index] === 'whenKnown');
+    }
+    const claimed = allOf(claiming);
+    return claimed instanceof Promise
+      ? claimed.then((all) => this.charge(visit, this.newClaims(visit, uses, all, stages)))
+      : this.charge(visit, this.newClaims(visit, uses, claimed, stages));
   }
 
-  /** A policy is charged once. A later claim that differs takes the place of its earlier one. */
+  private charge(visit: Visit, claims: readonly Claim[]): MaybePromise<true> {
+    return (
+      claims.length === 0 ||
+      this.engine.ledger.decide(claims, (verdict) => this.answer(visit, verdict))
+    );
+  }
+
   private newClaims(
     visit: Visit,
     uses: readonly Use[],
@@ -153,30 +162,37 @@ export class Gate {
     stages?: readonly Stage[],
   ): Claim[] {
     const claims: Claim[] = [];
-    claimed.forEach((claim, index) => {
-      if (claim === 'later') return void (visit.pending = [...visit.pending, uses[index]]);
-      if (claim instanceof BadCost) {
-        if (stages?.[index] === 'both') return;
+    for (let index = 0; index < uses.length; index++) {
+      const claim = claimed[index];
+      if (claim === 'later') {
+        visit.pending = [...visit.pending, uses[index]];
+      } else if (!(claim instanceof BadCost)) {
+        if (!this.keepsEarlier(visit, uses[index], claim) && claim) claims.push(claim);
+      } else if (stages?.[index] !== 'both') {
         this.engine.ledger.takeBack(visit.claims);
         visit.show(new Verdict(visit.claims));
         throw claim.error;
       }
-      if (visit.route?.transport === 'graphql') visit.takeOverFromEdge(uses[index].entry);
-      const position = visit.claims.findIndex(({ entry }) => entry === uses[index].entry);
-      if (position >= 0) {
-        const { key, rule, cost } = visit.claims[position];
-        if (claim?.key === key && claim.rule === rule && claim.cost === cost) return;
-        this.engine.ledger.takeBack(visit.claims.splice(position, 1));
-      }
-      if (claim) claims.push(claim);
-    });
+    }
     return claims;
+  }
+
+  /** A policy is charged once. A later claim that differs takes the place of its earlier one. */
+  private keepsEarlier(visit: Visit, { entry }: Use, claim: Claim | undefined): boolean {
+    if (visit.route?.transport === 'graphql' && this.routes.edge.length > 0)
+      visit.takeOverFromEdge(entry);
+    const position = visit.claims.findIndex((earlier) => earlier.entry === entry);
+    if (position < 0) return false;
+    const { key, rule, cost } = visit.claims[position];
+    if (claim?.key === key && claim.rule === rule && claim.cost === cost) return true;
+    this.engine.ledger.takeBack(visit.claims.splice(position, 1));
+    return false;
   }
 
   private answer(visit: Visit, verdict: Verdict): MaybePromise<true> {
     const earlier = visit.claims.length > 0;
     if (!verdict.allowed) this.engine.ledger.takeBack(visit.claims);
-    visit.claims.push(...verdict.claims);
+    for (const claim of verdict.claims) visit.claims.push(claim);
     const decision = earlier ? new Verdict(visit.claims) : verdict;
     visit.show(decision);
 
@@ -188,8 +204,7 @@ export class Gate {
         );
       return rejection(this.refusals.errorFor(decision, transport));
     }
-    if (transport === 'http' && verdict.claims.some(({ policy }) => needsEnd(policy)))
-      this.followResponse(visit);
+    if (transport === 'http' && verdict.claims.some(hasEnd)) this.followResponse(visit);
     return true;
   }
 

@@ -78,22 +78,25 @@ export class RequestClaims {
     });
   }
 
-  private claimAt(
+  private claimAt(cost: number, use: Use, visit: Visit): MaybePromise<Claim | undefined> {
+    const identity = this.engine.callers.identify(use.entry.current.by, visit.caller);
+    return identity instanceof Promise
+      ? identity.then((found) => this.claimAs(found, cost, use, visit))
+      : this.claimAs(identity, cost, use, visit);
+  }
+
+  private claimAs(
+    identity: Identity | undefined,
     cost: number,
     { entry, prefix, level }: Use,
     { caller, route }: Visit,
   ): MaybePromise<Claim | undefined> {
-    return andThen(this.engine.callers.identify(entry.current.by, caller), (identity) => {
-      // A global policy is written for clients, and must not put all of a service's peers in one counter.
-      if (!identity && level === Level.global && route?.transport === 'rpc') return undefined;
-      if (!identity && !caller.quiet)
-        this.warn(
-          `'${entry.name}' found neither an identity nor an address. Such calls share one counter.`,
-        );
-      return this.engine.claims.claim(
-        { entry, prefix, identity: identity ?? UNKNOWN, cost },
-        caller,
+    // A global policy is written for clients, and must not put all of a service's peers in one counter.
+    if (!identity && level === Level.global && route?.transport === 'rpc') return undefined;
+    if (!identity && !caller.quiet)
+      this.warn(
+        `'${entry.name}' found neither an identity nor an address. Such calls share one counter.`,
       );
-    });
+    return this.engine.claims.claim({ entry, prefix, identity: identity ?? UNKNOWN, cost }, caller);
   }
 }

@@ -1,3 +1,4 @@
+import type { LimitOutcome } from '../core/decision.js';
 import type { Lease, Rule } from '../core/limit.js';
 import { andThen, attempt, ignore, type MaybePromise } from '../core/maybe-promise.js';
 import { outsideRequests } from '../core/outside-requests.js';
@@ -131,17 +132,28 @@ export class LeasingStore extends StoreWrapper {
 
   private spend(holding: Holding, check: Check): Receipt[] | undefined {
     const now = (holding.usedAt = this.clock());
-    const block = holding.blocks.find(({ left, endsAt }) => left >= check.cost && endsAt > now);
-    if (!block || !holding.seen) return undefined;
-    block.left -= check.cost;
+    const { seen } = holding;
+    const { rule, cost } = check;
+    let block: Block | undefined;
+    for (const candidate of holding.blocks)
+      if (candidate.left >= cost && candidate.endsAt > now) block ??= candidate;
+    if (!block || !seen) return undefined;
+    block.left -= cost;
+    const left = leftIn(holding);
     this.fetchIfLow(holding, check);
 
-    const { rule } = check;
-    const left = leftIn(holding);
-    const { at } = holding.seen;
-    const outcomes = holding.seen.outcomes.map(({ quota, remaining, resetMs }, position) =>
-      outcomeOf(rule, rule.limits[position], at, 0, Math.min(quota, remaining + left), resetMs),
-    );
+    const outcomes = new Array<LimitOutcome>(rule.limits.length);
+    for (let position = 0; position < outcomes.length; position++) {
+      const { quota, remaining, resetMs } = seen.outcomes[position];
+      outcomes[position] = outcomeOf(
+        rule,
+        rule.limits[position],
+        seen.at,
+        0,
+        Math.min(quota, remaining + left),
+        resetMs,
+      );
+    }
     // With the block's time and generation, a later refund finds the block's charge in the store.
     return [receiptOf(check, outcomes, 0, block.paid.at, block.paid.generation)];
   }

@@ -1,6 +1,6 @@
 import { isConcurrency } from '../core/decision.js';
 import { ExpiringMap } from '../core/expiring-map.js';
-import { andThen, type MaybePromise } from '../core/maybe-promise.js';
+import type { MaybePromise } from '../core/maybe-promise.js';
 import {
   allFit,
   outcomeOf,
@@ -67,6 +67,8 @@ function aged({ receipt, receivedAt }: Answer, check: Check, now: number): Recei
 /** Repeats a refusal until its wait is over, for a second at most, so a flood never reaches Redis. */
 export class RefusalCache extends StoreWrapper {
   private readonly entries: ExpiringMap<Entry>;
+  /** Read once for all that is asked between two answers. Too early a time only caches less. */
+  private askedAt: number | undefined;
 
   /** @param hearsRefunds Whether other instances' resets and refunds reach `forget` at present. */
   constructor(
@@ -79,16 +81,12 @@ export class RefusalCache extends StoreWrapper {
   }
 
   consume(checks: readonly Check[]): MaybePromise<Receipt[]> {
-    const askedAt = this.clock();
-    const known = this.entries.size > 0 ? this.recall(checks, askedAt) : undefined;
-    return (
-      known ??
-      andThen(this.inner.consume(checks), (receipts) => {
-        if (!allFit(receipts)) this.remember(receipts, askedAt);
-        else if (this.entries.size > 0) for (const { key } of checks) this.dropRefusals(key);
-        return receipts;
-      })
-    );
+    const known = this.entries.size > 0 ? this.recall(checks, this.clock()) : undefined;
+    if (known) return known;
+    const answer = this.inner.consume(checks);
+    if (!(answer instanceof Promise)) return this.learn(answer, undefined);
+    const askedAt = (this.askedAt ??= this.clock());
+    return answer.then((receipts) => this.learn(receipts, askedAt));
   }
 
   override settle(...[receipt, settlement]: Parameters<Store['settle']>): MaybePromise<Receipt> {
@@ -116,6 +114,13 @@ export class RefusalCache extends StoreWrapper {
   override close(): MaybePromise<void> {
     this.entries.clear();
     return super.close();
+  }
+
+  private learn(receipts: Receipt[], askedAt: number | undefined): Receipt[] {
+    this.askedAt = undefined;
+    if (!allFit(receipts)) this.remember(receipts, askedAt ?? this.clock());
+    else if (this.entries.size > 0) for (const { check } of receipts) this.dropRefusals(check.key);
+    return receipts;
   }
 
   private recall(checks: readonly Check[], now: number): Receipt[] | undefined {

@@ -28,6 +28,8 @@ export class Telemetry {
   /** Finding a near-limit alert costs a call to the store, so it is done only for a viewer. */
   showsAlerts = false;
   private readonly tallies = new Map<string, PolicyTally>();
+  /** Most decisions are under the policy of the one before. */
+  private latest: PolicyTally | undefined;
   private readonly batchListeners: BatchListener[] = [];
   private traffic: TrafficPoint[] = [];
   private alerts: NearLimitEvent[] = [];
@@ -50,9 +52,10 @@ export class Telemetry {
   }
 
   tallyOf(policy: string): PolicyTally {
-    let tally = this.tallies.get(policy);
-    if (!tally) this.tallies.set(policy, (tally = new PolicyTally(policy)));
-    return tally;
+    if (this.latest?.policy === policy) return this.latest;
+    this.latest = this.tallies.get(policy);
+    if (!this.latest) this.tallies.set(policy, (this.latest = new PolicyTally(policy)));
+    return this.latest;
   }
 
   addViewer(name: string): void {

@@ -26,7 +26,7 @@ export interface Method {
   readonly kinds: readonly HandlerKind[];
 }
 
-/** A controller or a provider. */
+/** A controller, a provider, or an enhancer, on which a limit can only be a mistake. */
 export interface Host {
   readonly type: Type;
   readonly module: HostModule;
@@ -77,7 +77,7 @@ function methodsOf(lineage: readonly Type[], isController: boolean): Method[] {
 export function findHosts(modules: ModulesContainer, built: boolean): Host[] {
   const hosts: Host[] = [];
   for (const module of modules.values()) {
-    for (const wrappers of [module.controllers, module.providers]) {
+    for (const wrappers of [module.controllers, module.providers, module.injectables]) {
       for (const wrapper of wrappers.values()) {
         if (wrapper.isAlias || wrapper.isNotMetatype !== built) continue;
         const type = (

@@ -1,5 +1,11 @@
 import type { IncomingMessage } from 'node:http';
-import { rawRequest, withUser, type PlatformResponse, type Transport } from './transport.js';
+import {
+  rawRequest,
+  withUser,
+  type Exchange,
+  type PlatformResponse,
+  type Transport,
+} from './transport.js';
 
 const REQUEST = Symbol.for('nestjs-sluice:request');
 const REPLY = Symbol.for('nestjs-sluice:reply');
@@ -27,19 +33,21 @@ export interface GraphqlOptions {
   fieldResolverEnhancers?: readonly string[];
 }
 
+function ifRequest(holder: Holder | undefined): Holder | undefined {
+  return rawRequest(holder) && holder;
+}
+
 /** Apollo, Mercurius and graphql-ws each keep the request in another place. */
 function requestIn(holder: Holder | undefined): Holder | undefined {
   if (!holder) return undefined;
   return (
     holder[REQUEST] ??
-    [
-      holder.reply?.request,
-      holder.request,
-      holder.extra?.request,
-      holder.req,
-      holder.req?.extra?.request,
-      holder,
-    ].find(rawRequest)
+    ifRequest(holder.reply?.request) ??
+    ifRequest(holder.request) ??
+    ifRequest(holder.extra?.request) ??
+    ifRequest(holder.req) ??
+    ifRequest(holder.req?.extra?.request) ??
+    ifRequest(holder)
   );
 }
 
@@ -47,28 +55,28 @@ function isHandshake({ headers }: IncomingMessage): boolean {
   return headers.upgrade?.toLowerCase() === 'websocket';
 }
 
+class FieldExchange implements Exchange {
+  readonly raw: IncomingMessage | undefined;
+  readonly response: PlatformResponse | undefined;
+  private readonly real: Holder | undefined;
+
+  constructor(private readonly context: Holder) {
+    const real = (this.real = requestIn(context));
+    this.raw = real?.[HANDSHAKE] ?? rawRequest(real);
+    this.response = this.raw && isHandshake(this.raw) ? undefined : (real?.res ?? real?.[REPLY]);
+  }
+
+  get request(): unknown {
+    const { context, real } = this;
+    const { req } = context;
+    return withUser(req?.headers ? req : real, [req, real, req?.extra, context.extra, context]);
+  }
+}
+
 export const graphql: Transport = {
   // The info argument, which is made anew for each field.
   anchorOf: (context) => context.getArgs().at(-1),
-
-  exchangeOf(context) {
-    const holder: Holder = context.getArgs().at(-2) ?? {};
-    const request = requestIn(holder);
-    const raw = request?.[HANDSHAKE] ?? rawRequest(request);
-    return {
-      get request() {
-        return withUser(holder.req?.headers ? holder.req : request, [
-          holder.req,
-          request,
-          holder.req?.extra,
-          holder.extra,
-          holder,
-        ]);
-      },
-      raw,
-      response: raw && isHandshake(raw) ? undefined : (request?.res ?? request?.[REPLY]),
-    };
-  },
+  exchangeOf: (context) => new FieldExchange(context.getArgs().at(-2) ?? {}),
 };
 
 /**

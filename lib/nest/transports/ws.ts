@@ -1,7 +1,7 @@
 import type { IncomingMessage } from 'node:http';
 import type { WebSocketAdapter } from '@nestjs/common';
 import type { ApplicationConfig } from '@nestjs/core';
-import { rawRequest, withUser, type Transport } from './transport.js';
+import { rawRequest, withUser, type Exchange, type Transport } from './transport.js';
 
 const HANDSHAKE = Symbol.for('nestjs-sluice:handshake');
 const ANCHOR = Symbol.for('nestjs-sluice:anchor');
@@ -14,6 +14,20 @@ interface Client {
   data?: unknown;
 }
 
+class MessageExchange implements Exchange {
+  readonly raw: IncomingMessage | undefined;
+  readonly response = undefined;
+
+  constructor(private readonly client: Client) {
+    this.raw = client[HANDSHAKE] ?? rawRequest(client.request);
+  }
+
+  get request(): unknown {
+    const { client } = this;
+    return withUser(this.raw, [client.data, client, client.handshake]);
+  }
+}
+
 export const ws: Transport = {
   /** No argument of a message is its own, so one is added: before the pattern, which Nest reads last. */
   anchorOf(context) {
@@ -22,17 +36,7 @@ export const ws: Transport = {
     return args.at(-2) as object;
   },
 
-  exchangeOf(context) {
-    const client = context.getArgByIndex<Client>(0);
-    const raw = client[HANDSHAKE] ?? rawRequest(client.request);
-    return {
-      get request() {
-        return withUser(raw, [client.data, client, client.handshake]);
-      },
-      raw,
-      response: undefined,
-    };
-  },
+  exchangeOf: (context) => new MessageExchange(context.getArgByIndex(0)),
 };
 
 /**
