@@ -38,6 +38,7 @@ export interface Algorithm {
   /**
    * A chunk that returns `function(state, now, limit, cost, taken)`, which in turn returns the
    * wait, what remains, the reset time and the new state. The state is a string, or false at first.
+   * A time and a count may follow it, and come back as two more arguments.
    */
   readonly lua: string;
   /**

@@ -1,5 +1,5 @@
 // The parts of a reader's own app that the examples mention.
 declare const accounts: { byKey(key: string): Promise<{ id: string; plan: string } | undefined> };
-declare const billing: { planOf(account: string | undefined): Promise<string> };
+declare const billing: { planOf(user: string): Promise<string> };
 declare const model: { complete(prompt: string): Promise<{ text: string; tokens: number }> };
 declare class AppModule {}

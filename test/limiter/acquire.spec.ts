@@ -75,11 +75,10 @@ describe.each(STORES)('acquire on the %s store', (store) => {
     const held = await started.consume();
     const waiting = started.limiter.acquire('api', 'ann');
     expect(await pending(waiting)).toBe(true);
-    // On Redis, another instance makes the room.
+    // On Redis, another instance makes the room where it can.
+    const needsDecision = makeRoom.length > 1;
     const other =
-      store === 'redis' && limit === '1/h' && makeRoom.length === 1
-        ? await startLimiter(started.settings)
-        : started;
+      store === 'redis' && !needsDecision ? await startLimiter(started.settings) : started;
     await makeRoom(other, held);
     expect((await waiting).allowed).toBe(true);
   });

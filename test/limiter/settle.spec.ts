@@ -64,6 +64,16 @@ describe.each(STORES)('the %s store', (store) => {
     expect((await consume()).allowed).toBe(true);
   });
 
+  it('keeps a block when an older charge is refunded', async () => {
+    const { limiter, consume, clock } = await withPolicy(store, { limit: '1/s', block: '1h' });
+    const old = await consume();
+    clock.advance(60_000);
+    await atOnce(2, () => consume());
+    await limiter.settle(old, 0);
+    clock.advance(60_000);
+    expect((await consume()).allowed).toBe(false);
+  });
+
   it('frees one slot for each decision that is released, whatever its cost', async () => {
     const { limiter, consume, remaining } = await withPolicy(store, {
       limit: [{ concurrent: 2 }, '100/m'],

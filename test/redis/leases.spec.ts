@@ -92,3 +92,18 @@ it('admits no more than the quota when Redis dies', async () => {
   await server.kill();
   expect(passed(await inTurn(2000, () => consume()))).toBe(850);
 });
+
+it('keeps a block for each tier that spends from one counter', async () => {
+  const api = { by: 'global', limit: '1000000/h', tiers: { pro: '2000000/h' }, lease: true };
+  const { server, limiter } = await onOwnRedis({
+    policies: { api },
+    clock: testClock(),
+    timeout: '5s',
+  });
+  const before = await scriptCalls(server);
+  const decisions = await inTurn(5000, (index) =>
+    limiter.consume('api', { tier: index % 10 ? 'free' : 'pro' }),
+  );
+  expect(passed(decisions)).toBe(5000);
+  expect((await scriptCalls(server)) - before).toBeLessThan(20);
+});

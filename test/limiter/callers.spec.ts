@@ -1,0 +1,82 @@
+import { inTurn, passed } from '../support/app';
+import { withPolicy } from './with-policy';
+
+const TIERED = { by: ['apiKey', 'user', 'ip'], limit: '2/h', tiers: { pro: '50/h' } };
+
+function start(identify, policy = TIERED) {
+  return withPolicy('memory', policy, { identify: { apiKey: { verify: false }, ...identify } });
+}
+
+describe('a caller that is named in code', () => {
+  const verify = async (key) => (key === 'good' ? { id: 42 } : []);
+
+  it('gets no quota for a key that is not verified, nor the quota of an account', async () => {
+    const { limiter } = await start({ apiKey: { verify } });
+    await expect(limiter.consume('api', { apiKey: '42' })).rejects.toThrow('was not verified');
+    const madeUp = (index) => limiter.consume('api', { apiKey: `key${index}`, ip: '192.0.2.1' });
+    expect(passed(await inTurn(5, madeUp))).toBe(2);
+    expect((await limiter.consume('api', { apiKey: 'good' })).remaining).toBe(1);
+    expect((await limiter.consume('api', { account: 42 })).remaining).toBe(0);
+  });
+
+  it('cannot be banned by a key while its look-up fails', async () => {
+    const { policies } = await start({
+      apiKey: { verify: () => Promise.reject(new Error('down')) },
+    });
+    await expect(policies.override('api', { apiKey: 'good' }, { limit: 'deny' })).rejects.toThrow(
+      'was not verified',
+    );
+  });
+
+  it('cannot be banned under a counter that everyone shares', async () => {
+    const { policies, limiter } = await start({}, { by: 'global', limit: '9/m' });
+    await expect(policies.override('api', { user: 'eve' }, { limit: 'deny' })).rejects.toThrow(
+      'would hold for others too',
+    );
+    expect((await limiter.consume('api', { user: 'ann' })).allowed).toBe(true);
+  });
+
+  it('keeps an override that works through a change of algorithm', async () => {
+    const { policies, limiter } = await start({});
+    await policies.override(
+      'api',
+      { user: 'ann' },
+      { limit: { quota: 60, window: '1m', burst: 7 } },
+    );
+    await policies.set('api', { algorithm: 'fixed-window' });
+    expect((await limiter.consume('api', { user: 'ann' })).quota).toBe(7);
+  });
+});
+
+describe('a tier look-up', () => {
+  it.each([{ code: 404 }, { message: ['no'] }, undefined])(
+    'that rejects with %p gives the base limit',
+    async (reason) => {
+      const { limiter, logs } = await start({ tier: () => Promise.reject(reason) });
+      expect((await limiter.consume('api', { user: 'ann' })).quota).toBe(2);
+      expect(logs.join()).toContain('identify.tier failed');
+    },
+  );
+
+  it('that fails keeps the last answer for ten minutes, and the key out of the log', async () => {
+    let down = false;
+    const tier = async ({ apiKey }) =>
+      down ? Promise.reject(new Error(`no row for ${apiKey}`)) : 'pro';
+    const { limiter, clock, logs } = await start({ tier });
+    const quota = async () => (await limiter.consume('api', { apiKey: 'sk_secret' })).quota;
+    await quota();
+    down = true;
+    expect(await inTurn(2, () => clock.advance(301_000) && quota())).toEqual([50, 2]);
+    expect(logs.join()).toContain('no row for ***');
+  });
+
+  it('is not shared between the strangers behind one counter', async () => {
+    const tier = async ({ ip }) => (ip === '192.0.2.1' ? 'pro' : undefined);
+    const { limiter } = await start({ tier }, { ...TIERED, by: 'global' });
+    const quotas = await inTurn(
+      2,
+      async (index) => (await limiter.consume('api', { ip: `192.0.2.${index + 1}` })).quota,
+    );
+    expect(quotas).toEqual([50, 2]);
+  });
+});
