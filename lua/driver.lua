@@ -12,8 +12,8 @@
 --          A repeated check has one answer if all of its repeats pass. Otherwise it has ONE_BY_ONE,
 --          then an answer for each. Past the deadline, the reply is Redis's time alone.
 
--- CONTINUE is a CONSUME whose request goes on with the next check.
-local CONSUME, CONTINUE, PEEK, SETTLE = 1, 2, 3, 4
+-- CONTINUE is a CONSUME whose request goes on with the next check. Action 3 only peeks.
+local CONSUME, CONTINUE, SETTLE, RESET = 1, 2, 4, 5
 local FAILED, ONE_BY_ONE = -1, -2
 
 for index = 1, #rules do
@@ -33,6 +33,7 @@ end
 local counters = redis.call('MGET', unpack(KEYS))
 local ttls = {}
 local checks, byte = ARGV[2], string.byte
+-- The next byte of `checks` to read, and the last index of `reply` written.
 local from, n = 1, 2
 
 -- Charges the checks of a request from `at` on. Their counters change only if none has to wait.
@@ -69,13 +70,12 @@ end
 
 -- Runs the requests from `from` on. After an error, `from` is the one that raised it.
 local function run()
-  local counters, ttls, rules, amounts, checks, byte = counters, ttls, rules, amounts, checks, byte
   while from < #checks do
-    local key, index, amount, action, times = byte(checks, from, from + 4)
+    local key, rule, amount, action, times = byte(checks, from, from + 4)
     local cost, next_from = amounts[amount], from + 5
     local last, wait, counter, ttl
     if action == CONSUME then
-      last, wait, counter, ttl = apply(counters[key], rules[index], cost * times, times, n)
+      last, wait, counter, ttl = apply(counters[key], rules[rule], cost * times, times, n)
       if wait == 0 then
         counters[key], ttls[key] = counter, ttl
       elseif times == 1 then
@@ -84,7 +84,7 @@ local function run()
         last, reply[n + 1] = n + 1, ONE_BY_ONE
         for _ = 1, times do
           local passed
-          passed, wait, counter, ttl = apply(counters[key], rules[index], cost, 1, last)
+          passed, wait, counter, ttl = apply(counters[key], rules[rule], cost, 1, last)
           if wait == 0 then
             counters[key], ttls[key] = counter, ttl
           end
@@ -97,12 +97,13 @@ local function run()
         last, next_from = refuse(from, n)
       end
     elseif action == SETTLE then
-      last, wait, counters[key], ttls[key] = apply(counters[key], rules[index], cost.amount, cost.slots, n, cost)
+      local taken = amounts[amount]
+      last, wait, counters[key], ttls[key] = apply(counters[key], rules[rule], taken.amount, taken.slots, n, taken)
     else
-      if action ~= PEEK then
+      if action == RESET then
         counters[key], ttls[key] = false, 0
       end
-      last = apply(counters[key], rules[index], cost, 1, n, nil, true)
+      last = apply(counters[key], rules[rule], cost, 1, n, nil, true)
     end
     n, from = last, next_from
   end
@@ -113,9 +114,9 @@ while not pcall(run) do
   -- Counters that cannot be read start afresh. If that does not help, the request fails alone.
   local at = from
   repeat
-    local key, index, _, action = byte(checks, at, at + 3)
+    local key, rule, _, action = byte(checks, at, at + 3)
     at = at + 5
-    if not pcall(apply, counters[key], rules[index], 0, 0, n, nil, true) then
+    if not pcall(apply, counters[key], rules[rule], 0, 0, n, nil, true) then
       counters[key] = false
     end
   until action ~= CONTINUE

@@ -27,6 +27,7 @@ return function(older, now, limit, cost, taken, newest_at, newest)
     older = ''
   end
   if newest_at + window <= now then
+    assert(sum == 0, 'unreadable state')
     newest = 0
   end
 

@@ -33,10 +33,9 @@ export class FailoverStore extends StoreWrapper {
       : this.noteAll(answer);
   }
 
-  /** Not noted, since it may be under other limits than the caller's own. */
   override peek(check: Check): MaybePromise<Receipt> {
     return attempt(
-      () => this.inner.peek(check),
+      () => andThen(this.inner.peek(check), (receipt) => this.fallback.noteIfNew(receipt)),
       () => this.fallback.peek(check),
     );
   }

@@ -34,6 +34,12 @@ export class Fallback {
     if (countsLocally(receipt.check)) this.lastSeen.note(receipt);
   }
 
+  /** A peek may be under other limits than the caller's own, so it replaces nothing. */
+  noteIfNew(receipt: Receipt): Receipt {
+    if (!this.lastSeen.has(receipt.check.key)) this.note(receipt);
+    return receipt;
+  }
+
   consume(checks: readonly Check[]): Receipt[] {
     if (checks.some(({ rule }) => rule.outage === 'deny'))
       return checks.map((check) => this.peek(check));

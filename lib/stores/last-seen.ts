@@ -41,6 +41,10 @@ export class LastSeen {
     entry[BLOCKED_MS] = blockedMs;
   }
 
+  has(key: string): boolean {
+    return this.entries.get(key) !== undefined;
+  }
+
   /** Gives a counter's usage once. */
   take(key: string): SeenUsage | undefined {
     const entry = this.entries.get(key);

@@ -115,6 +115,8 @@ export class LeasingStore extends StoreWrapper {
       holdings.length >= MAX_RULES_PER_KEY
     )
       return undefined;
+    // The limit may have been lowered, and then blocks taken under the old one would fill it.
+    for (const other of holdings) void this.giveBack(other, Infinity);
     const holding: Holding = {
       rule,
       blocks: [],

@@ -1,4 +1,4 @@
-import { Controller, Get, Injectable } from '@nestjs/common';
+import { Controller, Get, Injectable, UseGuards } from '@nestjs/common';
 import { Test } from '@nestjs/testing';
 import {
   RateLimit,
@@ -104,6 +104,18 @@ describe('a decorator that could never take effect stops start-up', () => {
     expect(await mistakeIn(api(), { providers: [Billing] })).toMatch(
       /on Billing.charge would never.*RateLimiter.consume/,
     );
+  });
+
+  it('on a guard', async () => {
+    @RateLimit('api')
+    @Injectable()
+    class KeyGuard {
+      canActivate = () => true;
+    }
+    @Controller()
+    @UseGuards(KeyGuard)
+    class Cats {}
+    expect(await mistakeIn(api(), { controllers: [Cats] })).toContain('on KeyGuard would never');
   });
 
   it("on a controller's method that is no route", async () => {

@@ -120,6 +120,17 @@ describe("'local'", () => {
     expect(await consume()).toMatchObject({ allowed: false, degraded: true });
   });
 
+  it('tells Redis afterwards of a refund and a debt, once', async () => {
+    const { limiter, consume, goDown, comeBack } = await withPolicy({ limit: '100/m' });
+    const [cheap, dear] = await inTurn(2, () => consume({ cost: 30 }));
+    await goDown();
+    await Promise.all([limiter.settle(cheap, 5), limiter.settle(dear, 40)]);
+    await comeBack();
+    await until(async () => (await usedInRedis(limiter, 'api', 'a')) !== 60);
+    await sleep(600);
+    expect(await usedInRedis(limiter, 'api', 'a')).toBe(45);
+  });
+
   it('does not refund in Redis what was charged without it', async () => {
     const { limiter, consume, goDown, comeBack } = await withPolicy({ limit: '100/m' });
     await consume({ cost: 30 });
