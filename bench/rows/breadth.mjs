@@ -32,6 +32,7 @@ export const FROM_CODE = [
   decisionsWith('callers-100k', '100,000 callers', { callers: 100_000 }),
   decisionsWith('callers-1m', '1,000,000 callers', { callers: 1_000_000, windows: [3600] }),
   decisionsWith('cluster', 'Cluster of three masters', { store: 'cluster' }),
+  decisionsWith('cluster-1024', 'Cluster, 1,024 in flight', { store: 'cluster', inFlight: 1024 }),
   decisionsWith('cluster-hot', 'Cluster, one hot caller', { store: 'cluster', ...HOT }),
   // The other two peers have no fallback.
   { ...decisionsWith('fallback', 'from the fallback, with Redis killed', { outage: true }),

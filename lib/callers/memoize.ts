@@ -1,6 +1,7 @@
 import { detached } from '../core/identity.js';
 
 const GENERATION_SIZE = 12_000;
+const ADMITTED_SHARE = 1 / 16;
 const MAX_TEXT_LENGTH = 256;
 
 /**
@@ -15,8 +16,12 @@ export function memoize<Value>(compute: (text: string) => Value): (text: string)
     if (value !== undefined) return value;
     if (text.length > MAX_TEXT_LENGTH) return compute(text);
 
+    value = older.get(text);
     const key = detached(text);
-    value = older.get(key) ?? compute(key);
+    // Under a crowd, keeping every newcomer would only make garbage. A regular soon gets in.
+    if (value === undefined && older.size > 0 && Math.random() > ADMITTED_SHARE)
+      return compute(key);
+    value ??= compute(key);
     if (recent.size === GENERATION_SIZE) [older, recent] = [recent, new Map()];
     recent.set(key, value);
     return value;

@@ -4,7 +4,7 @@ import type { Identity } from '../core/identity.js';
 import { ruleOf, type Rule } from '../core/limit.js';
 import { allOf, andThen, type MaybePromise } from '../core/maybe-promise.js';
 import type { Check, Clock, Receipt } from '../core/store.js';
-import type { PolicyEntry } from '../policy/policy-entry.js';
+import type { Override, PolicyEntry } from '../policy/policy-entry.js';
 import type { Policy } from '../policy/policy.js';
 
 const NO_RULE = ruleOf('', []);
@@ -75,19 +75,23 @@ export class ClaimMaker {
     );
   }
 
+  private msLeft({ expiresAt }: Override): number {
+    return expiresAt === Infinity ? Infinity : expiresAt - this.clock();
+  }
+
   private claimAs(
     { entry, prefix, identity, cost }: Demand,
     tier: Tier | undefined,
     country: string | undefined,
   ): Claim | undefined {
     const policy = entry.current;
-    const override = entry.overrides.size > 0 ? entry.overrides.get(identity.id) : undefined;
-    const overrideMs = override ? override.expiresAt - this.clock() : 0;
-    const ruling = policy.rulingFor(
-      tier?.name,
-      country,
-      overrideMs > 0 ? override?.limit : undefined,
-    );
+    const override =
+      entry.overrides.size > 0 && !policy.denies(country)
+        ? entry.overrides.get(identity.id)
+        : undefined;
+    const overrideMs = override ? this.msLeft(override) : 0;
+    const ruling =
+      override && overrideMs > 0 ? entry.rulingOf(override) : policy.rulingFor(tier?.name, country);
     if (ruling === 'unlimited') return undefined;
 
     const claim = new Claim(
@@ -98,8 +102,7 @@ export class ClaimMaker {
       ruling === 'deny' ? NO_RULE : ruling,
       cost,
     );
-    if (ruling === 'deny')
-      claim.deniedMs = overrideMs > 0 && !policy.denies(country) ? overrideMs : Infinity;
+    if (ruling === 'deny') claim.deniedMs = overrideMs > 0 ? overrideMs : Infinity;
     claim.tier = tier;
     return claim;
   }

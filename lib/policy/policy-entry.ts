@@ -12,6 +12,8 @@ export interface Override {
   readonly limit: string;
   readonly label: string;
   readonly expiresAt: number;
+  /** The limit as it was last parsed, and under which state of the policy. */
+  parsed?: { readonly policy: Policy; readonly ruling: Ruling };
 }
 
 /** Throws if a policy cannot work in a place where it is used. */
@@ -70,9 +72,16 @@ export class PolicyEntry {
     this.requirements.set(kind, requirement);
   }
 
+  rulingOf(override: Override): Ruling {
+    const policy = this.current;
+    if (override.parsed?.policy !== policy)
+      override.parsed = { policy, ruling: policy.overriddenBy(override.limit) };
+    return override.parsed.ruling;
+  }
+
   /** @param limit JSON. Throws if the policy could not have that limit. */
   checkOverride(limit: string): Ruling {
-    const ruling = this.current.rulingFor(undefined, undefined, limit);
+    const ruling = this.current.overriddenBy(limit);
     if (typeof ruling !== 'string' && ruling.holdsSlot)
       this.compile({ ...this.changes, limit: JSON.parse(limit) });
     return ruling;

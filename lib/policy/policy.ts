@@ -148,16 +148,14 @@ export class Policy {
     this.checkCombination(options);
   }
 
-  /** @param override The JSON of a limit that one caller has been given. */
-  rulingFor(
-    tier: string | undefined,
-    country: string | undefined,
-    override: string | undefined,
-  ): Ruling {
+  /** @param limit The JSON of a limit that one caller has been given. */
+  overriddenBy(limit: string): Ruling {
+    return this.derive(limit, () => this.parseOverride(JSON.parse(limit)));
+  }
+
+  rulingFor(tier: string | undefined, country: string | undefined): Ruling {
     const extra = country === undefined ? undefined : this.countries.get(country);
     if (extra === 'deny') return 'deny';
-    if (override !== undefined)
-      return this.derive(override, () => this.parseOverride(JSON.parse(override)));
     const tierRule = tier === undefined ? undefined : this.tiers.get(tier);
     const rule = tierRule ?? this.base;
     if (!extra) return rule;

@@ -78,7 +78,10 @@ export class Batch {
   private readonly spreads: number[] = [];
   private readonly keys: string[] = [];
   private readonly latestSteps: Step[] = [];
-  private readonly rules: Rule[] = [];
+  /** As JSON, so that policies with the same limits share one. */
+  private readonly rules: string[] = [];
+  private latestRule: Rule | undefined;
+  private latestRulePosition = 0;
   private readonly amounts: (number | string)[] = [];
   private readonly bytes: number[] = [];
 
@@ -104,7 +107,7 @@ export class Batch {
       const action = index + 1 < checks.length ? CONTINUE : job.action;
       this.bytes.push(
         key + 1,
-        positionIn(this.rules, check.rule),
+        this.positionOf(check.rule),
         positionIn(this.amounts, amountOf(job, check)),
         action,
         1,
@@ -115,7 +118,7 @@ export class Batch {
 
   encode(deadline: number, testTime: number | undefined): string[] {
     const args = this.keys.map((key) => this.keyPrefix + key);
-    const rules = this.rules.map((rule) => sentAs(rule).json).join();
+    const rules = this.rules.join();
     args.push(
       `[${deadline},${testTime ?? false},[${rules}],[${this.amounts.join()}]]`,
       String.fromCharCode(...this.bytes),
@@ -150,6 +153,13 @@ export class Batch {
 
   fail(error: Error): void {
     for (const { reject } of this.jobs) reject(error);
+  }
+
+  private positionOf(rule: Rule): number {
+    if (rule !== this.latestRule)
+      this.latestRulePosition = positionIn(this.rules, sentAs(rule).json);
+    this.latestRule = rule;
+    return this.latestRulePosition;
   }
 
   /** Comparing a few small numbers is quicker than a map that is built for each batch. */

@@ -18,6 +18,7 @@ export interface LaneContext {
   readonly testClock: Clock | undefined;
   /** A check that always writes, since a full or read-only Redis still answers PING. */
   readonly probeCheck: Check;
+  flushAtEndOfTurn(): void;
   consumeKeyByKey(checks: readonly Check[]): Promise<Receipt[]>;
   batchAnswered(checks: number, latencyMs: number): void;
   algorithmFailed(error: Error): void;
@@ -29,7 +30,6 @@ export class Lane {
   readonly clock = new RedisClock();
   readonly breaker: Breaker;
   private batch: Batch | undefined;
-  private flushScheduled = false;
   private migratingUntil = 0;
   private firstProbe: Promise<void> | undefined;
   private probed = false;
@@ -68,18 +68,10 @@ export class Lane {
     if (this.batch && this.batch.size + job.checks.length > MAX_BATCH_CHECKS) this.flush();
     (this.batch ??= new Batch(this.keyPrefix)).add(job);
     if (this.batch.size === MAX_BATCH_CHECKS) this.flush();
-    else if (!this.flushScheduled) {
-      this.flushScheduled = true;
-      setImmediate(this.flushAtEndOfTurn);
-    }
+    else this.context.flushAtEndOfTurn();
   }
 
-  private readonly flushAtEndOfTurn = (): void => {
-    this.flushScheduled = false;
-    this.flush();
-  };
-
-  private flush(): void {
+  flush(): void {
     const { batch } = this;
     this.batch = undefined;
     if (batch) this.send(batch);

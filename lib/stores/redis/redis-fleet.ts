@@ -26,7 +26,7 @@ export class RedisFleet implements Fleet {
   private timer: NodeJS.Timeout | undefined;
   private lastHeartbeatAt = 0;
   private nextHeartbeatAt = 0;
-  private evictionChecked = false;
+  private setupChecked = false;
   private failedPolls = 0;
   private warnedOfPolls = false;
   private closed = false;
@@ -109,7 +109,7 @@ export class RedisFleet implements Fleet {
     void this.link.channel.keepAlive();
     const [failure] = await Promise.all([
       Promise.all([this.settings.catchUp(), this.heartbeat()]).then(ignore, causeOf),
-      this.warnOfEviction(),
+      this.warnOfSetup(),
     ]);
     if (this.closed) return;
     if (failure) {
@@ -148,18 +148,23 @@ export class RedisFleet implements Fleet {
     this.nextHeartbeatAt = performance.now() + HEARTBEAT_INTERVAL_MS;
   }
 
-  private async warnOfEviction(): Promise<void> {
-    if (this.evictionChecked || this.status.state === 'down') return;
-    this.evictionChecked = true;
+  private async warnOfSetup(): Promise<void> {
+    if (this.setupChecked || this.status.state === 'down') return;
+    this.setupChecked = true;
     // Managed services often refuse CONFIG, but answer INFO.
-    const { connection, log } = this.link;
+    const { connection, layout, log } = this.link;
     const reports = await command(this.link, () =>
       Promise.all(connection.masters.map((master) => master.info('memory'))),
     ).catch((error: unknown) => {
       // A server that will not say is not asked again, but one that could not be reached is.
-      this.evictionChecked = /^(?:NOPERM|ERR) /.test(causeOf(error));
+      this.setupChecked = /^(?:NOPERM|ERR) /.test(causeOf(error));
       return [];
     });
+    if (reports.length > layout.lanePrefixes.length) {
+      log.warn(
+        `The Cluster has ${reports.length} masters, and some hold no counters. Set hashTags to a multiple of ${reports.length}.`,
+      );
+    }
     const policy = reports
       .map((report) => /^maxmemory_policy:(?!noeviction)(\S+)/m.exec(report)?.[1])
       .find(Boolean);

@@ -45,6 +45,7 @@ function probeCheck(catalog: AlgorithmCatalog): Check {
 export class RedisStore implements Store {
   status: StoreStatus = { store: 'redis', state: 'up' };
   private readonly lanes: Lane[];
+  private flushing: NodeJS.Immediate | undefined;
 
   constructor(
     private readonly link: RedisLink,
@@ -56,6 +57,7 @@ export class RedisStore implements Store {
       ...link,
       script: decisionScript(catalog.all),
       probeCheck: probeCheck(catalog),
+      flushAtEndOfTurn: () => void (this.flushing ??= setImmediate(this.flush)),
       consumeKeyByKey: async (checks) =>
         consumeApart(
           this,
@@ -151,6 +153,16 @@ export class RedisStore implements Store {
   close(): void {
     for (const { breaker } of this.lanes) breaker.close();
   }
+
+  /** On Cluster, the batches for one master leave in one write, and so come back in one read. */
+  private readonly flush = (): void => {
+    this.flushing = undefined;
+    if (this.lanes.length === 1) return this.lanes[0].flush();
+    const sockets = this.link.connection.masters.flatMap(({ stream }) => stream ?? []);
+    for (const socket of sockets) socket.cork();
+    for (const lane of this.lanes) lane.flush();
+    for (const socket of sockets) socket.uncork();
+  };
 
   private laneOf(check: Check): Lane {
     return this.lanes[this.laneIndexOf(check)];
