@@ -42,7 +42,7 @@ export interface RateLimitOptions {
   outage?: OutageMode;
   /** The app's own algorithms: classes for Nest to build, or instances. */
   algorithms?: readonly (Type<Algorithm> | Algorithm)[];
-  /** The most counters kept in a process. Those unused for longest go first. Default 250,000. */
+  /** The most counters kept in a process. Long-unused ones go first. Default 250,000. */
   maxKeys?: Count;
   /** On Cluster, the number of slots that callers are spread over. Default 12. */
   hashTags?: Count;

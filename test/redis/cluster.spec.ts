@@ -225,3 +225,9 @@ it('starts while the whole Cluster is absent, and uses it once it is there', asy
   expect(await instance.limiter.consume('api', 'a')).toMatchObject({ degraded: false });
   expect(warnings(instance.logs)).toEqual([expect.stringContaining('is unavailable')]);
 });
+
+it('warns when there are more masters than hash tags', async () => {
+  const { logs } = await onOwnCluster({ policies: { api }, hashTags: 2, timeout: '5s' });
+  await until(() => warnings(logs).join().includes('Set hashTags to a multiple of 3'));
+  expect(warnings(logs)).toHaveLength(1);
+});

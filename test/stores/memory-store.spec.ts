@@ -24,15 +24,18 @@ describe('the in-process store', () => {
     expect([store.size, jest.getTimerCount()]).toEqual([0, 0]);
   });
 
-  it('stays under its cap, and keeps refusing a caller who keeps calling', () => {
-    const store = new MemoryStore(100, testClock());
-    const limits = rule('1/h');
-    store.consume([check('persistent', limits)]);
-    for (let caller = 0; caller < 5000; caller++) {
-      store.consume([check(`caller${caller}`, limits)]);
-      if (caller % 40 === 0)
-        expect(store.consume([check('persistent', limits)])[0].fits).toBe(false);
-    }
-    expect(store.size).toBe(100);
-  });
+  it.each([100, 12_000])(
+    'stays under a cap of %i, and keeps refusing a caller who keeps calling',
+    (cap) => {
+      const store = new MemoryStore(cap, testClock());
+      const limits = rule('1/h');
+      store.consume([check('persistent', limits)]);
+      for (let caller = 0; caller < 5 * cap; caller++) {
+        store.consume([check(`caller${caller}`, limits)]);
+        if (caller % 40 === 0)
+          expect(store.consume([check('persistent', limits)])[0].fits).toBe(false);
+      }
+      expect(store.size).toBe(cap);
+    },
+  );
 });
