@@ -2,7 +2,8 @@
 
 local pack, unpack_at, sub = struct.pack, struct.unpack, string.sub
 
-local NEVER = math.huge
+-- The build writes each upper-case constant's literal in place of its name.
+local NEVER = 1e999
 -- Debts and waits stop growing here, so that they fit six bytes.
 local MAX_COUNT, MAX_MS = 1e14, 1e13
 

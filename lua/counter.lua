@@ -3,7 +3,21 @@
 -- state, which is a time, a count and a text led by its length. One call reads or writes them all.
 
 local FIRST_SEGMENT, SEGMENT = '<I2I6I6I6I6I2c0', '<I6I6I6I6I2c0'
-local BLOCK_ID, IN_FULL = 0, 65536
+local BLOCK_ID = 0
+-- `pack` copies a text byte by byte, so one of this size is quicker to join on.
+local LONG_TEXT = 80
+-- Marks that are added to the generation in an answer.
+local WITH_WAITS, WITH_BLOCK = 65536, 131072
+
+local function blank(rule)
+  -- The generation tells this counter from the one that stood under its key before a reset.
+  microseconds = microseconds + 1
+  local counter = pack(FIRST_SEGMENT, microseconds % 65536, rule[1].id, 0, 0, 0, 0, '')
+  for position = 2, #rule do
+    counter = counter .. pack(SEGMENT, rule[position].id, 0, 0, 0, 0, '')
+  end
+  return counter
+end
 
 -- For a counter that holds other segments than the rule's. Gives a counter of the rule's alone, and
 -- what is to be kept beside them: the live segments of other limits, their TTL, and any block.
@@ -37,83 +51,80 @@ local function arrange(counter, rule)
   return sub(counter, 1, 2) .. table.concat(own), kept
 end
 
--- Writes the check's figures to `reply` after index `n`. Returns the last index written, the
--- longest wait, and the counter as it would be stored, with its TTL. A dry run charges nothing.
-local function apply(counter, rule, cost, slots, n, taken, dry, kept)
-  local now, reply, last, in_full = now, reply, n + 1, dry or taken
-  local generation, id, expires_at, time, count, text, from, updated
-  if counter then
-    generation, id, expires_at, time, count, text, from = unpack_at(FIRST_SEGMENT, counter)
-  else
-    -- Tells this counter from the one that stood under its key before a reset.
-    microseconds = microseconds + 1
-    generation, expires_at = microseconds % 65536, 0
-  end
-  if in_full then
-    last = last + 1
-    if taken and taken.generation ~= generation then
-      -- The counter was reset since, so it holds nothing to give back.
-      cost, slots = math.max(0, cost), math.max(0, slots)
-    end
-  end
+-- Writes the check's answer to `reply` after index `n`. Returns the last index written, then the
+-- counter as it would be stored and its TTL. Returns nothing for a check that has to wait, unless
+-- this is a dry run, which charges nothing.
+local function apply(counter, rule, cost, slots, n, taken, dry)
+  counter = counter or blank(rule)
+  local generation, id, expires_at, time, count, text, from = unpack_at(FIRST_SEGMENT, counter)
+  local now, reply, last, position, limit, ttl, updated = now, reply, n + 1, 1, rule[1], 0, false
+  reply[last] = generation
 
-  local longest, ttl, size = 0, 0, #rule
-  for position = 1, size do
-    local limit = rule[position]
-    if counter and (id ~= limit.id or (from > #counter) ~= (position == size)) then
-      counter, kept = arrange(counter, rule)
-      return apply(counter, rule, cost, slots, n, taken, dry, kept)
-    elseif expires_at <= now then
+  while id == limit.id do
+    if expires_at <= now then
       time, count, text = 0, 0, false
     end
-
-    local wait, remaining, reset, next_text, next_time, next_count =
+    local wait, remaining, reset, new_text, new_time, new_count =
       limit.decide(text, now, limit, limit.concurrent and slots or cost, taken, time, count)
-    if wait > 0 then
-      longest = wait > longest and wait or longest
-    elseif dry then
-      local _
-      _, remaining, reset = limit.decide(text, now, limit, 0, nil, time, count)
+    if dry then
+      if wait == 0 then
+        wait, remaining, reset = 0, select(2, limit.decide(text, now, limit, 0, nil, time, count))
+      end
+      reply[n + 1], reply[last + 1], last, reset = generation + WITH_WAITS, wait + 0, last + 1, reset + 0
+    elseif wait > 0 and not taken then
+      return
     elseif reset > 0 then
-      updated = updated and updated .. pack(SEGMENT, limit.id, now + reset, next_time or 0, next_count or 0, #next_text, next_text)
-        or pack(FIRST_SEGMENT, generation, limit.id, now + reset, next_time or 0, next_count or 0, #next_text, next_text)
+      local size, ends_at = #new_text, now + reset
+      if updated then
+        updated = updated .. pack(SEGMENT, id, ends_at, new_time or 0, new_count or 0, size, new_text)
+      elseif size < LONG_TEXT then
+        updated = pack(FIRST_SEGMENT, generation, id, ends_at, new_time or 0, new_count or 0, size, new_text)
+      else
+        updated = pack(FIRST_SEGMENT, generation, id, ends_at, new_time or 0, new_count or 0, size, '') .. new_text
+      end
       if reset > ttl then
         ttl = reset
       end
     end
-    if in_full then
-      reply[last + 1], last = wait, last + 1
-    end
     -- Adding 0 makes a custom algorithm's bad answer fail here, and not the whole batch later.
-    reply[last + 1], reply[last + 2], last = remaining + 0, reset + 0, last + 2
-    if position < size and counter then
-      id, expires_at, time, count, text, from = unpack_at(SEGMENT, counter, from)
+    reply[last + 1] = remaining + 0
+    last, position = last + 2, position + 1
+    reply[last], limit = reset, rule[position]
+
+    if from > #counter then
+      if not limit then
+        return last, updated, ttl
+      end
+      break
+    elseif not limit then
+      break
     end
+    id, expires_at, time, count, text, from = unpack_at(SEGMENT, counter, from)
   end
 
-  reply[n + 1] = generation
-  if in_full then
-    reply[n + 1], reply[n + 2] = generation + IN_FULL, 0
+  -- The counter holds other segments than the rule's.
+  local own, kept = arrange(counter, rule)
+  local others, blocked_ms = kept.segments, kept.blocked_ms
+  if taken and cost < 0 and cost == -taken.cost then
+    -- If the refusal that began the block counted this charge, it should never have happened.
+    local age, counted = now + blocked_ms - rule.block - taken.at, true
+    for _, limit in ipairs(rule) do
+      counted = counted and age < limit.window
+    end
+    blocked_ms = counted and 0 or blocked_ms
   end
-  if kept then
-    local blocked_ms, others = kept.blocked_ms, kept.segments
-    if taken and cost < 0 and cost == -taken.cost then
-      -- If the refusal that began the block counted this charge, it should never have happened.
-      local age, counted = now + blocked_ms - rule.block - taken.at, true
-      for _, limit in ipairs(rule) do
-        counted = counted and age < limit.window
-      end
-      blocked_ms = counted and 0 or blocked_ms
-    end
-    if blocked_ms > 0 then
-      others = others .. pack(SEGMENT, BLOCK_ID, now + blocked_ms, 0, 0, 0, '')
-      if rule.block > 0 then
-        longest, reply[n + 2] = math.max(longest, blocked_ms), blocked_ms
-      end
-    end
-    if others ~= '' then
-      updated, ttl = (updated or pack('<I2', generation)) .. others, math.max(ttl, kept.ttl, blocked_ms)
-    end
+  local blocks = blocked_ms > 0 and rule.block > 0
+  last, updated, ttl = apply(own, rule, cost, slots, n, taken, dry)
+  if not last or (blocks and not dry and not taken) then
+    return
+  elseif blocks then
+    reply[n + 1], reply[last + 1], last = reply[n + 1] + WITH_BLOCK, blocked_ms, last + 1
   end
-  return last, longest, updated or false, ttl
+  if blocked_ms > 0 then
+    others = others .. pack(SEGMENT, BLOCK_ID, now + blocked_ms, 0, 0, 0, '')
+  end
+  if others ~= '' then
+    updated, ttl = (updated or pack('<I2', generation)) .. others, math.max(ttl, kept.ttl, blocked_ms)
+  end
+  return last, updated, ttl
 end

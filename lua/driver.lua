@@ -1,49 +1,57 @@
 -- Decides a batch of requests, each all or nothing, with the answers they would get one by one.
 --
 -- KEYS     the counters of the batch, each once
--- ARGV[1]  JSON: [deadline, test clock or false, rules, amounts]
---            rule:    [block ms, then each limit: algorithm, id, quota, window, burst, slots, slice, kind]
---            amount:  a cost, or to settle { amount, slots, and the charge's at, cost, generation }
--- ARGV[2]  five bytes for each check: key index, rule index, amount index, action, times repeated
--- Reply    packed doubles: Redis's time, the time used, then an answer for each check
---            passed:   generation; then for each limit: remaining, reset
---            in full:  generation + IN_FULL, block ms; then for each limit: wait, remaining, reset
---            failed:   FAILED, once for the whole request
+-- ARGV[1]  packed, with a byte for each count and index and a double for every other number:
+--            the deadline, a test clock's time or -1, the count of rules, the count of amounts
+--            each rule:    block ms, the count of limits
+--            each limit:   algorithm, id, quota, window, burst, slots, slice, a byte for its kind
+--            the amounts:  costs; a settlement has its cost and slots, then the charge's time, cost
+--                          and generation
+--            each check:   key index, rule index, amount index, action, times repeated
+-- Reply    packed doubles: Redis's time, the time used, then an answer for each check but a reset
+--            the generation; then for each limit: remaining, reset
+--            WITH_WAITS added to the generation: each limit's wait comes before its other figures
+--            WITH_BLOCK added to the generation: the block's ms come last
+--            FAILED, once for the whole request
 --          A repeated check has one answer if all of its repeats pass. Otherwise it has ONE_BY_ONE,
 --          then an answer for each. Past the deadline, the reply is Redis's time alone.
 
--- CONTINUE is a CONSUME whose request goes on with the next check. Action 3 only peeks.
-local CONSUME, CONTINUE, SETTLE, RESET = 1, 2, 4, 5
+-- CONTINUE is a CONSUME whose request goes on with the next check.
+local CONSUME, CONTINUE, PEEK, SETTLE = 1, 2, 3, 4
+local MONTHLY, CONCURRENT, CHECK_SIZE = 1, 2, 5
 local FAILED, ONE_BY_ONE = -1, -2
 
-for index = 1, #rules do
-  local sent = rules[index]
-  local rule = { block = sent[1] }
-  rules[index] = rule
-  for from = 2, #sent, 8 do
-    local name, id, quota, window, burst, slots, slice, kind = unpack(sent, from, from + 7)
-    rule[(from + 6) / 8] = {
+-- A table that starts with a place for its first item is much quicker to fill.
+local rules, amounts, ttls = { false }, { 0 }, { false }
+for index = 1, rule_count do
+  local block, limit_count
+  block, limit_count, from = unpack_at('<dB', batch, from)
+  local rule = { false, block = block }
+  for position = 1, limit_count do
+    local name, id, quota, window, burst, slots, slice, kind, next_from = unpack_at('<sddddddB', batch, from)
+    rule[position], from = {
       id = id, quota = quota, window = window, burst = burst, slots = slots, slice = slice,
-      monthly = kind == 'monthly', concurrent = kind == 'concurrent', decide = algorithm(name),
-    }
+      monthly = kind == MONTHLY, concurrent = kind == CONCURRENT, decide = algorithm(name),
+    }, next_from
   end
+  rules[index] = rule
+end
+for index = 1, amount_count do
+  amounts[index], from = unpack_at('<d', batch, from)
 end
 
 -- A key of another type reads as absent, and is overwritten.
-local counters = redis.call('MGET', unpack(KEYS))
-local ttls = {}
-local checks, byte = ARGV[2], string.byte
--- The next byte of `checks` to read, and the last index of `reply` written.
-local from, n = 1, 2
+local keys, call, byte = KEYS, redis.call, string.byte
+local counters = call('MGET', unpack(keys))
+-- The last index of `reply` written. `from` is the next byte of `batch` to read.
+local n = 2
 
 -- Charges the checks of a request from `at` on. Their counters change only if none has to wait.
 local function consume(at, last)
-  local key, rule, amount, action = byte(checks, at, at + 3)
-  local next_at, wait, counter, ttl = at + 5, nil, nil, nil
-  last, wait, counter, ttl = apply(counters[key], rules[rule], amounts[amount], 1, last)
-  if wait > 0 then
-    return nil
-  elseif action == CONTINUE then
+  local key, rule, amount, action = byte(batch, at, at + 3)
+  local next_at, counter, ttl = at + CHECK_SIZE, nil, nil
+  last, counter, ttl = apply(counters[key], rules[rule], amounts[amount], 1, last)
+  if last and action == CONTINUE then
     last, next_at = consume(next_at, last)
   end
   if last then
@@ -55,57 +63,64 @@ end
 -- Gives a refused request's figures as they stand, and starts the blocks that it has earned.
 local function refuse(at, last)
   repeat
-    local key, rule, amount, action = byte(checks, at, at + 3)
-    local counter, block, head, wait = counters[key], rules[rule].block, last, nil
-    last, wait = apply(counter, rules[rule], amounts[amount], 1, last, nil, true)
-    if block > 0 and wait > 0 and wait < NEVER and reply[head + 2] == 0 and counter then
+    local key, rule, amount, action = byte(batch, at, at + 3)
+    local counter, block, head, wait = counters[key], rules[rule].block, last + 1, 0
+    last = apply(counter, rules[rule], amounts[amount], 1, last, nil, true)
+    if block > 0 and counter and reply[head] < WITH_BLOCK then
+      for index = head + 1, last, 3 do
+        wait = math.max(wait, reply[index])
+      end
+    end
+    if wait > 0 and wait < NEVER then
       local generation, kept = arrange(counter, {})
       counters[key] = generation .. kept.segments .. pack(SEGMENT, BLOCK_ID, now + block, 0, 0, 0, '')
-      ttls[key], reply[head + 2] = math.max(kept.ttl, block), block
+      ttls[key] = math.max(kept.ttl, block)
+      reply[head], reply[last + 1], last = reply[head] + WITH_BLOCK, block, last + 1
     end
-    at = at + 5
+    at = at + CHECK_SIZE
   until action ~= CONTINUE
   return last, at
 end
 
 -- Runs the requests from `from` on. After an error, `from` is the one that raised it.
 local function run()
-  while from < #checks do
-    local key, rule, amount, action, times = byte(checks, from, from + 4)
-    local cost, next_from = amounts[amount], from + 5
-    local last, wait, counter, ttl
+  local batch, counters, ttls, at, size = batch, counters, ttls, from, #batch
+  while at < size do
+    local key, rule, amount, action, times = byte(batch, at, at + 4)
     if action == CONSUME then
-      last, wait, counter, ttl = apply(counters[key], rules[rule], cost * times, times, n)
-      if wait == 0 then
+      local last, counter, ttl = apply(counters[key], rules[rule], amounts[amount] * times, times, n)
+      if last then
         counters[key], ttls[key] = counter, ttl
       elseif times == 1 then
-        last = refuse(from, n)
+        last = refuse(at, n)
       else
         last, reply[n + 1] = n + 1, ONE_BY_ONE
         for _ = 1, times do
-          local passed
-          passed, wait, counter, ttl = apply(counters[key], rules[rule], cost, 1, last)
-          if wait == 0 then
-            counters[key], ttls[key] = counter, ttl
-          end
-          last = wait == 0 and passed or refuse(from, last)
+          last = consume(at, last) or refuse(at, last)
         end
       end
+      n = last
     elseif action == CONTINUE then
-      last, next_from = consume(from, n)
+      local last, next_at = consume(at, n)
       if not last then
-        last, next_from = refuse(from, n)
+        last, next_at = refuse(at, n)
       end
+      n, at = last, next_at - CHECK_SIZE
+    elseif action == PEEK then
+      n = apply(counters[key], rules[rule], amounts[amount], 1, n, nil, true)
     elseif action == SETTLE then
-      local taken = amounts[amount]
-      last, wait, counters[key], ttls[key] = apply(counters[key], rules[rule], taken.amount, taken.slots, n, taken)
-    else
-      if action == RESET then
-        counters[key], ttls[key] = false, 0
+      local cost, slots, charged_at, charged, generation = unpack(amounts, amount, amount + 4)
+      if not counters[key] or unpack_at('<I2', counters[key]) ~= generation then
+        -- The counter was reset since, so it holds nothing to give back.
+        cost, slots = math.max(0, cost), math.max(0, slots)
       end
-      last = apply(counters[key], rules[rule], cost, 1, n, nil, true)
+      local taken = { at = charged_at, cost = charged }
+      n, counters[key], ttls[key] = apply(counters[key], rules[rule], cost, slots, n, taken)
+    else
+      counters[key], ttls[key] = false, 0
     end
-    n, from = last, next_from
+    at = at + CHECK_SIZE
+    from = at
   end
 end
 
@@ -114,8 +129,8 @@ while not pcall(run) do
   -- Counters that cannot be read start afresh. If that does not help, the request fails alone.
   local at = from
   repeat
-    local key, rule, _, action = byte(checks, at, at + 3)
-    at = at + 5
+    local key, rule, _, action = byte(batch, at, at + 3)
+    at = at + CHECK_SIZE
     if not pcall(apply, counters[key], rules[rule], 0, 0, n, nil, true) then
       counters[key] = false
     end
@@ -128,7 +143,7 @@ while not pcall(run) do
 end
 
 -- A test clock may stand still while Redis's own runs out the TTL.
-local min_ttl, call, keys = test_time and 10000 or 1, redis.call, KEYS
+local min_ttl = test_time < 0 and 1 or 10000
 -- Redis formats a number slowly, and most TTLs of a batch are the same.
 local ttl_value, ttl_text
 for key = 1, #keys do

@@ -4,9 +4,10 @@ local time = redis.call('TIME')
 local microseconds = time[2] + 0
 local redis_now = time[1] * 1000 + (microseconds - microseconds % 1000) / 1000
 
-local deadline, test_time, rules, amounts = unpack(cjson.decode(ARGV[1]))
+local batch = ARGV[1]
+local deadline, test_time, rule_count, amount_count, from = unpack_at('<ddBB', batch)
 if redis_now > deadline then
   return pack('<d', redis_now)
 end
-local now = test_time or redis_now
+local now = test_time < 0 and redis_now or test_time
 local reply = { redis_now, now, 0, 0, 0, 0, 0, 0 }

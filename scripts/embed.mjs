@@ -26,6 +26,22 @@ function textsIn(folder, extension) {
   );
 }
 
+const LUA_CONSTANTS = /^local ([A-Z_]+(?:, [A-Z_]+)*) = (.+)$/gm;
+
+/** Redis would capture each constant in the script's closures anew on every call. */
+function withConstantsInlined(files) {
+  const values = new Map();
+  for (const [, names, literals] of Object.values(files).join('\n').matchAll(LUA_CONSTANTS)) {
+    names.split(', ').forEach((name, index) => {
+      if (values.has(name)) throw new Error(`The Lua constant ${name} is declared twice.`);
+      values.set(name, `(${literals.split(', ')[index]})`);
+    });
+  }
+  const inline = (text) =>
+    text.replace(LUA_CONSTANTS, '').replace(/\b[A-Z_]+\b/g, (name) => values.get(name) ?? name);
+  return Object.fromEntries(Object.entries(files).map(([name, text]) => [name, inline(text)]));
+}
+
 /** A file of the page with all that it imports. esbuild makes it safe to put inside an HTML tag. */
 function bundled(file) {
   const { outputFiles } = buildSync({
@@ -43,7 +59,7 @@ const uplotLicence = readFileSync(join(root, 'node_modules/uplot/LICENSE'), 'utf
 // A browser hashes a script after it has turned every line ending into a line feed.
 const uplotNotice = `/*! Includes uPlot.\n\n${uplotLicence.replaceAll('\r', '')}*/\n`;
 
-writeModule('lua.ts', 'LUA', textsIn('lua', '.lua'));
+writeModule('lua.ts', 'LUA', withConstantsInlined(textsIn('lua', '.lua')));
 writeModule('admin-page.ts', 'ADMIN_PAGE', {
   html: textsIn('lib/admin/page', '.html').index,
   script: uplotNotice + bundled('main.js'),

@@ -52,3 +52,6 @@ export function ruleOf(policy: string, limits: readonly Limit[], base?: Partial<
     lease: base?.lease,
   };
 }
+
+/** For a check that no limit has a say in: a ban, or a reset. */
+export const NO_RULE = ruleOf('', []);

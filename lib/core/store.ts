@@ -35,9 +35,25 @@ export interface Settlement {
   readonly slots: number;
 }
 
+/** What is done with an answer. It runs in the async context of the call that asked. */
+export type Next<Result> = (receipts: Receipt[]) => MaybePromise<Result>;
+export type Recover<Result> = (error: Error) => MaybePromise<Result>;
+
+/** The `next` of a caller that wants the receipts themselves. */
+export function asTheyAre<Result>(receipts: Receipt[]): Result {
+  return receipts as Result;
+}
+
 export interface Store {
-  /** Charges all of the checks or none. Their keys differ. */
-  consume(checks: readonly Check[]): MaybePromise<Receipt[]>;
+  /**
+   * Charges all of the checks or none. Their keys differ. The answer goes to `next` and a failure
+   * to `recover`, so that a decision needs one promise however many wrappers it passes.
+   */
+  consume<Result = Receipt[]>(
+    checks: readonly Check[],
+    next?: Next<Result>,
+    recover?: Recover<Result>,
+  ): MaybePromise<Result>;
   peek(check: Check): MaybePromise<Receipt>;
   settle(receipt: Receipt, settlement: Settlement): MaybePromise<Receipt>;
   reset(check: Check): MaybePromise<void>;
@@ -104,10 +120,12 @@ export function withMoreRemaining(
   check = receipt.check,
 ): Receipt {
   const { blockedMs, at, generation, source } = receipt;
-  const outcomes = receipt.outcomes.map((outcome) => {
+  const outcomes = new Array<LimitOutcome>(receipt.outcomes.length);
+  for (let position = 0; position < outcomes.length; position++) {
+    const outcome = receipt.outcomes[position];
     const { policy, name, quota, windowMs, resetMs, resetAt, retryAfterMs } = outcome;
     const remaining = Math.min(quota, outcome.remaining + (isConcurrency(outcome) ? slots : cost));
-    return { policy, name, quota, windowMs, remaining, resetMs, resetAt, retryAfterMs };
-  });
+    outcomes[position] = { policy, name, quota, windowMs, remaining, resetMs, resetAt, retryAfterMs };
+  }
   return receiptOf(check, outcomes, blockedMs, at, generation, source);
 }

@@ -1,13 +1,11 @@
 import type { CallerSource } from '../callers/caller.js';
 import type { Callers, Tier } from '../callers/callers.js';
 import type { Identity } from '../core/identity.js';
-import { ruleOf, type Rule } from '../core/limit.js';
+import { NO_RULE, type Rule } from '../core/limit.js';
 import { allOf, andThen, type MaybePromise } from '../core/maybe-promise.js';
 import type { Check, Clock, Receipt } from '../core/store.js';
 import type { Override, PolicyEntry } from '../policy/policy-entry.js';
 import type { Policy } from '../policy/policy.js';
-
-const NO_RULE = ruleOf('', []);
 
 /** One policy's part in one request: a check, and what became of it. */
 export class Claim implements Check {

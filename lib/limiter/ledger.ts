@@ -1,5 +1,5 @@
 import { allOf, andThen, attempt, ignore, type MaybePromise } from '../core/maybe-promise.js';
-import { allFit, withMoreRemaining, type Clock, type Receipt, type Store } from '../core/store.js';
+import { allFit, withMoreRemaining, type Clock, type Next, type Receipt, type Store } from '../core/store.js';
 import type { Claim } from './claim.js';
 import type { Recorder } from './recorder.js';
 import { SlotKeeper } from './slot-keeper.js';
@@ -28,10 +28,7 @@ export class Ledger {
   ): MaybePromise<Result> {
     if (claims.length === 0 || !claims.every(isPlain))
       return andThen(this.charge(claims), () => next(this.conclude(claims)));
-    const answer = this.ask(claims);
-    return answer instanceof Promise
-      ? answer.then((receipts) => next(this.conclude(claims, receipts)))
-      : next(this.conclude(claims, answer));
+    return this.ask(claims, (receipts) => next(this.conclude(claims, receipts)));
   }
 
   /** Charges without recording. Each shadow claim is a request of its own, so it affects no other. */
@@ -40,14 +37,14 @@ export class Ledger {
     const enforced = claims.filter(isPlain);
     const answer =
       enforced.length > 0
-        ? andThen(this.ask(enforced), (receipts) => this.accept(enforced, receipts))
+        ? this.ask(enforced, (receipts) => this.accept(enforced, receipts))
         : true;
     if (answer === false) return undefined;
 
     const shadows = claims.filter((claim) => !claim.enforced && claim.deniedMs === 0);
     const watched = shadows.map((claim) =>
       attempt(
-        () => andThen(this.ask([claim]), (receipts) => this.accept([claim], receipts)),
+        () => this.ask([claim], (receipts) => this.accept([claim], receipts)),
         () => false,
       ),
     );
@@ -82,9 +79,9 @@ export class Ledger {
     }
   }
 
-  private ask(claims: readonly Claim[]): MaybePromise<Receipt[]> {
+  private ask<Result>(claims: readonly Claim[], next: Next<Result>): MaybePromise<Result> {
     for (const claim of claims) if (claim.rule.holdsSlot) this.slots.renewDue();
-    return this.store.consume(claims);
+    return this.store.consume(claims, next);
   }
 
   private accept(claims: readonly Claim[], receipts: Receipt[]): boolean {

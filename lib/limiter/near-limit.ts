@@ -1,7 +1,7 @@
 import { isConcurrency, type LimitOutcome } from '../core/decision.js';
 import { ExpiringMap } from '../core/expiring-map.js';
 import { ruleOf, withQuota, type Limit, type Rule } from '../core/limit.js';
-import { andThen, attempt, ignore } from '../core/maybe-promise.js';
+import { attempt, ignore } from '../core/maybe-promise.js';
 import type { Clock, Receipt, Store } from '../core/store.js';
 import type { NearLimitEvent } from '../telemetry/report.js';
 import type { Claim } from './claim.js';
@@ -77,6 +77,6 @@ export class NearLimitWatch {
           at,
         });
     };
-    void attempt(() => andThen(this.store.consume([check]), onAnswer), ignore);
+    void attempt(() => this.store.consume([check], onAnswer), ignore);
   }
 }

@@ -1,16 +1,14 @@
 import type { Identity } from '../core/identity.js';
-import { ruleOf } from '../core/limit.js';
+import { NO_RULE } from '../core/limit.js';
 import type { MaybePromise } from '../core/maybe-promise.js';
 import type { Store } from '../core/store.js';
-
-const ANY_LIMITS = ruleOf('', []);
 
 /** A reset takes the whole counter, whichever limits have written to it. */
 export function resetCounter(store: Store, identity: Identity, prefix: string): MaybePromise<void> {
   return store.reset({
     key: identity.keyUnder(prefix),
     spread: identity.spread,
-    rule: ANY_LIMITS,
+    rule: NO_RULE,
     cost: 0,
   });
 }

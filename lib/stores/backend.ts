@@ -1,3 +1,4 @@
+import { performance } from 'node:perf_hooks';
 import type { AlgorithmCatalog } from '../algorithms/algorithm-catalog.js';
 import type { Fleet, StoreObserver } from '../core/fleet.js';
 import type { Log } from '../core/log.js';

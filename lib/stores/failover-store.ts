@@ -1,5 +1,5 @@
 import { andThen, attempt, type MaybePromise } from '../core/maybe-promise.js';
-import type { Check, Receipt, Settlement, Store } from '../core/store.js';
+import { asTheyAre, type Check, type Next, type Receipt, type Settlement, type Store } from '../core/store.js';
 import type { Fallback } from './fallback.js';
 import { OwedSettlements } from './owed-settlements.js';
 import { StoreWrapper } from './store-wrapper.js';
@@ -25,12 +25,10 @@ export class FailoverStore extends StoreWrapper {
     this.owed = new OwedSettlements(inner, (check) => remote.isDown(check));
   }
 
-  consume(checks: readonly Check[]): MaybePromise<Receipt[]> {
-    if (this.remote.isDown(checks[0])) return this.fallback.consume(checks);
-    const answer = this.inner.consume(checks);
-    return answer instanceof Promise
-      ? answer.then(this.noteAll, () => this.fallback.consume(checks))
-      : this.noteAll(answer);
+  consume<Result>(checks: readonly Check[], next: Next<Result> = asTheyAre): MaybePromise<Result> {
+    const withoutRedis = (): MaybePromise<Result> => next(this.fallback.consume(checks));
+    if (this.remote.isDown(checks[0])) return withoutRedis();
+    return this.inner.consume(checks, (receipts) => next(this.noteAll(receipts)), withoutRedis);
   }
 
   override peek(check: Check): MaybePromise<Receipt> {
@@ -74,8 +72,8 @@ export class FailoverStore extends StoreWrapper {
     return receipt;
   };
 
-  private readonly noteAll = (receipts: Receipt[]): Receipt[] => {
+  private noteAll(receipts: Receipt[]): Receipt[] {
     for (const receipt of receipts) this.fallback.note(receipt);
     return receipts;
-  };
+  }
 }

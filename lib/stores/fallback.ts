@@ -44,7 +44,7 @@ export class Fallback {
     if (checks.some(({ rule }) => rule.outage === 'deny'))
       return checks.map((check) => this.peek(check));
     const counted = checks.filter(countsLocally).map((check) => this.prepared(check));
-    const receipts = counted.length > 0 ? this.local.consume(counted) : [];
+    const receipts = counted.length > 0 ? this.local.decide(counted) : [];
     let next = 0;
     return checks.map((check) =>
       countsLocally(check) ? this.degraded(check, receipts[next++]) : this.uncounted(check),

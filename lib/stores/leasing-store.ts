@@ -3,12 +3,15 @@ import type { Lease, Rule } from '../core/limit.js';
 import { andThen, attempt, ignore, type MaybePromise } from '../core/maybe-promise.js';
 import { outsideRequests } from '../core/outside-requests.js';
 import {
+  asTheyAre,
   outcomeOf,
   receiptOf,
   withMoreRemaining,
   type Check,
   type Clock,
+  type Next,
   type Receipt,
+  type Recover,
   type Store,
 } from '../core/store.js';
 import { StoreWrapper } from './store-wrapper.js';
@@ -31,7 +34,7 @@ interface Holding {
   blocks: Block[];
   /** The store's latest figures. */
   seen: Receipt | undefined;
-  fetching: Promise<void> | undefined;
+  fetching: MaybePromise<void>;
   nextSize: number;
   usedAt: number;
 }
@@ -58,18 +61,16 @@ export class LeasingStore extends StoreWrapper {
   }
 
   /** A leased check always comes alone: see SplittingStore. */
-  consume(checks: readonly Check[]): MaybePromise<Receipt[]> {
+  consume<Result>(
+    checks: readonly Check[],
+    next: Next<Result> = asTheyAre,
+    recover?: Recover<Result>,
+  ): MaybePromise<Result> {
     const check = checks[0];
     const holding = check.rule.lease && this.holdingFor(check);
-    if (!holding) return this.inner.consume(checks);
-
+    if (!holding) return this.inner.consume(checks, next, recover);
     const spent = this.spend(holding, check);
-    if (spent) return spent;
-    this.fetchIfLow(holding, check);
-    return andThen(
-      holding.fetching,
-      () => this.spend(holding, check) ?? this.consumeDirectly(holding, checks),
-    );
+    return spent ? next(spent) : this.consumeDirectly(holding, checks, next, recover);
   }
 
   override peek(check: Check): MaybePromise<Receipt> {
@@ -99,7 +100,7 @@ export class LeasingStore extends StoreWrapper {
     this.holdings.clear();
     await Promise.all(
       holdings.map(async (holding) => {
-        await Promise.all([this.giveBack(holding, Infinity), holding.fetching?.catch(ignore)]);
+        await Promise.all([this.giveBack(holding, Infinity), holding.fetching]);
         await this.giveBack(holding, Infinity);
       }),
     );
@@ -109,6 +110,10 @@ export class LeasingStore extends StoreWrapper {
   private holdingFor({ key, rule }: Check): Holding | undefined {
     const holdings = this.holdings.get(key) ?? [];
     for (const holding of holdings) if (holding.rule === rule) return holding;
+    return this.addHolding(key, rule, holdings);
+  }
+
+  private addHolding(key: string, rule: Rule, holdings: Holding[]): Holding | undefined {
     if (
       this.closed ||
       this.holdings.size >= MAX_LEASED_KEYS ||
@@ -160,11 +165,20 @@ export class LeasingStore extends StoreWrapper {
     return [receiptOf(check, outcomes, 0, block.paid.at, block.paid.generation)];
   }
 
-  private consumeDirectly(holding: Holding, checks: readonly Check[]): MaybePromise<Receipt[]> {
-    return andThen(this.inner.consume(checks), (receipts) => {
+  /** Waiting for the next block instead could end in a second call, and so in twice the deadline. */
+  private consumeDirectly<Result>(
+    holding: Holding,
+    checks: readonly Check[],
+    next: Next<Result>,
+    recover: Recover<Result> | undefined,
+  ): MaybePromise<Result> {
+    this.fetchIfLow(holding, checks[0]);
+    const onAnswer: Next<Result> = (receipts) => {
       holding.seen = receipts[0];
-      return receipts;
-    });
+      // The block that has come meanwhile may be what took the last of the quota.
+      return next((!receipts[0].fits && this.spend(holding, checks[0])) || receipts);
+    };
+    return this.inner.consume(checks, onAnswer, recover);
   }
 
   private fetchIfLow(holding: Holding, check: Check): void {
@@ -177,17 +191,19 @@ export class LeasingStore extends StoreWrapper {
     const size = Math.min(wanted, lease.size, Math.floor(remaining / (2 * this.instances())));
     if (size < Math.max(2, 2 * check.cost) || leftIn(holding) * 2 > size) return;
 
-    const endsAt = this.clock() + lease.ttlMs;
-    holding.fetching = Promise.resolve(this.inner.consume([{ ...check, cost: size }]))
-      .then(([paid]) => {
-        holding.seen = paid;
-        holding.nextSize = size * GROWTH;
-        holding.blocks = holding.blocks.filter((block) => block.left > 0);
-        if (paid.fits) holding.blocks.push({ paid, endsAt, left: size });
-      })
-      .finally(() => (holding.fetching = undefined));
-    // A failure reaches the checks that wait for this block, if there are any.
-    holding.fetching.catch(ignore);
+    this.fetch(holding, { ...check, cost: size }, this.clock() + lease.ttlMs);
+  }
+
+  private fetch(holding: Holding, block: Check, endsAt: number): void {
+    const onAnswer = ([paid]: Receipt[]): void => {
+      holding.fetching = undefined;
+      holding.seen = paid;
+      holding.nextSize = block.cost * GROWTH;
+      holding.blocks = holding.blocks.filter(({ left }) => left > 0);
+      if (paid.fits) holding.blocks.push({ paid, endsAt, left: block.cost });
+    };
+    const onFailure = (): void => (holding.fetching = undefined);
+    holding.fetching = this.inner.consume([block], onAnswer, onFailure);
   }
 
   private async giveBack(holding: Holding, endedBy: number): Promise<void> {

@@ -3,10 +3,12 @@ import { ExpiringMap } from '../core/expiring-map.js';
 import type { MaybePromise } from '../core/maybe-promise.js';
 import {
   allFit,
+  asTheyAre,
   outcomeOf,
   receiptOf,
   type Check,
   type Clock,
+  type Next,
   type Receipt,
   type Store,
 } from '../core/store.js';
@@ -41,6 +43,15 @@ function isLasting({ source, outcomes }: Receipt): boolean {
     source === 'store' &&
     !outcomes.some((outcome) => isConcurrency(outcome) && outcome.retryAfterMs > 0)
   );
+}
+
+function answerTo({ rule, cost }: Check, entry: Entry | undefined): Answer | undefined {
+  if (!entry) return undefined;
+  for (const answer of entry.answers) {
+    const { check } = answer.receipt;
+    if (check.rule === rule && check.cost === cost) return answer;
+  }
+  return undefined;
 }
 
 function aged({ receipt, receivedAt }: Answer, check: Check, now: number): Receipt {
@@ -80,13 +91,14 @@ export class RefusalCache extends StoreWrapper {
     this.entries = new ExpiringMap(MAX_KEYS, clock, (entry) => entry.expiresAt);
   }
 
-  consume(checks: readonly Check[]): MaybePromise<Receipt[]> {
-    const known = this.entries.size > 0 ? this.recall(checks, this.clock()) : undefined;
-    if (known) return known;
-    const answer = this.inner.consume(checks);
-    if (!(answer instanceof Promise)) return this.learn(answer, undefined);
-    const askedAt = (this.askedAt ??= this.clock());
-    return answer.then((receipts) => this.learn(receipts, askedAt));
+  consume<Result>(checks: readonly Check[], next: Next<Result> = asTheyAre): MaybePromise<Result> {
+    const known = this.entries.size > 0 ? this.recall(checks) : undefined;
+    if (known) return next(known);
+    let askedAt: number | undefined;
+    const result = this.inner.consume(checks, (receipts) => next(this.learn(receipts, askedAt)));
+    // An answer that came at once, as from a lease, is spared the clock.
+    if (result instanceof Promise) askedAt = this.askedAt ??= this.clock();
+    return result;
   }
 
   override settle(...[receipt, settlement]: Parameters<Store['settle']>): MaybePromise<Receipt> {
@@ -123,18 +135,17 @@ export class RefusalCache extends StoreWrapper {
     return receipts;
   }
 
-  private recall(checks: readonly Check[], now: number): Receipt[] | undefined {
-    const receipts: Receipt[] = [];
+  private recall(checks: readonly Check[]): Receipt[] | undefined {
+    let receipts: Receipt[] | undefined;
+    let now: number | undefined;
     for (const check of checks) {
-      const answer = this.entries
-        .get(check.key)
-        ?.answers.find(
-          ({ receipt }) => receipt.check.rule === check.rule && receipt.check.cost === check.cost,
-        );
-      if (!answer || now >= answer.validUntil || now < answer.receivedAt) return undefined;
-      receipts.push(aged(answer, check, now));
+      const answer = answerTo(check, this.entries.get(check.key));
+      if (!answer) return undefined;
+      now ??= this.clock();
+      if (now >= answer.validUntil || now < answer.receivedAt) return undefined;
+      (receipts ??= []).push(aged(answer, check, now));
     }
-    return allFit(receipts) || !this.hearsRefunds() ? undefined : receipts;
+    return !receipts || allFit(receipts) || !this.hearsRefunds() ? undefined : receipts;
   }
 
   /** The checks that fit are kept too, because a refusal reports every limit. */

@@ -1,5 +1,5 @@
 import { allOf, andThen, type MaybePromise } from '../core/maybe-promise.js';
-import { allFit, takeBack, type Check, type Receipt, type Store } from '../core/store.js';
+import { allFit, asTheyAre, takeBack, type Check, type Next, type Receipt, type Store } from '../core/store.js';
 import { StoreWrapper } from './store-wrapper.js';
 
 /** Charges the parts side by side, and refunds the others when one refuses. */
@@ -27,17 +27,24 @@ export class SplittingStore extends StoreWrapper {
     super(inner);
   }
 
-  consume(checks: readonly Check[]): MaybePromise<Receipt[]> {
-    if (checks.length === 1) return this.inner.consume(checks);
-    const first = this.partOf(checks[0]);
-    if (checks.every((check) => this.partOf(check) === first)) return this.inner.consume(checks);
+  consume<Result>(checks: readonly Check[], next: Next<Result> = asTheyAre): MaybePromise<Result> {
+    return checks.length === 1 || this.sharesPart(checks)
+      ? this.inner.consume(checks, next)
+      : andThen(consumeApart(this.inner, checks, this.partsOf(checks)), next);
+  }
 
+  private sharesPart(checks: readonly Check[]): boolean {
+    const first = this.partOf(checks[0]);
+    return checks.every((check) => this.partOf(check) === first);
+  }
+
+  private partsOf(checks: readonly Check[]): Check[][] {
     const parts = new Map<unknown, Check[]>();
     for (const check of checks) {
       const part = this.partOf(check);
       parts.set(part, [...(parts.get(part) ?? []), check]);
     }
-    return consumeApart(this.inner, checks, [...parts.values()]);
+    return [...parts.values()];
   }
 
   private partOf(check: Check): unknown {

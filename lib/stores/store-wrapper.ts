@@ -1,11 +1,11 @@
 import type { MaybePromise } from '../core/maybe-promise.js';
-import type { Check, Receipt, Settlement, Store } from '../core/store.js';
+import type { Check, Next, Receipt, Settlement, Store } from '../core/store.js';
 
 /** A store that passes on to another whatever it does not override. */
 export abstract class StoreWrapper implements Store {
   constructor(protected readonly inner: Store) {}
 
-  abstract consume(checks: readonly Check[]): MaybePromise<Receipt[]>;
+  abstract consume<Result>(checks: readonly Check[], next?: Next<Result>): MaybePromise<Result>;
 
   peek(check: Check): MaybePromise<Receipt> {
     return this.inner.peek(check);

@@ -25,8 +25,8 @@ it('spends a hot counter with few calls to Redis', async () => {
 it('fetches the next block before the first runs out', async () => {
   const { consume, start } = await leasing('10000/h', { size: 20 });
   const { limiter } = await start();
-  await inTurn(13, () => consume());
-  await until(async () => (await usedInRedis(limiter, 'api', 'a')) === 1 + 20 + 20);
+  await inTurn(14, () => consume());
+  await until(async () => (await usedInRedis(limiter, 'api', 'a')) === 2 + 20 + 20);
 });
 
 it.each(['sliding-log', 'sliding-window', 'token-bucket', 'fixed-window'])(

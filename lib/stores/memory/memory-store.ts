@@ -1,6 +1,7 @@
 import { ExpiringMap } from '../../core/expiring-map.js';
 import { ruleOf, type Limit } from '../../core/limit.js';
-import type { Check, Clock, Receipt, Settlement, Store } from '../../core/store.js';
+import type { MaybePromise } from '../../core/maybe-promise.js';
+import { asTheyAre, type Check, type Clock, type Next, type Receipt, type Settlement, type Store } from '../../core/store.js';
 import {
   apply,
   expiryOf,
@@ -39,7 +40,11 @@ export class MemoryStore implements Store {
     return this.counters.size;
   }
 
-  consume(checks: readonly Check[]): Receipt[] {
+  consume<Result>(checks: readonly Check[], next: Next<Result> = asTheyAre): MaybePromise<Result> {
+    return next(this.decide(checks));
+  }
+
+  decide(checks: readonly Check[]): Receipt[] {
     const now = this.clock();
     const receipts = new Array<Receipt>(checks.length);
     return this.charge(checks, 0, now, receipts) ? receipts : this.refuse(checks, now);

@@ -8,26 +8,26 @@ import {
   type Receipt,
   type Settlement,
 } from '../../core/store.js';
+import { packDoubles, packRule } from './packing.js';
 import { Reply } from './reply.js';
 
 export const Action = { consume: 1, peek: 3, settle: 4, reset: 5 } as const;
 /** A consume whose request goes on with the next check. */
 const CONTINUE = 2;
 const CHECK_SIZE = 5;
+const NO_TEST_TIME = -1;
 
 /** Small enough that Node prepares one batch while Redis runs another. */
 export const MAX_BATCH_CHECKS = MAX_CHECKS_PER_REQUEST;
-
-/** Under these, charges made at one moment differ in nothing but what remains after each. */
-const REPEATABLE = ['sliding-log', 'sliding-window', 'fixed-window', 'concurrent'];
 
 /** One all-or-nothing piece of work. Only `consume` has more than one check. */
 export interface Job {
   readonly action: (typeof Action)[keyof typeof Action];
   readonly checks: readonly Check[];
   readonly settling: { readonly receipt: Receipt; readonly settlement: Settlement } | undefined;
-  readonly resolve: (receipts: Receipt[] | PromiseLike<Receipt[]>) => void;
-  readonly reject: (error: Error) => void;
+  /** One of these is set when its batch ends. */
+  receipts: Receipt[] | undefined;
+  error: Error | undefined;
 }
 
 /** A job, and the jobs just like it that Redis runs with it. */
@@ -38,27 +38,8 @@ interface Step {
   repeats: Job[] | undefined;
 }
 
-const sentRules = new WeakMap<Rule, { json: string; repeatable: boolean }>();
-
-function sentAs(rule: Rule): { json: string; repeatable: boolean } {
-  let sent = sentRules.get(rule);
-  if (!sent) {
-    const limits = rule.limits.flatMap(
-      ({ algorithm, id, quota, window, burst, slots, slice, monthly, concurrent }) => {
-        const kind = monthly ? 'monthly' : concurrent && 'concurrent';
-        return [algorithm.name, id, quota, window, burst, slots, slice, kind];
-      },
-    );
-    const repeatable = rule.limits.every(({ algorithm }) => REPEATABLE.includes(algorithm.name));
-    sentRules.set(rule, (sent = { json: JSON.stringify([rule.blockMs, ...limits]), repeatable }));
-  }
-  return sent;
-}
-
-function amountOf({ settling }: Job, { cost }: Check): number | string {
-  if (!settling) return cost;
-  const { receipt, settlement } = settling;
-  return `{"amount":${settlement.cost},"slots":${settlement.slots},"at":${receipt.at},"cost":${cost},"generation":${receipt.generation}}`;
+export function jobOf(action: Job['action'], checks: readonly Check[], settling?: Job['settling']): Job {
+  return { action, checks, settling, receipts: undefined, error: undefined };
 }
 
 /** The 1-based position of `item`, which is added if it is new. */
@@ -70,25 +51,36 @@ function isLoneConsume({ action, checks }: Job): boolean {
   return action === Action.consume && checks.length === 1;
 }
 
+/** Redis gave one answer, for the last of them. Each earlier one had left more. */
+function shareAnswer(job: Job, repeats: Job[], last: Receipt): void {
+  const share = (sharer: Job, later: number): void => {
+    const check = sharer.checks[0];
+    sharer.receipts = [withMoreRemaining(last, later * check.cost, later, check)];
+  };
+  share(job, repeats.length);
+  repeats.forEach((repeat, index) => share(repeat, repeats.length - index - 1));
+}
+
 /** The jobs of one script call. */
 export class Batch {
   size = 0;
+  readonly keys: string[] = [];
+  /** Never rejects. One promise serves all of the jobs, which hold their own answers. */
+  readonly ended: Promise<unknown>;
+  end!: (after?: Promise<unknown>) => void;
   private readonly steps: Step[] = [];
-  /** For each key, a check on it and the latest step that touches it. */
+  /** For each key, the spread of a check on it and the latest step that touches it. */
   private readonly spreads: number[] = [];
-  private readonly keys: string[] = [];
   private readonly latestSteps: Step[] = [];
-  /** As JSON, so that policies with the same limits share one. */
+  /** Packed, so that policies with the same limits share one. */
   private readonly rules: string[] = [];
-  private latestRule: Rule | undefined;
+  private latestRule: Rule | undefined = undefined;
   private latestRulePosition = 0;
-  private readonly amounts: (number | string)[] = [];
+  private readonly amounts: number[] = [];
   private readonly bytes: number[] = [];
 
-  constructor(private readonly keyPrefix: string) {}
-
-  get keyCount(): number {
-    return this.keys.length;
+  constructor() {
+    this.ended = new Promise((resolve) => (this.end = resolve));
   }
 
   get jobs(): Job[] {
@@ -105,61 +97,60 @@ export class Batch {
       if (key < this.latestSteps.length && this.repeat(this.latestSteps[key], job)) return;
       this.latestSteps[key] = step;
       const action = index + 1 < checks.length ? CONTINUE : job.action;
-      this.bytes.push(
-        key + 1,
-        this.positionOf(check.rule),
-        positionIn(this.amounts, amountOf(job, check)),
-        action,
-        1,
-      );
+      this.bytes.push(key + 1, this.positionOf(check.rule), this.amountOf(job, check), action, 1);
     }
     this.steps.push(step);
   }
 
-  encode(deadline: number, testTime: number | undefined): string[] {
-    const args = this.keys.map((key) => this.keyPrefix + key);
-    const rules = this.rules.join();
-    args.push(
-      `[${deadline},${testTime ?? false},[${rules}],[${this.amounts.join()}]]`,
-      String.fromCharCode(...this.bytes),
-    );
-    return args;
+  encode(deadline: number, testTime = NO_TEST_TIME): string {
+    const { rules, amounts } = this;
+    let packed = packDoubles([deadline, testTime]) + String.fromCharCode(rules.length, amounts.length);
+    for (const rule of rules) packed += rule;
+    return packed + packDoubles(amounts) + String.fromCharCode(...this.bytes);
   }
 
-  /** Settles every job. Gives an error if an algorithm failed on one of them. */
+  /** Answers every job. Gives an error if an algorithm failed on one of them. */
   answer(packed: Buffer): Error | undefined {
     const reply = new Reply(packed);
     let failure: Error | undefined;
     for (const { job, repeats } of this.steps) {
-      if (reply.failed()) {
+      if (job.action === Action.reset) {
+        job.receipts = [];
+      } else if (reply.failed()) {
         failure = new RateLimitStoreError(
           `a Lua algorithm failed for '${job.checks[0].rule.policy}'`,
         );
-        for (const { reject } of [job, ...(repeats ?? [])]) reject(failure);
+        for (const failed of [job, ...(repeats ?? [])]) failed.error = failure;
       } else if (!repeats) {
-        job.resolve(reply.receipts(job.checks));
+        job.receipts = reply.receipts(job.checks);
       } else if (reply.oneByOne()) {
-        for (const { resolve, checks } of [job, ...repeats]) resolve(reply.receipts(checks));
+        for (const each of [job, ...repeats]) each.receipts = reply.receipts(each.checks);
       } else {
-        const [last] = reply.receipts(job.checks);
-        [job, ...repeats].forEach(({ resolve, checks: [check] }, index) => {
-          const later = repeats.length - index;
-          resolve([withMoreRemaining(last, later * check.cost, later, check)]);
-        });
+        shareAnswer(job, repeats, reply.receipts(job.checks)[0]);
       }
     }
+    this.end();
     return failure;
   }
 
   fail(error: Error): void {
-    for (const { reject } of this.jobs) reject(error);
+    for (const job of this.jobs) job.error = error;
+    this.end();
   }
 
   private positionOf(rule: Rule): number {
     if (rule !== this.latestRule)
-      this.latestRulePosition = positionIn(this.rules, sentAs(rule).json);
+      this.latestRulePosition = positionIn(this.rules, packRule(rule).bytes);
     this.latestRule = rule;
     return this.latestRulePosition;
+  }
+
+  private amountOf({ settling }: Job, { cost }: Check): number {
+    if (!settling) return positionIn(this.amounts, cost);
+    const { receipt, settlement } = settling;
+    const position = this.amounts.push(settlement.cost);
+    this.amounts.push(settlement.slots, receipt.at, cost, receipt.generation);
+    return position;
   }
 
   /** Comparing a few small numbers is quicker than a map that is built for each batch. */
@@ -183,7 +174,7 @@ export class Batch {
       earlier.cost !== cost
     )
       return false;
-    if (!step.repeats && !sentAs(rule).repeatable) return false;
+    if (!step.repeats && !packRule(rule).repeatable) return false;
     (step.repeats ??= []).push(job);
     this.bytes[step.offset + CHECK_SIZE - 1]++;
     return true;

@@ -1,4 +1,4 @@
-import { Redis, type Cluster, type RedisOptions } from 'ioredis';
+import { Cluster, Redis, type RedisOptions } from 'ioredis';
 
 export type Client = Redis | Cluster;
 export type RedisSource = string | RedisOptions | Client;
@@ -43,10 +43,13 @@ export function isCluster(source: unknown): source is Cluster {
   return isClient(source) && source.isCluster;
 }
 
-/** A client of our own, set to fail at once, that leads where `source` does. */
+/**
+ * A client of our own, set to fail at once, that leads where `source` does. It comes from our copy
+ * of ioredis whichever `source` is from, since it has to take our copy's commands.
+ */
 export function createClient(source: RedisSource, reconnection: RedisOptions): Client {
   if (isCluster(source)) {
-    return source.duplicate([], {
+    return Cluster.prototype.duplicate.call(source, [], {
       lazyConnect: true,
       // Only a node that is still connecting queues, and the script's deadline covers that.
       enableOfflineQueue: true,
@@ -65,7 +68,7 @@ export function createClient(source: RedisSource, reconnection: RedisOptions): C
     });
   }
   const options = { ...reconnection, ...SINGLE_OPTIONS };
-  if (isClient(source)) return (source as Redis).duplicate(options);
+  if (isClient(source)) return Redis.prototype.duplicate.call(source, options);
   if (typeof source !== 'string') return new Redis({ ...source, ...options });
   // Options in the URL's query would win over ours, so it is only parsed here.
   return new Redis(source, { lazyConnect: true }).duplicate(options);

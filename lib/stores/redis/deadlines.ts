@@ -1,3 +1,4 @@
+import { performance } from 'node:perf_hooks';
 import { RateLimitStoreError } from '../../core/errors.js';
 import { outsideRequests } from '../../core/outside-requests.js';
 
@@ -7,6 +8,7 @@ const MAX_TICK_MS = 30;
 
 export interface Deadline {
   dueAt: number;
+  over: boolean;
   readonly expire: (error: Error) => void;
 }
 
@@ -14,8 +16,8 @@ export class Timeout extends RateLimitStoreError {}
 
 /** Times out calls to Redis with one timer, on a clock that stands while the event loop is stalled. */
 export class Deadlines {
-  /** In the order in which they fall due, since all have one length. */
-  private readonly pending = new Set<Deadline>();
+  /** In the order in which they fall due, since all have one length. The first is never over. */
+  private readonly pending: Deadline[] = [];
   private timer: NodeJS.Timeout | undefined;
   private attentiveMs = 0;
   private tickedAt = 0;
@@ -23,24 +25,32 @@ export class Deadlines {
 
   constructor(private readonly timeoutMs: number) {}
 
+  /** Whether no call is under way. */
+  get idle(): boolean {
+    return this.pending.length === 0;
+  }
+
   start(expire: (error: Error) => void): Deadline {
     if (!this.timer) {
       this.tickedAt = performance.now();
       this.timer = outsideRequests(() => setInterval(() => this.tick(), TICK_MS));
     }
-    const deadline = { dueAt: Math.min(this.now() + this.timeoutMs, this.endAt), expire };
-    this.pending.add(deadline);
+    const deadline = { dueAt: Math.min(this.now() + this.timeoutMs, this.endAt), over: false, expire };
+    this.pending.push(deadline);
     return deadline;
   }
 
   /** The least real time that passes before a deadline expires. */
   msLeft(deadline: Deadline): number {
-    return this.pending.has(deadline) ? deadline.dueAt - this.now() : 0;
+    return deadline.over ? 0 : deadline.dueAt - this.now();
   }
 
   /** False when it had expired already. */
   finish(deadline: Deadline): boolean {
-    return this.pending.delete(deadline);
+    if (deadline.over) return false;
+    deadline.over = true;
+    while (this.pending.length > 0 && this.pending[0].over) this.pending.shift();
+    return true;
   }
 
   /** Brings forward every deadline, those yet to be started included. */
@@ -66,13 +76,13 @@ export class Deadlines {
     const stalled = performance.now() - this.tickedAt > MAX_TICK_MS;
     this.attentiveMs = this.now();
     this.tickedAt = performance.now();
-    for (const deadline of this.pending) {
+    while (this.pending.length > 0) {
+      const deadline = this.pending[0];
       // After a stall, answers that are waiting in the socket get one tick to be read.
       if (deadline.dueAt + (stalled ? MAX_TICK_MS : 0) > this.attentiveMs) return;
-      this.pending.delete(deadline);
+      this.finish(deadline);
       deadline.expire(new Timeout(`no answer within ${this.timeoutMs} ms`));
     }
-    if (this.pending.size > 0) return;
     clearInterval(this.timer);
     this.timer = undefined;
   }

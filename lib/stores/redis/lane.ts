@@ -1,9 +1,12 @@
+import { performance } from 'node:perf_hooks';
 import { causeOf, RateLimitStoreError } from '../../core/errors.js';
-import type { Check, Clock, Receipt } from '../../core/store.js';
-import { Action, Batch, MAX_BATCH_CHECKS, type Job } from './batch.js';
+import { rejection } from '../../core/maybe-promise.js';
+import { asTheyAre, type Check, type Clock, type Next, type Receipt, type Recover } from '../../core/store.js';
+import { Action, Batch, jobOf, MAX_BATCH_CHECKS, type Job } from './batch.js';
 import { Breaker } from './breaker.js';
 import type { Connection } from './connection.js';
 import type { Deadline, Deadlines } from './deadlines.js';
+import { ScriptCaller } from './decision-script.js';
 import { RedisClock } from './redis-clock.js';
 import { readClock } from './reply.js';
 import type { Script } from './script.js';
@@ -18,7 +21,7 @@ export interface LaneContext {
   readonly testClock: Clock | undefined;
   /** A check that always writes, since a full or read-only Redis still answers PING. */
   readonly probeCheck: Check;
-  flushAtEndOfTurn(): void;
+  flushSoon(): void;
   consumeKeyByKey(checks: readonly Check[]): Promise<Receipt[]>;
   batchAnswered(checks: number, latencyMs: number): void;
   algorithmFailed(error: Error): void;
@@ -29,15 +32,17 @@ export interface LaneContext {
 export class Lane {
   readonly clock = new RedisClock();
   readonly breaker: Breaker;
+  private readonly caller: ScriptCaller;
   private batch: Batch | undefined;
   private migratingUntil = 0;
   private firstProbe: Promise<void> | undefined;
   private probed = false;
 
   constructor(
-    private readonly keyPrefix: string,
+    keyPrefix: string,
     private readonly context: LaneContext,
   ) {
+    this.caller = new ScriptCaller(context.script, keyPrefix);
     this.breaker = new Breaker(() => this.probe(), context.breakerChanged);
   }
 
@@ -49,26 +54,29 @@ export class Lane {
       .then(() => void (this.probed = true)));
   }
 
-  submit(
-    action: Job['action'],
-    checks: readonly Check[],
-    settling?: Job['settling'],
-  ): Promise<Receipt[]> {
-    if (this.breaker.failure) return Promise.reject(this.breaker.failure);
-    return new Promise((resolve, reject) =>
-      this.enqueue({ action, checks, settling, resolve, reject }),
+  submit<Result = Receipt[]>(
+    job: Job,
+    next: Next<Result> = asTheyAre,
+    recover: Recover<Result> = rejection,
+  ): Promise<Result> {
+    job.error = this.breaker.failure;
+    return (job.error ? Promise.resolve() : this.enqueue(job)).then(() =>
+      job.receipts ? next(job.receipts) : recover(job.error as Error),
     );
   }
 
-  private enqueue(job: Job): void {
+  /** Resolves when the job has its answer. */
+  private enqueue(job: Job): Promise<unknown> {
     if (this.migratingUntil > 0) {
       if (performance.now() < this.migratingUntil) return this.sendAlone(job);
       this.migratingUntil = 0;
     }
     if (this.batch && this.batch.size + job.checks.length > MAX_BATCH_CHECKS) this.flush();
-    (this.batch ??= new Batch(this.keyPrefix)).add(job);
-    if (this.batch.size === MAX_BATCH_CHECKS) this.flush();
-    else this.context.flushAtEndOfTurn();
+    const batch = (this.batch ??= new Batch());
+    batch.add(job);
+    if (batch.size === MAX_BATCH_CHECKS) this.flush();
+    else this.context.flushSoon();
+    return batch.ended;
   }
 
   flush(): void {
@@ -78,29 +86,24 @@ export class Lane {
   }
 
   /** While a slot moves, only a script with a single key is sure to run. */
-  private sendAlone(job: Job): void {
-    if (job.checks.length > 1) job.resolve(this.context.consumeKeyByKey(job.checks));
-    else this.send(this.batchOf(job));
-  }
-
-  private batchOf(job: Job): Batch {
-    const batch = new Batch(this.keyPrefix);
+  private sendAlone(job: Job, isProbe = false): Promise<unknown> {
+    if (job.checks.length > 1) {
+      return this.context.consumeKeyByKey(job.checks).then(
+        (receipts) => (job.receipts = receipts),
+        (error: Error) => (job.error = error),
+      );
+    }
+    const batch = new Batch();
     batch.add(job);
-    return batch;
+    this.send(batch, isProbe);
+    return batch.ended;
   }
 
-  private probe(): Promise<Receipt[]> {
+  private async probe(): Promise<void> {
     if (this.breaker.failure) this.context.connection.refreshTopology();
-    return new Promise((resolve, reject) => {
-      const job = {
-        action: Action.consume,
-        checks: [this.context.probeCheck],
-        settling: undefined,
-        resolve,
-        reject,
-      };
-      this.send(this.batchOf(job), true);
-    });
+    const job = jobOf(Action.consume, [this.context.probeCheck]);
+    await this.sendAlone(job, true);
+    if (job.error) throw job.error;
   }
 
   private send(batch: Batch, isProbe = false): void {
@@ -110,26 +113,28 @@ export class Lane {
   }
 
   private transmit(batch: Batch, deadline: Deadline, isProbe: boolean): void {
-    const { connection, script, deadlines, testClock } = this.context;
+    const { connection, deadlines, testClock } = this.context;
+    const sentAt = performance.now();
     const msLeft = deadlines.msLeft(deadline);
     if (msLeft <= 0) return;
     if (!connection.ready)
       return this.onError(batch, deadline, new RateLimitStoreError('not connected'));
 
-    const sentAt = performance.now();
-    const args = batch.encode(
-      Math.floor(this.clock.now() + msLeft) - 1,
+    const argument = batch.encode(
+      Math.floor(this.clock.at(sentAt) + msLeft) - 1,
       isProbe ? undefined : testClock?.(),
     );
-    script.run<Buffer>(connection.client, batch.keyCount, args, 'Buffer').then(
+    this.caller.call(
+ connection.client, batch.keys, argument,
       (reply) => {
         const { redisTime, late } = readClock(reply);
-        this.clock.observe(redisTime, sentAt);
+        const receivedAt = performance.now();
+        this.clock.observe(redisTime, sentAt, receivedAt);
         // Nothing was charged. If time is left, the clocks had drifted or this process had stalled.
         if (late) return this.transmit(batch, deadline, isProbe);
         if (!deadlines.finish(deadline)) return;
         this.breaker.succeeded();
-        if (!isProbe) this.context.batchAnswered(batch.size, performance.now() - sentAt);
+        if (!isProbe) this.context.batchAnswered(batch.size, receivedAt - sentAt);
         const failure = batch.answer(reply);
         if (failure) this.context.algorithmFailed(failure);
       },
@@ -140,11 +145,11 @@ export class Lane {
   private onError(batch: Batch, deadline: Deadline, error: unknown): void {
     if (!this.context.deadlines.finish(deadline)) return;
     if (
-      batch.keyCount > 1 &&
+      batch.keys.length > 1 &&
       /TRYAGAIN|Too many Cluster redirections|non local key/.test(causeOf(error))
     ) {
       this.migratingUntil = performance.now() + MIGRATION_MS;
-      for (const job of batch.jobs) this.sendAlone(job);
+      batch.end(Promise.all(batch.jobs.map((job) => this.sendAlone(job))));
     } else {
       this.fail(batch, error);
     }

@@ -1,3 +1,5 @@
+import { performance } from 'node:perf_hooks';
+
 /**
  * A Redis server's time as seen from here. It errs on the early side, so a deadline worked out
  * from it has passed on the server by the time that this process gives up.
@@ -7,12 +9,17 @@ export class RedisClock {
   private measured = false;
 
   now(): number {
-    return Math.floor(performance.now() + this.offset);
+    return this.at(performance.now());
   }
 
-  /** The server's clock showed `redisTime` at some moment between `sentAt` and now. */
-  observe(redisTime: number, sentAt: number): void {
-    const atLeast = redisTime - performance.now();
+  /** @param localTime From `performance.now()`. */
+  at(localTime: number): number {
+    return Math.floor(localTime + this.offset);
+  }
+
+  /** The server's clock showed `redisTime` at some moment between `sentAt` and `receivedAt`. */
+  observe(redisTime: number, sentAt: number, receivedAt: number): void {
+    const atLeast = redisTime - receivedAt;
     const atMost = redisTime + 1 - sentAt;
     if (!this.measured || this.offset < atLeast || this.offset > atMost) this.offset = atLeast;
     this.measured = true;

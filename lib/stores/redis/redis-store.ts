@@ -4,15 +4,15 @@ import { RateLimitConfigError } from '../../core/errors.js';
 import type { StoreObserver, StoreStatus } from '../../core/fleet.js';
 import { MAX_QUOTA, ruleOf, withQuota } from '../../core/limit.js';
 import { occasionalWarning, type Log } from '../../core/log.js';
-import type { Check, Clock, Receipt, Settlement, Store } from '../../core/store.js';
+import type { Check, Clock, Next, Receipt, Recover, Settlement, Store } from '../../core/store.js';
 import { consumeApart } from '../splitting-store.js';
-import { Action } from './batch.js';
+import { Action, jobOf } from './batch.js';
 import type { Channel } from './channel.js';
 import type { Connection } from './connection.js';
 import type { Deadlines } from './deadlines.js';
+import { decisionScript } from './decision-script.js';
 import type { KeyLayout } from './key-layout.js';
 import { Lane, type LaneContext } from './lane.js';
-import { decisionScript } from './script.js';
 
 /** How long a shutdown waits for Redis, whatever `timeout` is. */
 const CLOSING_MS = 500;
@@ -45,7 +45,8 @@ function probeCheck(catalog: AlgorithmCatalog): Check {
 export class RedisStore implements Store {
   status: StoreStatus = { store: 'redis', state: 'up' };
   private readonly lanes: Lane[];
-  private flushing: NodeJS.Immediate | undefined;
+  private flushing = false;
+  private latestBatchSize = 0;
 
   constructor(
     private readonly link: RedisLink,
@@ -57,14 +58,17 @@ export class RedisStore implements Store {
       ...link,
       script: decisionScript(catalog.all),
       probeCheck: probeCheck(catalog),
-      flushAtEndOfTurn: () => void (this.flushing ??= setImmediate(this.flush)),
+      flushSoon: () => this.flushSoon(),
       consumeKeyByKey: async (checks) =>
         consumeApart(
           this,
           checks,
           checks.map((check) => [check]),
         ),
-      batchAnswered: (checks, latencyMs) => observer.batchAnswered(checks, latencyMs),
+      batchAnswered: (checks, latencyMs) => {
+ this.latestBatchSize = checks;
+ observer.batchAnswered(checks, latencyMs);
+},
       algorithmFailed: (error) => warn(`Deciding by the outage mode, because ${error.message}.`),
       breakerChanged: () => this.updateStatus(),
     };
@@ -109,30 +113,30 @@ export class RedisStore implements Store {
   }
 
   /** The checks share a lane: see SplittingStore. */
-  consume(checks: readonly Check[]): Promise<Receipt[]> {
-    return this.laneOf(checks[0]).submit(Action.consume, checks);
+  consume<Result>(checks: readonly Check[], next?: Next<Result>, recover?: Recover<Result>): Promise<Result> {
+    return this.laneOf(checks[0]).submit(jobOf(Action.consume, checks), next, recover);
   }
 
-  async peek(check: Check): Promise<Receipt> {
-    return (await this.laneOf(check).submit(Action.peek, [check]))[0];
+  peek(check: Check): Promise<Receipt> {
+    return this.laneOf(check).submit(jobOf(Action.peek, [check]), (receipts) => receipts[0]);
   }
 
-  async settle(receipt: Receipt, settlement: Settlement): Promise<Receipt> {
+  settle(receipt: Receipt, settlement: Settlement): Promise<Receipt> {
     const { check } = receipt;
-    const [settled] = await this.laneOf(check).submit(Action.settle, [check], {
-      receipt,
-      settlement,
+    const job = jobOf(Action.settle, [check], { receipt, settlement });
+    return this.laneOf(check).submit(job, (receipts) => {
+      const settled = receipts[0];
+      // Nobody is waiting for a slot unless the last one had been taken.
+      const wasFull =
+        settlement.slots < 0 &&
+        settled.outcomes.some((outcome) => isConcurrency(outcome) && outcome.remaining <= 1);
+      if (settlement.cost < 0 || wasFull) void this.link.channel.announceFreed(check.key);
+      return settled;
     });
-    // Nobody is waiting for a slot unless the last one had been taken.
-    const wasFull =
-      settlement.slots < 0 &&
-      settled.outcomes.some((outcome) => isConcurrency(outcome) && outcome.remaining <= 1);
-    if (settlement.cost < 0 || wasFull) void this.link.channel.announceFreed(check.key);
-    return settled;
   }
 
   async reset(check: Check): Promise<void> {
-    await this.laneOf(check).submit(Action.reset, [check]);
+    await this.laneOf(check).submit(jobOf(Action.reset, [check]));
     await this.link.channel.announceFreed(check.key);
   }
 
@@ -154,9 +158,17 @@ export class RedisStore implements Store {
     for (const { breaker } of this.lanes) breaker.close();
   }
 
+  /** While checks come one at a time, waiting for the end of the turn would gather no others. */
+  private flushSoon(): void {
+    if (this.flushing) return;
+    this.flushing = true;
+    if (this.latestBatchSize === 1 && this.link.deadlines.idle) process.nextTick(this.flush);
+    else setImmediate(this.flush);
+  }
+
   /** On Cluster, the batches for one master leave in one write, and so come back in one read. */
   private readonly flush = (): void => {
-    this.flushing = undefined;
+    this.flushing = false;
     if (this.lanes.length === 1) return this.lanes[0].flush();
     const sockets = this.link.connection.masters.flatMap(({ stream }) => stream ?? []);
     for (const socket of sockets) socket.cork();

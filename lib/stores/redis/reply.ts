@@ -3,7 +3,9 @@ import type { LimitOutcome } from '../../core/decision.js';
 import { outcomeOf, receiptOf, type Check, type Receipt } from '../../core/store.js';
 
 const DOUBLE = 8;
-const IN_FULL = 65_536;
+const GENERATION = 0xffff;
+const WITH_WAITS = 0x10000;
+const WITH_BLOCK = 0x20000;
 const FAILED = -1;
 const ONE_BY_ONE = -2;
 
@@ -14,12 +16,10 @@ export function readClock(packed: Buffer): { redisTime: number; late: boolean } 
 
 /** Reads the answers in order. */
 export class Reply {
-  private readonly numbers: DataView;
   private readonly at: number;
   private offset = DOUBLE;
 
-  constructor(packed: Buffer) {
-    this.numbers = new DataView(packed.buffer, packed.byteOffset, packed.length);
+  constructor(private readonly packed: Buffer) {
     this.at = this.next();
   }
 
@@ -41,30 +41,29 @@ export class Reply {
   private receipt(check: Check): Receipt {
     const { rule } = check;
     const head = this.next() | 0;
-    const inFull = head >= IN_FULL;
-    const blockedMs = inFull ? this.next() : 0;
     const outcomes = new Array<LimitOutcome>(rule.limits.length);
     for (let position = 0; position < outcomes.length; position++) {
       outcomes[position] = outcomeOf(
         rule,
         rule.limits[position],
         this.at,
-        inFull ? this.next() : 0,
+        head & WITH_WAITS ? this.next() : 0,
         this.next(),
         this.next(),
       );
     }
-    return receiptOf(check, outcomes, blockedMs, this.at, head % IN_FULL);
+    const blockedMs = head & WITH_BLOCK ? this.next() : 0;
+    return receiptOf(check, outcomes, blockedMs, this.at, head & GENERATION);
   }
 
   private skip(mark: number): boolean {
-    const found = this.numbers.getFloat64(this.offset, true) === mark;
+    const found = this.packed.readDoubleLE(this.offset) === mark;
     if (found) this.offset += DOUBLE;
     return found;
   }
 
   private next(): number {
     this.offset += DOUBLE;
-    return this.numbers.getFloat64(this.offset - DOUBLE, true);
+    return this.packed.readDoubleLE(this.offset - DOUBLE);
   }
 }
