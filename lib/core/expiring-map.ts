@@ -30,16 +30,21 @@ export class ExpiringMap<V> {
     private readonly maxSize: number,
     private readonly clock: Clock,
     private readonly expiresAt: (value: V) => number,
+    private readonly onRemoved?: (value: V) => void,
   ) {
     const length = maxSize < MIN_SIZE_TO_SPLIT ? 1 : PARTS;
     this.parts = Array.from({ length }, () => ({ values: new Map(), oldest: undefined }));
   }
 
+  /** The order of use matters only near the cap, so only then is it worth keeping. */
+  protected get nearCap(): boolean {
+    return this.size * 2 > this.maxSize;
+  }
+
   get(key: string): V | undefined {
     const values = this.valuesFor(key);
     const value = values.get(key);
-    // The order of use matters only near the cap, so only then is it worth keeping.
-    if (value !== undefined && this.size * 2 > this.maxSize) {
+    if (value !== undefined && this.nearCap) {
       values.delete(key);
       values.set(key, value);
     }
@@ -48,18 +53,26 @@ export class ExpiringMap<V> {
 
   set(key: string, value: V): void {
     const values = this.valuesFor(key);
-    const before = values.size;
-    this.size += values.set(key, value).size - before;
+    const replaced = values.get(key);
+    values.set(key, value);
+    if (replaced === undefined) this.size++;
+    else if (replaced !== value) this.onRemoved?.(replaced);
     if (this.size > this.maxSize) this.evict();
     this.timer ??= this.sweepAfter(SWEEP_INTERVAL_MS, SWEEP_STEPS_PER_INTERVAL);
   }
 
   delete(key: string): void {
-    if (this.valuesFor(key).delete(key)) this.size--;
+    const values = this.valuesFor(key);
+    const value = values.get(key);
+    if (value === undefined) return;
+    values.delete(key);
+    this.size--;
+    this.onRemoved?.(value);
   }
 
   clear(): void {
     for (const part of this.parts) {
+      if (this.onRemoved) part.values.forEach(this.onRemoved);
       part.values.clear();
       part.oldest = undefined;
     }

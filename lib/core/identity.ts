@@ -1,5 +1,6 @@
 import { hash } from 'node:crypto';
 import calculateSlot from 'cluster-key-slot';
+import type { Bookmark } from './store.js';
 
 /** What a counter counts by. `'key'` is a key that the app made. */
 export type CallerKind = 'user' | 'apiKey' | 'ip' | 'country' | 'server' | 'global' | 'key';
@@ -28,6 +29,12 @@ const KINDS = new Map(
 const READABLE = /^[\w.@:/-]{1,48}$/;
 const ID = /^[uaicsgk](?::[\w.@:/-]{1,48}|#[\w-]{16})$/;
 const MAX_LABEL_LENGTH = 100;
+const MAX_BOOKMARKS = 4;
+
+interface PolicyBookmark extends Bookmark {
+  readonly prefix: string;
+  older: PolicyBookmark | undefined;
+}
 
 /** 96 bits of SHA-256. JSON keeps lone surrogates apart, which UTF-8 would merge. */
 export function digest(text: string): string {
@@ -43,8 +50,7 @@ export function detached(text: string): string {
 /** The one that a counter belongs to. */
 export class Identity implements CallerInfo {
   readonly spread: number;
-  private lastPrefix = '';
-  private lastKey = '';
+  private bookmarks: PolicyBookmark | undefined = undefined;
 
   private constructor(
     readonly kind: CallerKind,
@@ -69,14 +75,17 @@ export class Identity implements CallerInfo {
     return kind && new Identity(kind, id, id[1] === ':' ? id.slice(2) : id);
   }
 
-  /** Giving the same string again saves every map on the way from hashing it anew. */
-  keyUnder(prefix: string): string {
-    if (prefix !== this.lastPrefix) {
-      this.lastPrefix = prefix;
-      // Joined, because a concatenation would keep a node that points to its halves.
-      this.lastKey = [prefix, this.id].join('');
+  /** Kept for a few policies. Giving the same key again saves each map from hashing it anew. */
+  bookmarkUnder(prefix: string): Bookmark {
+    let count = 0;
+    for (let known = this.bookmarks; known; known = known.older) {
+      if (known.prefix === prefix) return known;
+      if (++count === MAX_BOOKMARKS && known.older?.prefix !== prefix) known.older = undefined;
     }
-    return this.lastKey;
+    // Joined, because a concatenation would keep a node that points to its halves.
+    const key = [prefix, this.id].join('');
+    this.bookmarks = { key, map: undefined, record: undefined, prefix, older: this.bookmarks };
+    return this.bookmarks;
   }
 
   toInfo(): CallerInfo {

@@ -5,6 +5,13 @@ import { attempt, ignore, type MaybePromise } from './maybe-promise.js';
 /** Milliseconds since the epoch. */
 export type Clock = () => number;
 
+/** A counter's key, and where a RecordMap last found it. */
+export interface Bookmark {
+  readonly key: string;
+  map: object | undefined;
+  record: number[] | undefined;
+}
+
 /** One policy's demand on one caller's counter. */
 export interface Check {
   readonly key: string;
@@ -12,6 +19,7 @@ export interface Check {
   readonly spread: number;
   readonly rule: Rule;
   readonly cost: number;
+  readonly bookmark?: Bookmark;
 }
 
 /** A store's answer to one check. */
@@ -37,7 +45,6 @@ export interface Settlement {
 
 /** What is done with an answer. It runs in the async context of the call that asked. */
 export type Next<Result> = (receipts: Receipt[]) => MaybePromise<Result>;
-export type Recover<Result> = (error: Error) => MaybePromise<Result>;
 
 /** The `next` of a caller that wants the receipts themselves. */
 export function asTheyAre<Result>(receipts: Receipt[]): Result {
@@ -46,14 +53,10 @@ export function asTheyAre<Result>(receipts: Receipt[]): Result {
 
 export interface Store {
   /**
-   * Charges all of the checks or none. Their keys differ. The answer goes to `next` and a failure
-   * to `recover`, so that a decision needs one promise however many wrappers it passes.
+   * Charges all of the checks or none. Their keys differ. Handing the answer to `next` lets a
+   * decision do with one promise, however many wrappers it passes.
    */
-  consume<Result = Receipt[]>(
-    checks: readonly Check[],
-    next?: Next<Result>,
-    recover?: Recover<Result>,
-  ): MaybePromise<Result>;
+  consume<Result = Receipt[]>(checks: readonly Check[], next?: Next<Result>): MaybePromise<Result>;
   peek(check: Check): MaybePromise<Receipt>;
   settle(receipt: Receipt, settlement: Settlement): MaybePromise<Receipt>;
   reset(check: Check): MaybePromise<void>;
@@ -125,7 +128,16 @@ export function withMoreRemaining(
     const outcome = receipt.outcomes[position];
     const { policy, name, quota, windowMs, resetMs, resetAt, retryAfterMs } = outcome;
     const remaining = Math.min(quota, outcome.remaining + (isConcurrency(outcome) ? slots : cost));
-    outcomes[position] = { policy, name, quota, windowMs, remaining, resetMs, resetAt, retryAfterMs };
+    outcomes[position] = {
+      policy,
+      name,
+      quota,
+      windowMs,
+      remaining,
+      resetMs,
+      resetAt,
+      retryAfterMs,
+    };
   }
   return receiptOf(check, outcomes, blockedMs, at, generation, source);
 }

@@ -3,12 +3,13 @@ import type { Callers, Tier } from '../callers/callers.js';
 import type { Identity } from '../core/identity.js';
 import { NO_RULE, type Rule } from '../core/limit.js';
 import { allOf, andThen, type MaybePromise } from '../core/maybe-promise.js';
-import type { Check, Clock, Receipt } from '../core/store.js';
+import type { Bookmark, Check, Clock, Receipt } from '../core/store.js';
 import type { Override, PolicyEntry } from '../policy/policy-entry.js';
 import type { Policy } from '../policy/policy.js';
 
 /** One policy's part in one request: a check, and what became of it. */
 export class Claim implements Check {
+  readonly key: string;
   readonly spread: number;
   receipt: Receipt | undefined = undefined;
   /** Its cost stands in the store, and can still be settled. */
@@ -21,10 +22,11 @@ export class Claim implements Check {
     readonly entry: PolicyEntry,
     readonly policy: Policy,
     readonly identity: Identity,
-    readonly key: string,
+    readonly bookmark: Bookmark,
     readonly rule: Rule,
     readonly cost: number,
   ) {
+    this.key = bookmark.key;
     this.spread = identity.spread;
   }
 
@@ -96,7 +98,7 @@ export class ClaimMaker {
       entry,
       policy,
       identity,
-      identity.keyUnder(prefix),
+      identity.bookmarkUnder(prefix),
       ruling === 'deny' ? NO_RULE : ruling,
       cost,
     );

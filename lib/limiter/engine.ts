@@ -8,7 +8,7 @@ import type { Store } from '../core/store.js';
 import { LiveSettings } from '../policy/live-settings.js';
 import type { PolicyOptions } from '../policy/policy-options.js';
 import { PolicyRegistry } from '../policy/policy-registry.js';
-import { createBackend, type BackendSettings } from '../stores/backend.js';
+import { createBackend, type Backend, type BackendSettings } from '../stores/backend.js';
 import { Telemetry } from '../telemetry/telemetry.js';
 import { ClaimMaker } from './claim.js';
 import { EventStreams } from './events.js';
@@ -37,7 +37,7 @@ export class Engine {
   readonly events: EventStreams;
   readonly telemetry: Telemetry;
   readonly queues: WaitQueues;
-  private readonly storeDescription: string;
+  private readonly backend: Backend;
   private starting: Promise<void> | undefined;
 
   constructor(
@@ -53,7 +53,7 @@ export class Engine {
       this.registry.add(name, options, `policies.${name}`, false);
 
     this.events = new EventStreams(log);
-    const { store, fleet, description } = createBackend(
+    this.backend = createBackend(
       settings,
       catalog,
       {
@@ -65,9 +65,9 @@ export class Engine {
       },
       log,
     );
+    const { store, fleet } = this.backend;
     this.store = store;
     this.fleet = fleet;
-    this.storeDescription = description;
 
     this.telemetry = new Telemetry(settings.telemetry, fleet);
     this.callers = new Callers(settings, fleet.clock, log);
@@ -86,7 +86,9 @@ export class Engine {
   start(): Promise<void> {
     return (this.starting ??= (async (): Promise<void> => {
       this.log.log(
-        this.enabled ? `Limiting with ${this.storeDescription}.` : 'Rate limiting is turned off.',
+        this.enabled
+          ? `Limiting with ${this.backend.description}.`
+          : 'Rate limiting is turned off.',
       );
       await this.fleet.start();
       // A counter that is first seen above zero would hide its first increase from an alert rule.
@@ -96,6 +98,7 @@ export class Engine {
   }
 
   async close(): Promise<void> {
+    this.backend.hurry?.();
     this.queues.close();
     this.telemetry.close();
     await Promise.all([this.ledger.slots.close(), this.store.close()]);

@@ -1,5 +1,12 @@
 import { allOf, andThen, attempt, ignore, type MaybePromise } from '../core/maybe-promise.js';
-import { allFit, withMoreRemaining, type Clock, type Next, type Receipt, type Store } from '../core/store.js';
+import {
+  allFit,
+  withMoreRemaining,
+  type Clock,
+  type Next,
+  type Receipt,
+  type Store,
+} from '../core/store.js';
 import type { Claim } from './claim.js';
 import type { Recorder } from './recorder.js';
 import { SlotKeeper } from './slot-keeper.js';

@@ -6,7 +6,7 @@ import type { Store } from '../core/store.js';
 /** A reset takes the whole counter, whichever limits have written to it. */
 export function resetCounter(store: Store, identity: Identity, prefix: string): MaybePromise<void> {
   return store.reset({
-    key: identity.keyUnder(prefix),
+    key: identity.bookmarkUnder(prefix).key,
     spread: identity.spread,
     rule: NO_RULE,
     cost: 0,

@@ -18,6 +18,9 @@ import { RedisStore } from './redis/redis-store.js';
 import { RefusalCache } from './refusal-cache.js';
 import { SplittingStore } from './splitting-store.js';
 
+/** How long a shutdown waits for Redis, whatever `timeout` is. */
+const CLOSING_MS = 500;
+
 export interface BackendSettings {
   readonly redis: RedisSource | undefined;
   readonly prefix: string;
@@ -33,6 +36,8 @@ export interface Backend {
   readonly fleet: Fleet;
   /** For the line that start-up logs. */
   readonly description: string;
+  /** The app is closing, so the calls that are left must end soon. */
+  hurry?(): void;
 }
 
 function memoryBackend({ maxKeys, testClock }: BackendSettings): Backend {
@@ -67,11 +72,16 @@ export function createBackend(
   const steadyClock = testClock ?? ((): number => performance.now());
 
   // From the inside out. Splitting comes outside failover so that each shard fails over alone.
-  const leasing = new LeasingStore(redis, steadyClock, () => fleet.instances);
   const fallback = new Fallback(settings.maxKeys, fleet, (key) => channel.notifyFreed(key));
-  const failover = new FailoverStore(leasing, fallback, redis);
-  const splitting = new SplittingStore(failover, (check) => redis.laneIndexOf(check));
+  const failover = new FailoverStore(redis, fallback);
+  const leasing = new LeasingStore(failover, steadyClock, () => fleet.instances);
+  const splitting = new SplittingStore(leasing, (check) => redis.laneIndexOf(check));
   const store = new RefusalCache(splitting, steadyClock, () => channel.live);
   channel.onFreed((key) => store.forget(key));
-  return { store, fleet, description: connection.description };
+  return {
+    store,
+    fleet,
+    description: connection.description,
+    hurry: () => deadlines.endAllWithin(CLOSING_MS),
+  };
 }

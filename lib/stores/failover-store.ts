@@ -1,15 +1,26 @@
 import { andThen, attempt, type MaybePromise } from '../core/maybe-promise.js';
-import { asTheyAre, type Check, type Next, type Receipt, type Settlement, type Store } from '../core/store.js';
+import {
+  asTheyAre,
+  type Check,
+  type Next,
+  type Receipt,
+  type Settlement,
+  type Store,
+} from '../core/store.js';
 import type { Fallback } from './fallback.js';
 import { OwedSettlements } from './owed-settlements.js';
 import { StoreWrapper } from './store-wrapper.js';
 
-/** What failover needs to know of, and tell, the store at the far end. */
-export interface Remote {
+/** The store at the far end. */
+export interface Remote extends Store {
+  /** A failure goes to `recover`. */
+  consume<Result>(
+    checks: readonly Check[],
+    next?: Next<Result>,
+    recover?: () => MaybePromise<Result>,
+  ): MaybePromise<Result>;
   /** Whether it is known to be unable to take this check. */
   isDown(check: Check): boolean;
-  /** The app is closing, so the calls that are left must end soon. */
-  hurry(): void;
 }
 
 /** Hands to the fallback whatever the store behind it fails to decide. */
@@ -17,18 +28,17 @@ export class FailoverStore extends StoreWrapper {
   private readonly owed: OwedSettlements;
 
   constructor(
-    inner: Store,
-    private readonly fallback: Fallback,
     private readonly remote: Remote,
+    private readonly fallback: Fallback,
   ) {
-    super(inner);
-    this.owed = new OwedSettlements(inner, (check) => remote.isDown(check));
+    super(remote);
+    this.owed = new OwedSettlements(remote, (check) => remote.isDown(check));
   }
 
   consume<Result>(checks: readonly Check[], next: Next<Result> = asTheyAre): MaybePromise<Result> {
     const withoutRedis = (): MaybePromise<Result> => next(this.fallback.consume(checks));
     if (this.remote.isDown(checks[0])) return withoutRedis();
-    return this.inner.consume(checks, (receipts) => next(this.noteAll(receipts)), withoutRedis);
+    return this.remote.consume(checks, (receipts) => next(this.noteAll(receipts)), withoutRedis);
   }
 
   override peek(check: Check): MaybePromise<Receipt> {
@@ -62,7 +72,6 @@ export class FailoverStore extends StoreWrapper {
   }
 
   override close(): MaybePromise<void> {
-    this.remote.hurry();
     this.owed.clear();
     return andThen(super.close(), () => this.fallback.clear());
   }

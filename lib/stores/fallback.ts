@@ -95,7 +95,7 @@ export class Fallback {
         resetMs: usage.resetMs,
       });
     });
-    if (seen.blockedMs > 0) this.local.block(check.key, seen.at, seen.blockedMs);
+    if (seen.blockedMs > 0) this.local.block(check, seen.at, seen.blockedMs);
     return local;
   }
 

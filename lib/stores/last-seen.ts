@@ -1,5 +1,5 @@
-import { ExpiringMap } from '../core/expiring-map.js';
 import type { Limit } from '../core/limit.js';
+import { RecordMap } from '../core/record-map.js';
 import type { Clock, Receipt } from '../core/store.js';
 
 const AT = 0;
@@ -17,15 +17,15 @@ export interface SeenUsage {
 /** The usage that Redis last reported for each counter, for the fallback to start from. */
 export class LastSeen {
   // Flat numbers, overwritten in place: this runs for every answer and must leave no garbage.
-  private readonly entries: ExpiringMap<number[]>;
+  private readonly entries: RecordMap;
 
   constructor(maxKeys: number, clock: Clock) {
-    this.entries = new ExpiringMap(maxKeys, clock, (entry) => entry[EXPIRES_AT]);
+    this.entries = new RecordMap(maxKeys, clock, (entry) => entry[EXPIRES_AT]);
   }
 
   note({ check, outcomes, at, blockedMs }: Receipt): void {
     const size = FIRST_LIMIT + outcomes.length * LIMIT_SIZE;
-    let entry = this.entries.get(check.key);
+    let entry = this.entries.find(check);
     if (entry?.length !== size) this.entries.set(check.key, (entry = new Array<number>(size)));
     let lifeMs = blockedMs;
     for (let position = 0; position < outcomes.length; position++) {
@@ -47,7 +47,7 @@ export class LastSeen {
 
   /** Gives a counter's usage once. */
   take(key: string): SeenUsage | undefined {
-    const entry = this.entries.get(key);
+    const entry = this.entries.get(key)?.slice();
     if (!entry) return undefined;
     this.entries.delete(key);
     return {

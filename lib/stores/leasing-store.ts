@@ -6,12 +6,12 @@ import {
   asTheyAre,
   outcomeOf,
   receiptOf,
+  takeBack,
   withMoreRemaining,
   type Check,
   type Clock,
   type Next,
   type Receipt,
-  type Recover,
   type Store,
 } from '../core/store.js';
 import { StoreWrapper } from './store-wrapper.js';
@@ -34,7 +34,7 @@ interface Holding {
   blocks: Block[];
   /** The store's latest figures. */
   seen: Receipt | undefined;
-  fetching: MaybePromise<void>;
+  fetching: Promise<void> | undefined;
   nextSize: number;
   usedAt: number;
 }
@@ -61,16 +61,12 @@ export class LeasingStore extends StoreWrapper {
   }
 
   /** A leased check always comes alone: see SplittingStore. */
-  consume<Result>(
-    checks: readonly Check[],
-    next: Next<Result> = asTheyAre,
-    recover?: Recover<Result>,
-  ): MaybePromise<Result> {
+  consume<Result>(checks: readonly Check[], next: Next<Result> = asTheyAre): MaybePromise<Result> {
     const check = checks[0];
     const holding = check.rule.lease && this.holdingFor(check);
-    if (!holding) return this.inner.consume(checks, next, recover);
+    if (!holding) return this.inner.consume(checks, next);
     const spent = this.spend(holding, check);
-    return spent ? next(spent) : this.consumeDirectly(holding, checks, next, recover);
+    return spent ? next(spent) : this.consumeDirectly(holding, checks, next);
   }
 
   override peek(check: Check): MaybePromise<Receipt> {
@@ -170,19 +166,17 @@ export class LeasingStore extends StoreWrapper {
     holding: Holding,
     checks: readonly Check[],
     next: Next<Result>,
-    recover: Recover<Result> | undefined,
   ): MaybePromise<Result> {
     this.fetchIfLow(holding, checks[0]);
-    const onAnswer: Next<Result> = (receipts) => {
+    return this.inner.consume(checks, (receipts) => {
       holding.seen = receipts[0];
       // The block that has come meanwhile may be what took the last of the quota.
       return next((!receipts[0].fits && this.spend(holding, checks[0])) || receipts);
-    };
-    return this.inner.consume(checks, onAnswer, recover);
+    });
   }
 
   private fetchIfLow(holding: Holding, check: Check): void {
-    if (holding.fetching || !holding.seen || this.closed) return;
+    if (holding.fetching || holding.seen?.source !== 'store' || this.closed) return;
     const lease = check.rule.lease as Lease;
     // Blocks shrink with the quota, so that no instance sits on what another needs.
     let remaining = Infinity;
@@ -195,15 +189,17 @@ export class LeasingStore extends StoreWrapper {
   }
 
   private fetch(holding: Holding, block: Check, endsAt: number): void {
-    const onAnswer = ([paid]: Receipt[]): void => {
+    const fetched = this.inner.consume([block], ([paid]) => {
       holding.fetching = undefined;
       holding.seen = paid;
       holding.nextSize = block.cost * GROWTH;
       holding.blocks = holding.blocks.filter(({ left }) => left > 0);
-      if (paid.fits) holding.blocks.push({ paid, endsAt, left: block.cost });
-    };
-    const onFailure = (): void => (holding.fetching = undefined);
-    holding.fetching = this.inner.consume([block], onAnswer, onFailure);
+      if (!paid.fits) return;
+      // Only what Redis has been paid is quota of the whole fleet's.
+      if (paid.source === 'store') holding.blocks.push({ paid, endsAt, left: block.cost });
+      else takeBack(this.inner, paid);
+    });
+    if (fetched instanceof Promise) holding.fetching = fetched;
   }
 
   private async giveBack(holding: Holding, endedBy: number): Promise<void> {

@@ -1,5 +1,13 @@
 import { allOf, andThen, type MaybePromise } from '../core/maybe-promise.js';
-import { allFit, asTheyAre, takeBack, type Check, type Next, type Receipt, type Store } from '../core/store.js';
+import {
+  allFit,
+  asTheyAre,
+  takeBack,
+  type Check,
+  type Next,
+  type Receipt,
+  type Store,
+} from '../core/store.js';
 import { StoreWrapper } from './store-wrapper.js';
 
 /** Charges the parts side by side, and refunds the others when one refuses. */

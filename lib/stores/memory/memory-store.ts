@@ -1,7 +1,15 @@
-import { ExpiringMap } from '../../core/expiring-map.js';
 import { ruleOf, type Limit } from '../../core/limit.js';
 import type { MaybePromise } from '../../core/maybe-promise.js';
-import { asTheyAre, type Check, type Clock, type Next, type Receipt, type Settlement, type Store } from '../../core/store.js';
+import { RecordMap } from '../../core/record-map.js';
+import {
+  asTheyAre,
+  type Check,
+  type Clock,
+  type Next,
+  type Receipt,
+  type Settlement,
+  type Store,
+} from '../../core/store.js';
 import {
   apply,
   expiryOf,
@@ -25,7 +33,7 @@ function consumeOrder(check: Check): Order {
 
 /** Counts in this process, with the answers of lua/driver.lua. */
 export class MemoryStore implements Store {
-  private readonly counters: ExpiringMap<Counter>;
+  private readonly counters: RecordMap;
   private generations = 0;
 
   constructor(
@@ -33,7 +41,7 @@ export class MemoryStore implements Store {
     private readonly clock: Clock,
     private readonly onFreed?: (key: string) => void,
   ) {
-    this.counters = new ExpiringMap(maxKeys, clock, expiryOf);
+    this.counters = new RecordMap(maxKeys, clock, expiryOf);
   }
 
   get size(): number {
@@ -51,11 +59,11 @@ export class MemoryStore implements Store {
   }
 
   peek(check: Check): Receipt {
-    return apply(this.read(check.key), consumeOrder(check), this.clock(), true).receipt;
+    return apply(this.read(check), consumeOrder(check), this.clock(), true).receipt;
   }
 
   settle({ check, at, generation }: Receipt, { cost, slots }: Settlement): Receipt {
-    const counter = this.read(check.key);
+    const counter = this.read(check);
     const taken = { at, cost: check.cost, generation };
     const applied = apply(counter, { check, cost, slots, taken }, this.clock(), false);
     this.write(counter, applied);
@@ -71,7 +79,7 @@ export class MemoryStore implements Store {
   /** Charges whatever leaves a limit with no more than another store had left. */
   adopt(base: Check, limit: Limit, seen: Standing): void {
     const check = { ...base, rule: ruleOf(base.rule.policy, [limit]), cost: 0 };
-    const counter = this.read(check.key);
+    const counter = this.read(check);
     const run = (from: Counter, amount: number, at: number): Applied => {
       const taken = { at, cost: 0, generation: from[0] };
       return apply(from, { check, cost: amount, slots: amount, taken }, at, false);
@@ -90,8 +98,8 @@ export class MemoryStore implements Store {
     this.write(counter, left <= seen.remaining ? backdated : plain);
   }
 
-  block(key: string, from: number, blockMs: number): void {
-    this.counters.set(key, withBlock(this.read(key), from, blockMs));
+  block(check: Check, from: number, blockMs: number): void {
+    this.counters.set(check.key, withBlock(this.read(check), from, blockMs));
   }
 
   clear(): void {
@@ -109,7 +117,7 @@ export class MemoryStore implements Store {
     now: number,
     receipts: Receipt[],
   ): boolean {
-    const counter = this.read(checks[index].key);
+    const counter = this.read(checks[index]);
     const applied = apply(counter, consumeOrder(checks[index]), now, false);
     if (!applied.receipt.fits) return false;
     if (index + 1 < checks.length && !this.charge(checks, index + 1, now, receipts)) return false;
@@ -121,17 +129,17 @@ export class MemoryStore implements Store {
   /** Gives a refused request's figures as they stand, and starts the blocks that it has earned. */
   private refuse(checks: readonly Check[], now: number): Receipt[] {
     return checks.map((check) => {
-      const { receipt } = apply(this.read(check.key), consumeOrder(check), now, true);
+      const { receipt } = apply(this.read(check), consumeOrder(check), now, true);
       const { blockMs } = check.rule;
       if (blockMs === 0 || receipt.fits || receipt.blockedMs > 0) return receipt;
       if (receipt.outcomes.some((outcome) => outcome.retryAfterMs === Infinity)) return receipt;
-      this.block(check.key, now, blockMs);
+      this.block(check, now, blockMs);
       return { ...receipt, blockedMs: blockMs };
     });
   }
 
-  private read(key: string): Counter {
-    return this.counters.get(key) ?? [++this.generations];
+  private read(check: Check): Counter {
+    return this.counters.find(check) ?? [++this.generations];
   }
 
   private write(counter: Counter, applied: Applied): void {

@@ -38,7 +38,11 @@ interface Step {
   repeats: Job[] | undefined;
 }
 
-export function jobOf(action: Job['action'], checks: readonly Check[], settling?: Job['settling']): Job {
+export function jobOf(
+  action: Job['action'],
+  checks: readonly Check[],
+  settling?: Job['settling'],
+): Job {
   return { action, checks, settling, receipts: undefined, error: undefined };
 }
 
@@ -104,7 +108,8 @@ export class Batch {
 
   encode(deadline: number, testTime = NO_TEST_TIME): string {
     const { rules, amounts } = this;
-    let packed = packDoubles([deadline, testTime]) + String.fromCharCode(rules.length, amounts.length);
+    let packed =
+      packDoubles([deadline, testTime]) + String.fromCharCode(rules.length, amounts.length);
     for (const rule of rules) packed += rule;
     return packed + packDoubles(amounts) + String.fromCharCode(...this.bytes);
   }

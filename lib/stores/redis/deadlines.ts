@@ -35,7 +35,11 @@ export class Deadlines {
       this.tickedAt = performance.now();
       this.timer = outsideRequests(() => setInterval(() => this.tick(), TICK_MS));
     }
-    const deadline = { dueAt: Math.min(this.now() + this.timeoutMs, this.endAt), over: false, expire };
+    const deadline = {
+      dueAt: Math.min(this.now() + this.timeoutMs, this.endAt),
+      over: false,
+      expire,
+    };
     this.pending.push(deadline);
     return deadline;
   }

@@ -60,7 +60,10 @@ export class ScriptCaller {
     (client.sendCommand(command) as Promise<Buffer>).then(onReply, (error: unknown) => {
       if (!isMissingScript(error)) return onError(error);
       const args = [...keys.map((key) => prefix + key), Buffer.from(argument, 'latin1')];
-      (client.callBuffer('eval', script.source, count, ...args) as Promise<Buffer>).then(onReply, onError);
+      (client.callBuffer('eval', script.source, count, ...args) as Promise<Buffer>).then(
+        onReply,
+        onError,
+      );
     });
   }
 

@@ -1,7 +1,7 @@
 import { performance } from 'node:perf_hooks';
 import { causeOf, RateLimitStoreError } from '../../core/errors.js';
-import { rejection } from '../../core/maybe-promise.js';
-import { asTheyAre, type Check, type Clock, type Next, type Receipt, type Recover } from '../../core/store.js';
+import { rejection, type MaybePromise } from '../../core/maybe-promise.js';
+import { asTheyAre, type Check, type Clock, type Next, type Receipt } from '../../core/store.js';
 import { Action, Batch, jobOf, MAX_BATCH_CHECKS, type Job } from './batch.js';
 import { Breaker } from './breaker.js';
 import type { Connection } from './connection.js';
@@ -10,6 +10,7 @@ import { ScriptCaller } from './decision-script.js';
 import { RedisClock } from './redis-clock.js';
 import { readClock } from './reply.js';
 import type { Script } from './script.js';
+import { Turnstile } from './turnstile.js';
 
 /** How long jobs go one by one after Cluster has said that the lane's slot is moving. */
 const MIGRATION_MS = 500;
@@ -33,6 +34,7 @@ export class Lane {
   readonly clock = new RedisClock();
   readonly breaker: Breaker;
   private readonly caller: ScriptCaller;
+  private readonly turnstile = new Turnstile();
   private batch: Batch | undefined;
   private migratingUntil = 0;
   private firstProbe: Promise<void> | undefined;
@@ -57,7 +59,7 @@ export class Lane {
   submit<Result = Receipt[]>(
     job: Job,
     next: Next<Result> = asTheyAre,
-    recover: Recover<Result> = rejection,
+    recover: (error: Error) => MaybePromise<Result> = rejection,
   ): Promise<Result> {
     job.error = this.breaker.failure;
     return (job.error ? Promise.resolve() : this.enqueue(job)).then(() =>
@@ -125,7 +127,9 @@ export class Lane {
       isProbe ? undefined : testClock?.(),
     );
     this.caller.call(
- connection.client, batch.keys, argument,
+      connection.client,
+      batch.keys,
+      argument,
       (reply) => {
         const { redisTime, late } = readClock(reply);
         const receivedAt = performance.now();
@@ -135,8 +139,10 @@ export class Lane {
         if (!deadlines.finish(deadline)) return;
         this.breaker.succeeded();
         if (!isProbe) this.context.batchAnswered(batch.size, receivedAt - sentAt);
-        const failure = batch.answer(reply);
-        if (failure) this.context.algorithmFailed(failure);
+        this.turnstile.pass(() => {
+          const failure = batch.answer(reply);
+          if (failure) this.context.algorithmFailed(failure);
+        });
       },
       (error: unknown) => this.onError(batch, deadline, error),
     );

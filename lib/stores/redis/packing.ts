@@ -30,7 +30,10 @@ function pack({ limits, blockMs }: Rule): PackedRule {
     const kind = limit.monthly ? MONTHLY : limit.concurrent ? CONCURRENT : 0;
     bytes += `${algorithm.name}\0${packDoubles([id, quota, window, burst, slots, slice])}${String.fromCharCode(kind)}`;
   }
-  return { bytes, repeatable: limits.every(({ algorithm }) => REPEATABLE.includes(algorithm.name)) };
+  return {
+    bytes,
+    repeatable: limits.every(({ algorithm }) => REPEATABLE.includes(algorithm.name)),
+  };
 }
 
 export function packRule(rule: Rule): PackedRule {

@@ -4,7 +4,9 @@ import { RateLimitConfigError } from '../../core/errors.js';
 import type { StoreObserver, StoreStatus } from '../../core/fleet.js';
 import { MAX_QUOTA, ruleOf, withQuota } from '../../core/limit.js';
 import { occasionalWarning, type Log } from '../../core/log.js';
-import type { Check, Clock, Next, Receipt, Recover, Settlement, Store } from '../../core/store.js';
+import type { MaybePromise } from '../../core/maybe-promise.js';
+import type { Check, Clock, Next, Receipt, Settlement } from '../../core/store.js';
+import type { Remote } from '../failover-store.js';
 import { consumeApart } from '../splitting-store.js';
 import { Action, jobOf } from './batch.js';
 import type { Channel } from './channel.js';
@@ -13,9 +15,6 @@ import type { Deadlines } from './deadlines.js';
 import { decisionScript } from './decision-script.js';
 import type { KeyLayout } from './key-layout.js';
 import { Lane, type LaneContext } from './lane.js';
-
-/** How long a shutdown waits for Redis, whatever `timeout` is. */
-const CLOSING_MS = 500;
 
 /** What the store, the fleet and the live settings share. */
 export interface RedisLink {
@@ -42,7 +41,7 @@ function probeCheck(catalog: AlgorithmCatalog): Check {
 }
 
 /** Counts in Redis, one script call for each batch. A call fails rather than waits. */
-export class RedisStore implements Store {
+export class RedisStore implements Remote {
   status: StoreStatus = { store: 'redis', state: 'up' };
   private readonly lanes: Lane[];
   private flushing = false;
@@ -66,9 +65,9 @@ export class RedisStore implements Store {
           checks.map((check) => [check]),
         ),
       batchAnswered: (checks, latencyMs) => {
- this.latestBatchSize = checks;
- observer.batchAnswered(checks, latencyMs);
-},
+        this.latestBatchSize = checks;
+        observer.batchAnswered(checks, latencyMs);
+      },
       algorithmFailed: (error) => warn(`Deciding by the outage mode, because ${error.message}.`),
       breakerChanged: () => this.updateStatus(),
     };
@@ -108,12 +107,12 @@ export class RedisStore implements Store {
     return this.laneOf(check).breaker.failure !== undefined;
   }
 
-  hurry(): void {
-    this.link.deadlines.endAllWithin(CLOSING_MS);
-  }
-
   /** The checks share a lane: see SplittingStore. */
-  consume<Result>(checks: readonly Check[], next?: Next<Result>, recover?: Recover<Result>): Promise<Result> {
+  consume<Result>(
+    checks: readonly Check[],
+    next?: Next<Result>,
+    recover?: () => MaybePromise<Result>,
+  ): Promise<Result> {
     return this.laneOf(checks[0]).submit(jobOf(Action.consume, checks), next, recover);
   }
 
