@@ -1,8 +1,14 @@
 -- Applies one check to one counter, without touching Redis. Twin of lib/stores/memory/counter.ts.
 -- A counter is its generation, then a segment for each limit: id, expiry time, and the algorithm's
--- state, which is a time, a count and a text led by its length. One call reads or writes them all.
+-- state, which is a time, a count and a text led by its size.
+--
+-- A text can be long and seldom changes, so it is not copied out. A built-in algorithm gets the
+-- counter and where its text lies, and gives a text back only if it has changed. See custom.lua.
 
+local FIRST_HEADER, HEADER = '<I2I6I6I6I6I2', '<I6I6I6I6I2'
 local FIRST_SEGMENT, SEGMENT = '<I2I6I6I6I6I2c0', '<I6I6I6I6I2c0'
+-- The first segment's expiry time, time and count, and how far into a counter they start.
+local PATCH, PATCH_OFFSET = '<I6I6I6', '8'
 local BLOCK_ID = 0
 -- `pack` copies a text byte by byte, so one of this size is quicker to join on.
 local LONG_TEXT = 80
@@ -53,53 +59,57 @@ end
 
 -- Writes the check's answer to `reply` after index `n`. Returns the last index written, then the
 -- counter as it would be stored and its TTL. Returns nothing for a check that has to wait, unless
--- this is a dry run, which charges nothing.
-local function apply(counter, rule, cost, slots, n, taken, dry)
+-- this is a dry run, which charges nothing. With `may_patch`, it can return no counter, but a TTL
+-- if that has changed, and then a PATCH.
+local function apply(counter, rule, cost, slots, n, may_patch, taken, dry)
   counter = counter or blank(rule)
-  local generation, id, expires_at, time, count, text, from = unpack_at(FIRST_SEGMENT, counter)
+  local generation, id, expires_at, time, count, size, from = unpack_at(FIRST_HEADER, counter)
   local now, reply, last, position, limit, ttl, updated = now, reply, n + 1, 1, rule[1], 0, false
   reply[last] = generation
 
   while id == limit.id do
+    local state, next_from = counter, from + size
     if expires_at <= now then
-      time, count, text = 0, 0, false
+      state, time, count, size = false, 0, 0, 0
     end
-    local wait, remaining, reset, new_text, new_time, new_count =
-      limit.decide(text, now, limit, limit.concurrent and slots or cost, taken, time, count)
+    local wait, remaining, reset, text, new_time, new_count =
+      limit.decide(state, now, limit, limit.concurrent and slots or cost, taken, time, count, from, size)
     if dry then
       if wait == 0 then
-        wait, remaining, reset = 0, select(2, limit.decide(text, now, limit, 0, nil, time, count))
+        remaining, reset = select(2, limit.decide(state, now, limit, 0, nil, time, count, from, size))
       end
-      reply[n + 1], reply[last + 1], last, reset = generation + WITH_WAITS, wait + 0, last + 1, reset + 0
+      reply[n + 1], reply[last + 1], last = generation + WITH_WAITS, wait, last + 1
     elseif wait > 0 and not taken then
       return
-    elseif reset > 0 then
-      local size, ends_at = #new_text, now + reset
+    end
+    reply[last + 1], reply[last + 2] = remaining, reset
+    last, position = last + 2, position + 1
+    limit = rule[position]
+    if limit and next_from > #counter or not limit and next_from ~= #counter + 1 then
+      break
+    end
+
+    if reset > 0 and not dry then
+      local ends_at = now + reset
+      if may_patch and state and not text and not limit and position == 2 then
+        return last, false, (ends_at ~= expires_at or test_time >= 0) and reset, pack(PATCH, ends_at, new_time, new_count)
+      end
+      text = text or size == 0 and '' or sub(counter, from, next_from - 1)
       if updated then
-        updated = updated .. pack(SEGMENT, id, ends_at, new_time or 0, new_count or 0, size, new_text)
-      elseif size < LONG_TEXT then
-        updated = pack(FIRST_SEGMENT, generation, id, ends_at, new_time or 0, new_count or 0, size, new_text)
+        updated = updated .. pack(SEGMENT, id, ends_at, new_time, new_count, #text, text)
+      elseif #text < LONG_TEXT then
+        updated = pack(FIRST_SEGMENT, generation, id, ends_at, new_time, new_count, #text, text)
       else
-        updated = pack(FIRST_SEGMENT, generation, id, ends_at, new_time or 0, new_count or 0, size, '') .. new_text
+        updated = pack(FIRST_HEADER, generation, id, ends_at, new_time, new_count, #text) .. text
       end
       if reset > ttl then
         ttl = reset
       end
     end
-    -- Adding 0 makes a custom algorithm's bad answer fail here, and not the whole batch later.
-    reply[last + 1] = remaining + 0
-    last, position = last + 2, position + 1
-    reply[last], limit = reset, rule[position]
-
-    if from > #counter then
-      if not limit then
-        return last, updated, ttl
-      end
-      break
-    elseif not limit then
-      break
+    if not limit then
+      return last, updated, ttl
     end
-    id, expires_at, time, count, text, from = unpack_at(SEGMENT, counter, from)
+    id, expires_at, time, count, size, from = unpack_at(HEADER, counter, next_from)
   end
 
   -- The counter holds other segments than the rule's.
@@ -114,7 +124,7 @@ local function apply(counter, rule, cost, slots, n, taken, dry)
     blocked_ms = counted and 0 or blocked_ms
   end
   local blocks = blocked_ms > 0 and rule.block > 0
-  last, updated, ttl = apply(own, rule, cost, slots, n, taken, dry)
+  last, updated, ttl = apply(own, rule, cost, slots, n, false, taken, dry)
   if not last or (blocks and not dry and not taken) then
     return
   elseif blocks then

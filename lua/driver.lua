@@ -22,7 +22,7 @@ local MONTHLY, CONCURRENT, CHECK_SIZE = 1, 2, 5
 local FAILED, ONE_BY_ONE = -1, -2
 
 -- A table that starts with a place for its first item is much quicker to fill.
-local rules, amounts, ttls = { false }, { 0 }, { false }
+local rules, amounts, ttls, patches = { false }, { 0 }, { false }, { false }
 for index = 1, rule_count do
   local block, limit_count
   block, limit_count, from = unpack_at('<dB', batch, from)
@@ -45,6 +45,8 @@ local keys, call, byte = KEYS, redis.call, string.byte
 local counters = call('MGET', unpack(keys))
 -- The last index of `reply` written. `from` is the next byte of `batch` to read.
 local n = 2
+-- A patch leaves `counters` as it was, so it will do only if no key has a second check.
+local may_patch = #batch - from + 1 == #keys * CHECK_SIZE
 
 -- Charges the checks of a request from `at` on. Their counters change only if none has to wait.
 local function consume(at, last)
@@ -65,7 +67,7 @@ local function refuse(at, last)
   repeat
     local key, rule, amount, action = byte(batch, at, at + 3)
     local counter, block, head, wait = counters[key], rules[rule].block, last + 1, 0
-    last = apply(counter, rules[rule], amounts[amount], 1, last, nil, true)
+    last = apply(counter, rules[rule], amounts[amount], 1, last, false, nil, true)
     if block > 0 and counter and reply[head] < WITH_BLOCK then
       for index = head + 1, last, 3 do
         wait = math.max(wait, reply[index])
@@ -84,12 +86,14 @@ end
 
 -- Runs the requests from `from` on. After an error, `from` is the one that raised it.
 local function run()
-  local batch, counters, ttls, at, size = batch, counters, ttls, from, #batch
+  local batch, counters, ttls, patches, at, size = batch, counters, ttls, patches, from, #batch
   while at < size do
     local key, rule, amount, action, times = byte(batch, at, at + 4)
     if action == CONSUME then
-      local last, counter, ttl = apply(counters[key], rules[rule], amounts[amount] * times, times, n)
-      if last then
+      local last, counter, ttl, patch = apply(counters[key], rules[rule], amounts[amount] * times, times, n, may_patch)
+      if patch then
+        patches[key], ttls[key] = patch, ttl
+      elseif last then
         counters[key], ttls[key] = counter, ttl
       elseif times == 1 then
         last = refuse(at, n)
@@ -107,7 +111,7 @@ local function run()
       end
       n, at = last, next_at - CHECK_SIZE
     elseif action == PEEK then
-      n = apply(counters[key], rules[rule], amounts[amount], 1, n, nil, true)
+      n = apply(counters[key], rules[rule], amounts[amount], 1, n, false, nil, true)
     elseif action == SETTLE then
       local cost, slots, charged_at, charged, generation = unpack(amounts, amount, amount + 4)
       if not counters[key] or unpack_at('<I2', counters[key]) ~= generation then
@@ -115,7 +119,7 @@ local function run()
         cost, slots = math.max(0, cost), math.max(0, slots)
       end
       local taken = { at = charged_at, cost = charged }
-      n, counters[key], ttls[key] = apply(counters[key], rules[rule], cost, slots, n, taken)
+      n, counters[key], ttls[key] = apply(counters[key], rules[rule], cost, slots, n, false, taken)
     else
       counters[key], ttls[key] = false, 0
     end
@@ -131,7 +135,7 @@ while not pcall(run) do
   repeat
     local key, rule, _, action = byte(batch, at, at + 3)
     at = at + CHECK_SIZE
-    if not pcall(apply, counters[key], rules[rule], 0, 0, n, nil, true) then
+    if not pcall(apply, counters[key], rules[rule], 0, 0, n, false, nil, true) then
       counters[key] = false
     end
   until action ~= CONTINUE
@@ -146,15 +150,20 @@ end
 local min_ttl = test_time < 0 and 1 or 10000
 -- Redis formats a number slowly, and most TTLs of a batch are the same.
 local ttl_value, ttl_text
-for key = 1, #keys do
-  local counter, ttl = counters[key], ttls[key]
-  if counter and ttl then
-    if ttl ~= ttl_value then
-      ttl_value, ttl_text = ttl, string.format('%d', ttl < min_ttl and min_ttl or ttl < MAX_MS and ttl or MAX_MS)
+for index = 1, #keys do
+  local key, ttl, patch = keys[index], ttls[index], patches[index]
+  if ttl and ttl ~= ttl_value then
+    ttl_value, ttl_text = ttl, string.format('%d', ttl < min_ttl and min_ttl or ttl < MAX_MS and ttl or MAX_MS)
+  end
+  if patch then
+    call('SETRANGE', key, PATCH_OFFSET, patch)
+    if ttl then
+      call('PEXPIRE', key, ttl_text)
     end
-    call('PSETEX', keys[key], ttl_text, counter)
+  elseif ttl and counters[index] then
+    call('PSETEX', key, ttl_text, counters[index])
   elseif ttl then
-    call('DEL', keys[key])
+    call('DEL', key)
   end
 end
 

@@ -42,5 +42,5 @@ return function(_, now, limit, cost, taken, saved_start, used)
     used = used + cost
   end
 
-  return wait, used < quota and quota - used or 0, used > 0 and finish - now or 0, '', start, used
+  return wait, used < quota and quota - used or 0, used > 0 and finish - now or 0, nil, start, used
 end

@@ -2,22 +2,22 @@
 -- State: the time and count of the newest entry. If there are older ones, the text is their sum,
 -- then their times and counts, oldest first. A usual check reads only its start.
 
-local ENTRY, ENTRY_SIZE, FIRST_ENTRY = '<I6I6', 12, 7
+local ENTRY, SUM_SIZE, ENTRY_SIZE = '<I6I6', 6, 12
 
-return function(text, now, limit, cost, taken, newest_at, newest)
-  -- A hit counts while it is later than `edge`. In the text, such entries start at `live`.
-  local quota, edge, sum, live = limit.quota, now - limit.window, 0, FIRST_ENTRY
-  if not text then
-    text = ''
-  elseif text ~= '' then
-    local total, at, count = unpack_at('<I6I6I6', text)
+return function(counter, now, limit, cost, taken, newest_at, newest, from, size)
+  -- A hit counts while it is later than `edge`. The older entries that do lie from `live` to `stop`.
+  local quota, edge, live, stop = limit.quota, now - limit.window, from + SUM_SIZE, from + size - 1
+  local sum, text, trimmed = 0, nil, false
+  if size > 0 then
+    local total, at, count = unpack_at('<I6I6I6', counter, from)
     while at <= edge do
-      total, live = total - count, live + ENTRY_SIZE
+      total, live, trimmed = total - count, live + ENTRY_SIZE, true
       if total <= 0 then
-        total, live, text = 0, FIRST_ENTRY, ''
+        total, live = 0, stop + 1
         break
       end
-      at, count = unpack_at(ENTRY, text, live)
+      assert(live < stop, 'unreadable state')
+      at, count = unpack_at(ENTRY, counter, live)
     end
     sum = total
   end
@@ -30,13 +30,13 @@ return function(text, now, limit, cost, taken, newest_at, newest)
   if cost < 0 then
     if used > 0 and taken.at > edge then
       -- Takes from the entry that holds a hit made at that time.
-      local entries = sub(text, live) .. pack(ENTRY, newest_at, newest)
-      for from = 1, #entries, ENTRY_SIZE do
-        local at, count = unpack_at(ENTRY, entries, from)
+      local entries = sub(counter, live, stop) .. pack(ENTRY, newest_at, newest)
+      for start = 1, #entries, ENTRY_SIZE do
+        local at, count = unpack_at(ENTRY, entries, start)
         if at >= taken.at then
           local given = math.min(-cost, count)
           local entry = given < count and pack(ENTRY, at, count - given) or ''
-          entries, used = sub(entries, 1, from - 1) .. entry .. sub(entries, from + ENTRY_SIZE), used - given
+          entries, used = sub(entries, 1, start - 1) .. entry .. sub(entries, start + ENTRY_SIZE), used - given
           break
         end
       end
@@ -44,13 +44,14 @@ return function(text, now, limit, cost, taken, newest_at, newest)
       if used > 0 then
         newest_at, newest = unpack_at(ENTRY, entries, #entries - ENTRY_SIZE + 1)
       end
-      text, live = used > newest and pack('<I6', used - newest) .. sub(entries, 1, -ENTRY_SIZE - 1) or '', FIRST_ENTRY
+      text = used > newest and pack('<I6', used - newest) .. sub(entries, 1, -ENTRY_SIZE - 1) or ''
     end
   elseif used + cost > quota and not taken then
     -- Finds the entry whose expiry frees enough.
-    local at, needed, from, count = newest_at, used + cost - quota, live, nil
+    local at, needed, start, count = newest_at, used + cost - quota, live, nil
     while needed > 0 and needed <= sum do
-      at, count, from = unpack_at(ENTRY, text, from)
+      at, count, start = unpack_at(ENTRY, counter, start)
+      assert(at > edge, 'unreadable state')
       needed = needed - count
     end
     wait = cost > quota and NEVER or at - edge
@@ -60,23 +61,23 @@ return function(text, now, limit, cost, taken, newest_at, newest)
     elseif now > newest_at then
       -- Otherwise the clock has stepped back, which must not reorder the entries.
       if now - now % limit.slice > newest_at then
-        local older = sub(text, live)
+        local older = sub(counter, live, stop)
         if #older < limit.slots * ENTRY_SIZE then
           text = pack('<I6', used) .. older .. pack(ENTRY, newest_at, newest)
         else
           -- Only a debt or a changed quota overfills the log. The oldest hits join the next ones.
           older = older .. pack(ENTRY, newest_at, newest)
-          local _, count, next_at, next_count, from = unpack_at('<I6I6I6I6', older)
-          text = pack('<I6I6I6', used, next_at, count + next_count) .. sub(older, from)
+          local _, count, next_at, next_count, rest = unpack_at('<I6I6I6I6', older)
+          text = pack('<I6I6I6', used, next_at, count + next_count) .. sub(older, rest)
         end
-        newest, live = 0, FIRST_ENTRY
+        newest = 0
       end
       newest_at = now
     end
     newest, used = newest + cost, used + cost
   end
-  if live > FIRST_ENTRY then
-    text = pack('<I6', sum) .. sub(text, live)
+  if trimmed and not text then
+    text = sum > 0 and pack('<I6', sum) .. sub(counter, live, stop) or ''
   end
 
   return wait, used < quota and quota - used or 0, used > 0 and newest_at - edge or 0, text, newest_at, newest

@@ -1,10 +1,10 @@
 -- The two-counter estimate: the previous window, weighted by its overlap, plus the current one.
 -- State: the start and the count of the current window. The text is the count of the previous one.
 
-return function(text, now, limit, cost, taken, saved_start, current)
+return function(counter, now, limit, cost, taken, saved_start, current, from)
   local quota, window = limit.quota, limit.window
-  local saved_previous = text and unpack_at('<I6', text) or 0
-  local previous = saved_previous
+  local saved_previous = counter and unpack_at('<I6', counter, from)
+  local previous = saved_previous or 0
   local at = now > saved_start and now or saved_start
   local start = at - at % window
   if saved_start < start then
@@ -39,6 +39,6 @@ return function(text, now, limit, cost, taken, saved_start, current)
 
   local used = carried + current
   local reset = current > 0 and finish + window - now or previous > 0 and finish - now or 0
-  text = previous == saved_previous and text or pack('<I6', previous)
+  local text = previous ~= saved_previous and pack('<I6', previous)
   return wait, used < quota and quota - used or 0, reset, text, start, current
 end

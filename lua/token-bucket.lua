@@ -8,13 +8,13 @@ local function refill_time(tokens, part, rate, window)
   return ms < MAX_MS and ms or MAX_MS
 end
 
-return function(text, now, limit, cost, taken, at, used)
+return function(counter, now, limit, cost, taken, at, used, from)
   local burst, window = limit.burst, limit.window
   local rate, part = limit.quota > 0 and limit.quota or 1, 0
-  if not text then
+  if not counter then
     at = now
   else
-    part = unpack_at('<I6', text)
+    part = unpack_at('<I6', counter, from)
     if part >= window then
       error('unreadable state')
     elseif now > at then

@@ -1,12 +1,19 @@
 import { Command } from 'ioredis';
-import type { Algorithm } from '../../core/algorithm.js';
+import type { AlgorithmCatalog } from '../../algorithms/algorithm-catalog.js';
 import { LUA } from '../../generated/lua.js';
 import type { Client } from './client.js';
 import { isMissingScript, Script } from './script.js';
 
+function valueOf(chunk: string): string {
+  return `(function()\n${chunk}\nend)()`;
+}
+
 /** The driver with every algorithm. A call builds only the algorithms that its batch names. */
-export function decisionScript(algorithms: readonly Algorithm[]): Script {
-  const branches = algorithms.map(({ name, lua }) => `if name == '${name}' then\n${lua}\nend`);
+export function decisionScript(catalog: AlgorithmCatalog): Script {
+  const branches = catalog.all.map(({ name, lua }) => {
+    const chunk = catalog.isBuiltIn(name) ? lua : `return ${valueOf(LUA.custom)}(${valueOf(lua)})`;
+    return `if name == '${name}' then\n${chunk}\nend`;
+  });
   const loader = `local function algorithm(name)\n${branches.join('\n')}\nend`;
   return new Script([LUA.arithmetic, LUA.preamble, loader, LUA.counter, LUA.driver].join('\n'));
 }

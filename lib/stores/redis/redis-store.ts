@@ -55,7 +55,7 @@ export class RedisStore implements Remote {
     const warn = occasionalWarning(link.log);
     const context: LaneContext = {
       ...link,
-      script: decisionScript(catalog.all),
+      script: decisionScript(catalog),
       probeCheck: probeCheck(catalog),
       flushSoon: () => this.flushSoon(),
       consumeKeyByKey: async (checks) =>
