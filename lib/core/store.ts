@@ -35,6 +35,8 @@ export interface Receipt {
   /** Changes when the counter is reset, so that an older charge is not refunded from it. */
   readonly generation: number;
   readonly source: 'store' | 'fallback' | 'none';
+  /** Repeats an earlier answer, for which the store was not asked again. */
+  recalled: boolean;
 }
 
 /** A correction to a charge: below zero gives back, above zero takes without asking. */
@@ -97,7 +99,7 @@ export function receiptOf(
 ): Receipt {
   let fits = blockedMs === 0;
   for (const outcome of outcomes) if (outcome.retryAfterMs > 0) fits = false;
-  return { check, fits, outcomes, blockedMs, at, generation, source };
+  return { check, fits, outcomes, blockedMs, at, generation, source, recalled: false };
 }
 
 export function allFit(receipts: readonly Receipt[]): boolean {
@@ -140,4 +142,29 @@ export function withMoreRemaining(
     };
   }
   return receiptOf(check, outcomes, blockedMs, at, generation, source);
+}
+
+/** An answer to the same demand as `check`'s, with its figures as they stand `age` ms later. */
+export function recalled(earlier: Receipt, check: Check, age: number): Receipt {
+  const { rule } = check;
+  const at = earlier.at + age;
+  const outcomes = earlier.outcomes.map(({ retryAfterMs, remaining, resetMs }, position) =>
+    outcomeOf(
+      rule,
+      rule.limits[position],
+      at,
+      Math.max(0, retryAfterMs - age),
+      resetMs <= age ? rule.limits[position].burst : remaining,
+      Math.max(0, resetMs - age),
+    ),
+  );
+  const receipt = receiptOf(
+    check,
+    outcomes,
+    Math.max(0, earlier.blockedMs - age),
+    at,
+    earlier.generation,
+  );
+  receipt.recalled = true;
+  return receipt;
 }

@@ -73,7 +73,7 @@ export class Engine {
     this.callers = new Callers(settings, fleet.clock, log);
     this.claims = new ClaimMaker(this.callers, fleet.clock);
     this.recorder = new Recorder(this.telemetry, this.events, store, fleet.clock);
-    this.ledger = new Ledger(store, this.recorder, fleet.clock);
+    this.ledger = new Ledger(store, this.recorder, fleet);
     this.queues = new WaitQueues(fleet.clock);
     fleet.onFreed((key) => this.queues.wake(key));
     this.live = new LiveSettings(this.registry, fleet.settings, log, ({ name }, callerId) => {
@@ -101,7 +101,7 @@ export class Engine {
     this.backend.hurry?.();
     this.queues.close();
     this.telemetry.close();
-    await Promise.all([this.ledger.slots.close(), this.store.close()]);
+    await Promise.all([this.ledger.close(), this.store.close()]);
     await this.fleet.close();
     this.recorder.clear();
     this.events.close();

@@ -1,15 +1,12 @@
+import type { Fleet } from '../core/fleet.js';
+import type { Identity } from '../core/identity.js';
+import { NO_RULE } from '../core/limit.js';
 import { allOf, andThen, attempt, ignore, type MaybePromise } from '../core/maybe-promise.js';
-import {
-  allFit,
-  withMoreRemaining,
-  type Clock,
-  type Next,
-  type Receipt,
-  type Store,
-} from '../core/store.js';
+import { allFit, withMoreRemaining, type Next, type Receipt, type Store } from '../core/store.js';
 import type { Claim } from './claim.js';
 import type { Recorder } from './recorder.js';
 import { SlotKeeper } from './slot-keeper.js';
+import { SpareCharges } from './spare-charges.js';
 import { Verdict } from './verdict.js';
 
 function isPlain(claim: Claim): boolean {
@@ -19,13 +16,15 @@ function isPlain(claim: Claim): boolean {
 /** Charges claims to the store, and corrects the charges afterwards. */
 export class Ledger {
   readonly slots: SlotKeeper;
+  readonly spares: SpareCharges;
 
   constructor(
     private readonly store: Store,
     private readonly recorder: Recorder,
-    clock: Clock,
+    fleet: Fleet,
   ) {
-    this.slots = new SlotKeeper(store, clock);
+    this.slots = new SlotKeeper(store, fleet.clock);
+    this.spares = new SpareCharges(store, fleet);
   }
 
   /** Charges a request, all or nothing, and records it. Calling `next` here saves it a promise. */
@@ -59,6 +58,7 @@ export class Ledger {
   }
 
   async peek(claim: Claim): Promise<void> {
+    this.spares.refund(claim.key);
     if (claim.deniedMs === 0) claim.receipt = await this.store.peek(claim);
   }
 
@@ -67,6 +67,7 @@ export class Ledger {
     const { receipt, charged, cost, rule } = claim;
     if (!charged || !receipt) return undefined;
     claim.charged = false;
+    this.spares.confirm(claim);
     if (actualCost === cost || rule.limits.every((limit) => limit.concurrent)) return undefined;
     return andThen(this.store.settle(receipt, { cost: actualCost - cost, slots: 0 }), (settled) => {
       // The request has passed, whatever has happened to the caller or to Redis since.
@@ -75,20 +76,37 @@ export class Ledger {
     });
   }
 
-  /** Undoes claims without waiting, because a later policy has refused their request. */
-  takeBack(claims: readonly Claim[]): void {
+  /**
+   * Undoes claims without waiting, because a later policy has refused their request.
+   * @param flooding Whether that refusal was one that the store had given before.
+   */
+  takeBack(claims: readonly Claim[], flooding = false): void {
     for (const claim of claims) {
       const { receipt, charged } = claim;
       if (!charged || !receipt) continue;
-      void attempt(() => this.settle(claim, 0), ignore);
+      if (this.spares.takeOver(claim, receipt, flooding)) claim.charged = false;
+      else void attempt(() => this.settle(claim, 0), ignore);
       void this.slots.release(claim);
       claim.receipt = withMoreRemaining(receipt, claim.cost, 1);
     }
   }
 
+  /** A reset takes the whole counter, whichever limits have written to it. */
+  reset(identity: Identity, prefix: string): MaybePromise<void> {
+    const { key } = identity.bookmarkUnder(prefix);
+    this.spares.refund(key);
+    return this.store.reset({ key, spread: identity.spread, rule: NO_RULE, cost: 0 });
+  }
+
+  close(): Promise<void> {
+    this.spares.close();
+    return this.slots.close();
+  }
+
   private ask<Result>(claims: readonly Claim[], next: Next<Result>): MaybePromise<Result> {
     for (const claim of claims) if (claim.rule.holdsSlot) this.slots.renewDue();
-    return this.store.consume(claims, next);
+    const lent = this.spares.lend(claims);
+    return lent ? next(lent) : this.store.consume(claims, next);
   }
 
   private accept(claims: readonly Claim[], receipts: Receipt[]): boolean {

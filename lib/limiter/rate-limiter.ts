@@ -10,7 +10,6 @@ import type { PolicyEntry } from '../policy/policy-entry.js';
 import type { Count, Duration } from '../policy/policy-options.js';
 import type { Claim } from './claim.js';
 import type { Engine } from './engine.js';
-import { resetCounter } from './reset.js';
 import { Verdict } from './verdict.js';
 
 /** Options of `RateLimiter.consume`. */
@@ -83,13 +82,13 @@ export class RateLimiter {
 
   /** Forgets a caller's usage and block, on every route. Rejects if Redis cannot be reached. */
   async reset(policy: string, caller: Caller): Promise<void> {
-    const { registry, callers, store } = this.engine;
+    const { registry, callers, ledger } = this.engine;
     const entry = registry.get(policy);
     const identity = await new GivenCaller(caller, callers).identityUnder(entry);
     try {
       await Promise.all(
         [entry.prefix, ...entry.routePrefixes].map(async (prefix) =>
-          resetCounter(store, identity, prefix),
+          ledger.reset(identity, prefix),
         ),
       );
     } catch (error) {

@@ -71,6 +71,7 @@ export class Ending {
     const succeeded = this.succeeded();
     const { ledger, store } = this.engine;
     for (const claim of this.claims) {
+      ledger.spares.confirm(claim);
       void ledger.slots.release(claim);
       const { count } = claim.policy;
       const counts =

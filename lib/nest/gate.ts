@@ -27,6 +27,10 @@ function hasEnd({ policy }: Claim): boolean {
   return needsEnd(policy);
 }
 
+function isRecalledRefusal({ receipt }: Claim): boolean {
+  return receipt !== undefined && receipt.recalled && !receipt.fits;
+}
+
 /**
  * Takes a call through its policies. Each step gives true, or rejects with the refusal. A step that runs
  * twice, because the app has bound the guard as well, does nothing the second time.
@@ -191,7 +195,7 @@ export class Gate {
 
   private answer(visit: Visit, verdict: Verdict): MaybePromise<true> {
     const earlier = visit.claims.length > 0;
-    if (!verdict.allowed) this.engine.ledger.takeBack(visit.claims);
+    if (earlier) this.concludeEarlier(visit, verdict);
     for (const claim of verdict.claims) visit.claims.push(claim);
     const decision = earlier ? new Verdict(visit.claims) : verdict;
     visit.show(decision);
@@ -206,6 +210,12 @@ export class Gate {
     }
     if (transport === 'http' && verdict.claims.some(hasEnd)) this.followResponse(visit);
     return true;
+  }
+
+  private concludeEarlier({ claims, pending }: Visit, verdict: Verdict): void {
+    const { ledger } = this.engine;
+    if (!verdict.allowed) ledger.takeBack(claims, verdict.claims.some(isRecalledRefusal));
+    else if (pending.length === 0) for (const claim of claims) ledger.spares.confirm(claim);
   }
 
   private followResponse(visit: Visit): void {

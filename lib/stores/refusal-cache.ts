@@ -4,8 +4,7 @@ import type { MaybePromise } from '../core/maybe-promise.js';
 import {
   allFit,
   asTheyAre,
-  outcomeOf,
-  receiptOf,
+  recalled,
   type Check,
   type Clock,
   type Next,
@@ -52,27 +51,6 @@ function answerTo({ rule, cost }: Check, entry: Entry | undefined): Answer | und
     if (check.rule === rule && check.cost === cost) return answer;
   }
   return undefined;
-}
-
-function aged({ receipt, receivedAt }: Answer, check: Check, now: number): Receipt {
-  const age = Math.floor(now - receivedAt);
-  const outcomes = receipt.outcomes.map(({ retryAfterMs, remaining, resetMs }, position) =>
-    outcomeOf(
-      check.rule,
-      check.rule.limits[position],
-      receipt.at + age,
-      Math.max(0, retryAfterMs - age),
-      resetMs <= age ? check.rule.limits[position].burst : remaining,
-      Math.max(0, resetMs - age),
-    ),
-  );
-  return receiptOf(
-    check,
-    outcomes,
-    Math.max(0, receipt.blockedMs - age),
-    receipt.at + age,
-    receipt.generation,
-  );
 }
 
 /** Repeats a refusal until its wait is over, for a second at most, so a flood never reaches Redis. */
@@ -143,7 +121,7 @@ export class RefusalCache extends StoreWrapper {
       if (!answer) return undefined;
       now ??= this.clock();
       if (now >= answer.validUntil || now < answer.receivedAt) return undefined;
-      (receipts ??= []).push(aged(answer, check, now));
+      (receipts ??= []).push(recalled(answer.receipt, check, Math.floor(now - answer.receivedAt)));
     }
     return !receipts || allFit(receipts) || !this.hearsRefunds() ? undefined : receipts;
   }

@@ -1,0 +1,100 @@
+import { UseGuards } from '@nestjs/common';
+import { RateLimit } from 'nestjs-sluice';
+import { atOnce, inTurn, passed, PLATFORMS, startLimiter, statuses } from '../support/app';
+import { forThisTest } from '../support/cleanup';
+import { startRedis, until } from '../support/redis.cjs';
+import { as, AuthGuard, controllerWith, from, serve } from '../support/routes';
+import { scriptCalls, usedInRedis } from './servers';
+
+const ip = '192.0.2.7';
+const STAGES = [
+  ['the edge', { edge: 'address' }, []],
+  ['a policy ahead of a guard', {}, [RateLimit('address')]],
+];
+
+/** `spent` has used up its quota, and calls from an address that has more. */
+async function site(platform, options, decorators, limit = '100/m') {
+  const server = await forThisTest(startRedis());
+  const settings = {
+    redis: server.url,
+    policies: { address: { limit }, api: { by: 'user', limit: '1/m' } },
+  };
+  const routes = controllerWith({ route: [UseGuards(AuthGuard), RateLimit('api'), ...decorators] });
+  const app = await serve({ platform }, routes, { ...settings, ...options });
+  const other = await startLimiter({ ...settings, clock: app.clock, timeout: '5s' });
+  const call = (user) => app.get('/route', { ...from(ip), ...(user && as(user)) });
+  expect(await statuses(3, () => call('spent'))).toEqual([200, 429, 429]);
+  const used = () => usedInRedis(other.limiter, 'address', { ip });
+  return { ...app, server, other, call, used };
+}
+
+describe.each(PLATFORMS)('on %s', (platform) => {
+  describe.each(STAGES)('a flood that passes %s and is then refused', (_name, ...stage) => {
+    it('makes next to no calls to Redis, and costs the caller nothing', async () => {
+      const { server, call, used } = await site(platform, ...stage);
+      const before = await scriptCalls(server);
+      const answers = (await atOnce(4, () => inTurn(150, () => call('spent')))).flat();
+      // Each pause of a busy test machine lets the held charges go.
+      expect((await scriptCalls(server)) - before).toBeLessThan(60);
+      expect(new Set(answers.map(({ body }) => body.policy))).toEqual(new Set(['api']));
+      await until(async () => (await used()) === 1);
+    });
+
+    it('leaves the address exactly its quota for other users', async () => {
+      const { call } = await site(platform, ...stage, '6/m');
+      const others = await inTurn(9, async (user) => {
+        await atOnce(3, () => call('spent'));
+        return call(`user${user}`);
+      });
+      expect(others.map(({ status }) => status)).toEqual([
+        ...Array(5).fill(200),
+        ...Array(4).fill(429),
+      ]);
+    });
+
+    it('still charges a request that a guard rejects', async () => {
+      const { call, used } = await site(platform, ...stage, '6/m');
+      const rejected = await inTurn(7, async () => {
+        await call('spent');
+        return call();
+      });
+      expect(rejected.filter(({ status }) => status === 401)).toHaveLength(5);
+      await until(async () => (await used()) === 6);
+    });
+  });
+});
+
+describe('a charge that is held for a flood', () => {
+  const start = (limit) => site('fastify', ...STAGES[0].slice(1), limit);
+
+  it('counts from the moment of the request that uses it', async () => {
+    const { call, clock, limiter } = await start();
+    await call('spent');
+    clock.advance(900);
+    await call('fresh').expect(200);
+    expect(await limiter.peek('address', { ip })).toMatchObject({ remaining: 98, resetMs: 60_000 });
+  });
+
+  it('is not used once it no longer counts', async () => {
+    const { call, clock, other } = await start('5/s');
+    await call('spent');
+    clock.advance(1000);
+    expect(passed(await inTurn(6, () => other.limiter.consume('address', { ip })))).toBe(5);
+    expect((await call('fresh')).body.policy).toBe('address');
+  });
+
+  it('does not show in a peek, or stand in the way of another cost', async () => {
+    const { call, limiter } = await start();
+    await call('spent');
+    expect(await limiter.peek('address', { ip })).toMatchObject({ remaining: 99 });
+    await call('spent');
+    expect(await limiter.consume('address', { ip }, { cost: 99 })).toMatchObject({ allowed: true });
+  });
+
+  it('is given back when the app closes', async () => {
+    const { call, app, used } = await start();
+    await call('spent');
+    await app.close();
+    expect(await used()).toBe(1);
+  });
+});
