@@ -53,10 +53,10 @@ export class ExpiringMap<V> {
 
   set(key: string, value: V): void {
     const values = this.valuesFor(key);
-    const replaced = values.get(key);
-    values.set(key, value);
-    if (replaced === undefined) this.size++;
-    else if (replaced !== value) this.onRemoved?.(replaced);
+    const replaced = this.onRemoved && values.get(key);
+    const before = values.size;
+    this.size += values.set(key, value).size - before;
+    if (replaced !== undefined && replaced !== value) this.onRemoved?.(replaced);
     if (this.size > this.maxSize) this.evict();
     this.timer ??= this.sweepAfter(SWEEP_INTERVAL_MS, SWEEP_STEPS_PER_INTERVAL);
   }

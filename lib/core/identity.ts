@@ -41,7 +41,7 @@ export function digest(text: string): string {
   return hash('sha256', JSON.stringify(text), 'base64url').slice(0, 16);
 }
 
-/** A copy that does not keep alive the header or body that `text` was cut from. */
+/** A flat copy, which does not keep alive the header or body that `text` was cut from. */
 export function detached(text: string): string {
   // V8 cuts a short string by copying. Joining gives a flat one, which maps compare quickly.
   return text.length < 13 ? text : [text[0], text.slice(1)].join('');

@@ -7,6 +7,14 @@ import type { Bookmark, Check, Clock, Receipt } from '../core/store.js';
 import type { Override, PolicyEntry } from '../policy/policy-entry.js';
 import type { Policy } from '../policy/policy.js';
 
+/** The concurrency slot that a claim has taken. */
+export interface Hold {
+  readonly first: Receipt;
+  /** Of the latest renewal. Nothing once the slot has been given back. */
+  latest: MaybePromise<Receipt | undefined>;
+  renewAt: number;
+}
+
 /** One policy's part in one request: a check, and what became of it. */
 export class Claim implements Check {
   readonly key: string;
@@ -17,6 +25,7 @@ export class Claim implements Check {
   /** Above 0 for a ban or a denied country, which the store is not asked about. */
   deniedMs = 0;
   tier: Tier | undefined = undefined;
+  hold: Hold | undefined = undefined;
 
   constructor(
     readonly entry: PolicyEntry,

@@ -3,7 +3,7 @@ import { GivenCaller } from '../callers/given-caller.js';
 import { bindingOutcome, type Decision } from '../core/decision.js';
 import { causeOf, mistake, RateLimitStoreError } from '../core/errors.js';
 import { MAX_QUOTA } from '../core/limit.js';
-import type { MaybePromise } from '../core/maybe-promise.js';
+import { allOf, type MaybePromise } from '../core/maybe-promise.js';
 import { parseWait } from '../policy/parse/duration.js';
 import { parseCount, parseFields } from '../policy/parse/values.js';
 import type { PolicyEntry } from '../policy/policy-entry.js';
@@ -103,15 +103,13 @@ export class RateLimiter {
   async settle(decision: Decision, actualCost: Count): Promise<void> {
     const cost = parseCount(actualCost, 'The actual cost', 0, MAX_QUOTA);
     const verdict = verdictOf(decision);
-    await Promise.all(verdict.metered.map(async (claim) => this.engine.ledger.settle(claim, cost)));
+    await allOf(verdict.metered.map((claim) => this.engine.ledger.settle(claim, cost)));
     if (verdict.allowed) verdict.settled();
   }
 
   /** Frees the concurrency slots that a decision holds. Only the first call counts. */
   async release(decision: Decision): Promise<void> {
-    await Promise.all(
-      verdictOf(decision).claims.map(async (claim) => this.engine.ledger.slots.release(claim)),
-    );
+    await allOf(verdictOf(decision).claims.map((claim) => this.engine.ledger.slots.release(claim)));
   }
 
   /** Waits until the cost fits, first come first served within this process, and charges it. */

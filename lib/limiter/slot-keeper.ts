@@ -2,7 +2,7 @@ import { SLOT_LIFETIME_MS } from '../core/limit.js';
 import { andThen, attempt, ignore, type MaybePromise } from '../core/maybe-promise.js';
 import { outsideRequests } from '../core/outside-requests.js';
 import type { Clock, Receipt, Store } from '../core/store.js';
-import type { Claim } from './claim.js';
+import type { Claim, Hold } from './claim.js';
 
 const RENEW_AFTER_MS = SLOT_LIFETIME_MS / 3;
 const TICK_MS = 1000;
@@ -12,16 +12,8 @@ const MAX_RENEWED_SLOTS = 100_000;
 const TAKE = { cost: 0, slots: 1 };
 const GIVE_BACK = { cost: 0, slots: -1 };
 
-interface Hold {
-  readonly first: Receipt;
-  /** Of the latest renewal. Nothing once the slot has been given back. */
-  latest: MaybePromise<Receipt | undefined>;
-  renewAt: number;
-}
-
 /** Renews the concurrency slots of this process until they are released. */
 export class SlotKeeper {
-  private readonly holds = new WeakMap<Claim, Hold>();
   /** In the order in which they fall due. */
   private readonly renewals = new Set<Hold>();
   private closed = false;
@@ -36,14 +28,13 @@ export class SlotKeeper {
   hold(claim: Claim, receipt: Receipt): void {
     const hold = { first: receipt, latest: receipt, renewAt: this.clock() + RENEW_AFTER_MS };
     if (this.closed) return void this.end(hold);
-    this.holds.set(claim, hold);
+    claim.hold = hold;
     if (this.renewals.size < MAX_RENEWED_SLOTS) this.renewals.add(hold);
     this.nextRenewalAt = Math.min(this.nextRenewalAt, hold.renewAt);
     this.timer ??= outsideRequests(() => setInterval(() => this.renewDue(), TICK_MS).unref());
   }
 
-  release(claim: Claim): MaybePromise<unknown> {
-    const hold = this.holds.get(claim);
+  release({ hold }: Claim): MaybePromise<unknown> {
     return hold && this.end(hold);
   }
 

@@ -1,6 +1,6 @@
 import { causeOf, mistake, RateLimitStoreError } from '../core/errors.js';
 import { MAX_SETTINGS, type SettingWrite, type SharedSettings } from '../core/fleet.js';
-import type { Identity } from '../core/identity.js';
+import { detached, type Identity } from '../core/identity.js';
 import { occasionalWarning, type Log } from '../core/log.js';
 import { addChanges, checkChanges } from './changes.js';
 import type { PolicyEntry } from './policy-entry.js';
@@ -132,9 +132,15 @@ export class LiveSettings {
         entry.overrides.delete(callerId);
       } else {
         const { limit, label, expiresAt = Infinity } = JSON.parse(value) as StoredOverride;
-        const override = { limit: JSON.stringify(limit), label: String(label), expiresAt };
+        const override = {
+          limit: JSON.stringify(limit),
+          label: String(label),
+          expiresAt,
+          parsedUnder: undefined,
+          ruling: undefined,
+        };
         entry.checkOverride(override.limit);
-        entry.overrides.set(callerId, override);
+        entry.overrides.set(detached(callerId), override);
       }
       this.onChange(entry, callerId);
     } catch (error) {

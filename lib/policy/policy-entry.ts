@@ -13,7 +13,8 @@ export interface Override {
   readonly label: string;
   readonly expiresAt: number;
   /** The limit as it was last parsed, and under which state of the policy. */
-  parsed?: { readonly policy: Policy; readonly ruling: Ruling };
+  ruling: Ruling | undefined;
+  parsedUnder: Policy | undefined;
 }
 
 /** Throws if a policy cannot work in a place where it is used. */
@@ -74,9 +75,11 @@ export class PolicyEntry {
 
   rulingOf(override: Override): Ruling {
     const policy = this.current;
-    if (override.parsed?.policy !== policy)
-      override.parsed = { policy, ruling: policy.overriddenBy(override.limit) };
-    return override.parsed.ruling;
+    if (!override.ruling || override.parsedUnder !== policy) {
+      override.ruling = policy.overriddenBy(override.limit);
+      override.parsedUnder = policy;
+    }
+    return override.ruling;
   }
 
   /** @param limit JSON. Throws if the policy could not have that limit. */

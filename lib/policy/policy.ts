@@ -85,10 +85,7 @@ export class Policy {
   private readonly tiers: ReadonlyMap<string, Rule | 'unlimited'>;
   private readonly countries: ReadonlyMap<string, readonly Limit[] | 'deny'>;
   /** Rules for a country or an override, which are made when first needed. */
-  private readonly derived = new LRUCache<string, Ruling>({
-    maxSize: MAX_CACHED_RULES,
-    sizeCalculation: () => 1,
-  });
+  private derived: LRUCache<string, Ruling> | undefined;
 
   constructor(
     given: PolicyOptions,
@@ -174,6 +171,7 @@ export class Policy {
   }
 
   private derive(key: string, make: () => Ruling): Ruling {
+    this.derived ??= new LRUCache({ maxSize: MAX_CACHED_RULES, sizeCalculation: () => 1 });
     let ruling = this.derived.get(key);
     if (ruling === undefined) this.derived.set(key, (ruling = make()));
     return ruling;

@@ -24,13 +24,6 @@ interface Answer {
   readonly validUntil: number;
 }
 
-interface Entry {
-  answers: Answer[];
-  /** A refusal that was asked for before this may be out of date when it arrives. */
-  freedAt: number;
-  expiresAt: number;
-}
-
 function shortestWait({ outcomes, blockedMs }: Receipt): number {
   const waits = [blockedMs, ...outcomes.map((outcome) => outcome.retryAfterMs)];
   return Math.min(MAX_AGE_MS, ...waits.filter((wait) => wait > 0));
@@ -44,18 +37,16 @@ function isLasting({ source, outcomes }: Receipt): boolean {
   );
 }
 
-function answerTo({ rule, cost }: Check, entry: Entry | undefined): Answer | undefined {
-  if (!entry) return undefined;
-  for (const answer of entry.answers) {
-    const { check } = answer.receipt;
-    if (check.rule === rule && check.cost === cost) return answer;
-  }
-  return undefined;
+function isAnswerTo({ rule, cost }: Check, { receipt: { check } }: Answer): boolean {
+  return check.rule === rule && check.cost === cost;
 }
 
 /** Repeats a refusal until its wait is over, for a second at most, so a flood never reaches Redis. */
 export class RefusalCache extends StoreWrapper {
-  private readonly entries: ExpiringMap<Entry>;
+  /** For each key, the latest first. */
+  private readonly answers: ExpiringMap<Answer[]>;
+  /** A refusal that was asked for before its key was freed may be out of date when it arrives. */
+  private readonly freedAt: ExpiringMap<number>;
   /** Read once for all that is asked between two answers. Too early a time only caches less. */
   private askedAt: number | undefined;
 
@@ -66,11 +57,12 @@ export class RefusalCache extends StoreWrapper {
     private readonly hearsRefunds: () => boolean,
   ) {
     super(inner);
-    this.entries = new ExpiringMap(MAX_KEYS, clock, (entry) => entry.expiresAt);
+    this.answers = new ExpiringMap(MAX_KEYS, clock, ([latest]) => latest.receivedAt + MAX_AGE_MS);
+    this.freedAt = new ExpiringMap(MAX_KEYS, clock, (at) => at + MAX_AGE_MS);
   }
 
   consume<Result>(checks: readonly Check[], next: Next<Result> = asTheyAre): MaybePromise<Result> {
-    const known = this.entries.size > 0 ? this.recall(checks) : undefined;
+    const known = this.answers.size > 0 ? this.recall(checks) : undefined;
     if (known) return next(known);
     let askedAt: number | undefined;
     const result = this.inner.consume(checks, (receipts) => next(this.learn(receipts, askedAt)));
@@ -91,25 +83,26 @@ export class RefusalCache extends StoreWrapper {
   }
 
   forget(key: string): void {
-    const now = this.clock();
     this.dropRefusals(key);
-    this.entryFor(key, now).freedAt = now;
+    this.freedAt.set(key, this.clock());
   }
 
   override clear(): MaybePromise<void> {
-    this.entries.clear();
+    this.answers.clear();
+    this.freedAt.clear();
     return super.clear();
   }
 
   override close(): MaybePromise<void> {
-    this.entries.clear();
+    this.answers.clear();
+    this.freedAt.clear();
     return super.close();
   }
 
   private learn(receipts: Receipt[], askedAt: number | undefined): Receipt[] {
     this.askedAt = undefined;
     if (!allFit(receipts)) this.remember(receipts, askedAt ?? this.clock());
-    else if (this.entries.size > 0) for (const { check } of receipts) this.dropRefusals(check.key);
+    else if (this.answers.size > 0) for (const { check } of receipts) this.dropRefusals(check.key);
     return receipts;
   }
 
@@ -117,7 +110,7 @@ export class RefusalCache extends StoreWrapper {
     let receipts: Receipt[] | undefined;
     let now: number | undefined;
     for (const check of checks) {
-      const answer = answerTo(check, this.entries.get(check.key));
+      const answer = this.answers.get(check.key)?.find((known) => isAnswerTo(check, known));
       if (!answer) return undefined;
       now ??= this.clock();
       if (now >= answer.validUntil || now < answer.receivedAt) return undefined;
@@ -131,30 +124,20 @@ export class RefusalCache extends StoreWrapper {
     if (!receipts.every(isLasting) || !this.hearsRefunds()) return;
     const receivedAt = this.clock();
     for (const receipt of receipts) {
-      const { key, rule, cost } = receipt.check;
-      const entry = this.entryFor(key, receivedAt);
-      if (!receipt.fits && entry.freedAt >= askedAt) continue;
-      const others = entry.answers.filter(
-        ({ receipt: { check } }) => check.rule !== rule || check.cost !== cost,
-      );
+      const { check } = receipt;
+      if (!receipt.fits && askedAt <= (this.freedAt.get(check.key) ?? -Infinity)) continue;
+      const others =
+        this.answers.get(check.key)?.filter((known) => !isAnswerTo(check, known)) ?? [];
       // Redis counts whole milliseconds, so its wait may end up to one earlier.
       const validUntil = askedAt + shortestWait(receipt) - 1;
-      entry.answers = [{ receipt, receivedAt, validUntil }, ...others].slice(
-        0,
-        MAX_ANSWERS_PER_KEY,
-      );
+      const answers = [{ receipt, receivedAt, validUntil }, ...others];
+      this.answers.set(check.key, answers.slice(0, MAX_ANSWERS_PER_KEY));
     }
   }
 
-  private entryFor(key: string, now: number): Entry {
-    let entry = this.entries.get(key);
-    if (!entry) this.entries.set(key, (entry = { answers: [], freedAt: -Infinity, expiresAt: 0 }));
-    entry.expiresAt = now + MAX_AGE_MS;
-    return entry;
-  }
-
   private dropRefusals(key: string): void {
-    const entry = this.entries.get(key);
-    if (entry?.answers.length) entry.answers = entry.answers.filter(({ receipt }) => receipt.fits);
+    const fitting = this.answers.get(key)?.filter(({ receipt }) => receipt.fits);
+    if (fitting?.length) this.answers.set(key, fitting);
+    else if (fitting) this.answers.delete(key);
   }
 }

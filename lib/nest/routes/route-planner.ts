@@ -77,12 +77,8 @@ export class RoutePlanner {
     const bindings = new Map(this.global.map((binding) => [binding.entry, binding]));
     for (const layer of layers) {
       for (const entry of bindings.keys()) if (layer.skips(entry)) bindings.delete(entry);
-      for (const binding of layer.bindings) {
-        bindings.set(binding.entry, {
-          ...binding,
-          cost: binding.cost ?? bindings.get(binding.entry)?.cost,
-        });
-      }
+      for (const { entry, cost = bindings.get(entry)?.cost, level } of layer.bindings)
+        bindings.set(entry, { entry, cost, level });
     }
 
     const place = `${host.type.name}.${method.name}`;
@@ -92,7 +88,7 @@ export class RoutePlanner {
     this.routeIds.add(id);
     const uses = [...bindings.values()]
       .filter((binding) => reaches(kind, binding))
-      .map((binding) => ({ ...binding, prefix: binding.entry.prefixFor(id) }));
+      .map(({ entry, cost, level }) => ({ entry, cost, level, prefix: entry.prefixFor(id) }));
     const watchesEnd = [...uses, ...(kind === 'http' ? this.edge : [])].some(({ entry }) =>
       needsEnd(entry.current),
     );
