@@ -65,17 +65,31 @@ export default class Decider {
     return heapMegabytes();
   }
 
-  /** The longest gap between two turns of an otherwise idle event loop. */
+  /** From now on, times every callback of `setTimeout`, which is what a sweep runs in. */
+  watchTimers() {
+    const { setTimeout } = globalThis;
+    globalThis.setTimeout = (callback, ...rest) =>
+      setTimeout(
+        (...args) => {
+          const start = performance.now();
+          callback(...args);
+          this.longestTimerMs = Math.max(this.longestTimerMs, performance.now() - start);
+        },
+        ...rest,
+      );
+  }
+
+  /** In an otherwise idle event loop, the longest timer and the longest gap between two turns. */
   async longestStall(durationMs) {
-    let longest = 0;
+    let gapMs = (this.longestTimerMs = 0);
     const start = performance.now();
     for (let last = start; last - start < durationMs;) {
       await nextTurn();
       const now = performance.now();
-      longest = Math.max(longest, now - last);
+      gapMs = Math.max(gapMs, now - last);
       last = now;
     }
-    return longest;
+    return { longestMs: this.longestTimerMs, gapMs };
   }
 
   /** Waits for `count` turns at once, and gives when each was granted on the store's clock. */

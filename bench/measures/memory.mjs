@@ -1,5 +1,6 @@
 // Measures of memory, in Redis and in the process.
 import { setTimeout as sleep } from 'node:timers/promises';
+import { quantile } from '../statistics.mjs';
 
 const WARM_UP_CALLS = 2000;
 const OUTAGE_MS = 120_000;
@@ -79,14 +80,19 @@ export function heapOverOutage(trial) {
 
 /** The longest stall of the event loop while every caller's counter expires and is removed. */
 export function sweepStall(trial) {
+  const idleGaps = [];
   return oneAtATime(trial, trial.pace.longRounds, async (contestant) => {
+    await contestant.ask('watchTimers');
     const empty = await contestant.ask('heap');
+    idleGaps.push((await contestant.ask('longestStall', SWEEP_WATCH_MS)).gapMs);
     await contestant.ask('fill', trial.work.callers);
     const full = await contestant.ask('heap');
-    const longestMs = await contestant.ask('longestStall', SWEEP_WATCH_MS);
+    const stalls = await contestant.ask('longestStall', SWEEP_WATCH_MS);
     const left = await contestant.ask('heap');
     if (left - empty > (full - empty) / 2)
       throw new Error(`The sweep did not finish: the heap went from ${full} to ${left} MB`);
-    return { longestMs };
+    if (stalls.longestMs === 0) throw new Error('No timer was seen to sweep');
+    trial.note = `With no counters to sweep, the longest gap is ${quantile(idleGaps, 0.5).toFixed(2)} ms.`;
+    return stalls;
   });
 }

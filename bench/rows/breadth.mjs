@@ -40,6 +40,7 @@ export const FROM_CODE = [
 ];
 
 const EXPRESS = { ...REQUESTS, entrants: [SLUICE, ...PEERS, BARE] };
+const EDGE = { policies: { flood: { limit: '300/s' } }, edge: ['flood'] };
 const GRAPHQL = { ...REQUESTS, entrants: [SLUICE, THROTTLER, BARE], target: times(0.5) };
 
 // prettier-ignore
@@ -60,6 +61,8 @@ export const IN_APPS = [
   { id: 'flood-calls', title: 'Redis calls for 1,000 refused requests, one caller',
     measure: flood, figure: 'redisCalls', work: FLOOD,
     entrants: [SLUICE, THROTTLER, RLF, RLF_BLOCK] },
+  { id: 'flood-calls-edge', title: 'The same, after passing an edge policy',
+    measure: flood, figure: 'redisCalls', work: FLOOD, entrants: [sluiceWith({ options: EDGE })] },
   { id: 'start-up', title: 'Start-up with 2,000 limited routes',
     ...REQUESTS, measure: startUp, figure: 'startMs', work: { routes: 2000, callers: 1 } },
 ];

@@ -38,6 +38,7 @@ export const FEATURES = [
     ...varied({ overrides: 100_000 }), work: { windows: [3600] }, target: times(0.9) },
 ];
 
+const SWEEP = { ...alone(sweepStall), work: { store: 'memory', callers: 200_000, windows: [1] } };
 const FLAT = { figure: 'totalCpu', target: times(1.2) };
 
 // prettier-ignore
@@ -55,9 +56,10 @@ export const SCALE = [
   { id: 'script-full-log', title: 'Longest script call, 1,024 in flight, full logs',
     ...alone(longestScript, 'longestMs'), work: { ...FULL_LOGS, inFlight: 1024 },
     entrants: [FILLS_LOGS], target: atMost(2) },
-  { id: 'sweep', title: 'Longest event-loop stall while 200,000 counters are swept',
-    ...alone(sweepStall, 'longestMs'), work: { store: 'memory', callers: 200_000, windows: [1] },
-    target: atMost(2) },
+  { id: 'sweep', title: 'Longest step of the sweep of 200,000 counters',
+    ...SWEEP, figure: 'longestMs', target: atMost(2) },
+  { id: 'sweep-gap', title: 'Longest gap in the event loop during that sweep, from any cause',
+    ...SWEEP, figure: 'gapMs' },
   { id: 'heap-million', title: 'Heap growth from 500,000 to 1,000,000 callers, on Redis',
     ...alone(heapOverCallers, 'heapGrowth'),
     work: { callers: 1_000_000, quota: 100, prometheus: true }, target: atMost(10) },

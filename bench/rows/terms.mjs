@@ -34,6 +34,7 @@ export const FIGURES = {
   redisCalls: { unit: '' },
   addedP99: { unit: ' ms' },
   longestMs: { unit: ' ms' },
+  gapMs: { unit: ' ms' },
   startMs: { unit: ' ms' },
   bytes: { unit: ' B' },
   heap: { unit: ' MB' },

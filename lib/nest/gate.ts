@@ -13,7 +13,7 @@ import type { RouteTable } from './routes/route-table.js';
 import { needsEnd, type Route, type Use } from './routes/route.js';
 import type { Settings } from './settings.js';
 import { stageOf, type Stage } from './stage.js';
-import { httpAnchor, httpExchange } from './transports/http.js';
+import { httpAnchor } from './transports/http.js';
 import { rawResponse, type Exchange, type PlatformResponse } from './transports/transport.js';
 import { TRANSPORTS } from './transports/transports.js';
 import { NO_USES, Visit } from './visit.js';
@@ -21,6 +21,11 @@ import { NO_USES, Visit } from './visit.js';
 /** Off HTTP, slots are taken where they are sure to be freed: in the interceptor. */
 function endsInInterceptor({ watchesEnd, transport }: Route): boolean {
   return watchesEnd && transport !== 'http';
+}
+
+/** On HTTP the first guard is sure to run, and with no others it decides everything. */
+function isOverAfterFirstGuard({ transport, hasOtherGuards, watchesEnd }: Route): boolean {
+  return transport === 'http' && hasOtherGuards === false && !watchesEnd;
 }
 
 function hasEnd({ policy }: Claim): boolean {
@@ -55,7 +60,7 @@ export class Gate {
   atEdge(request: unknown, response: PlatformResponse | undefined): MaybePromise<true> {
     const anchor = httpAnchor(request);
     if (!this.engine.enabled || Visit.at(anchor)) return true;
-    return this.decide(this.open(anchor, httpExchange(request, response)), this.routes.edge);
+    return this.decide(this.open(anchor, { request, raw: anchor, response }), this.routes.edge);
   }
 
   beforeGuards(context: ExecutionContext): MaybePromise<true> {
@@ -79,13 +84,16 @@ export class Gate {
   }
 
   afterGuards(context: ExecutionContext): MaybePromise<true> {
-    const visit = this.resume(context);
-    return !visit || endsInInterceptor(visit.route as Route) ? true : this.decidePending(visit);
+    const route = this.routes.find(context);
+    if (!route || isOverAfterFirstGuard(route)) return true;
+    const visit = this.resume(context, route);
+    return !visit || endsInInterceptor(route) ? true : this.decidePending(visit);
   }
 
   /** Gives the visit to the first interceptor that asks. */
   beforeHandler(context: ExecutionContext): MaybePromise<Visit | undefined> {
-    const visit = this.resume(context);
+    const route = this.routes.find(context);
+    const visit = route && this.resume(context, route);
     if (!visit || visit.intercepted) return undefined;
     visit.intercepted = true;
     return andThen(this.decidePending(visit), () => visit);
@@ -104,7 +112,7 @@ export class Gate {
     if (!this.engine.enabled) return undefined;
     const { anchorOf, exchangeOf } = TRANSPORTS[transport];
     const anchor = anchorOf(context);
-    return Visit.at(anchor) ?? this.open(anchor, exchangeOf(context));
+    return Visit.at(anchor) ?? this.open(anchor, exchangeOf(context, anchor));
   }
 
   private begin(visit: Visit, route: Route, context: ExecutionContext): void {
@@ -116,9 +124,8 @@ export class Gate {
   }
 
   /** The app's guards have passed. Ours may not have run, as on a field with interceptors alone. */
-  private resume(context: ExecutionContext): Visit | undefined {
-    const route = this.routes.find(context);
-    const visit = route && this.visitOf(context, route);
+  private resume(context: ExecutionContext, route: Route): Visit | undefined {
+    const visit = this.visitOf(context, route);
     if (!visit) return undefined;
     if (visit.route !== route) this.begin(visit, route, context);
     if (visit.ending?.reached === 'guards') visit.ending.reached = 'interceptors';

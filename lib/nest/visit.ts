@@ -1,3 +1,4 @@
+import type { IncomingMessage } from 'node:http';
 import type { Decision, LimitOutcome } from '../core/decision.js';
 import type { Claim } from '../limiter/claim.js';
 import { Verdict } from '../limiter/verdict.js';
@@ -6,9 +7,10 @@ import type { Ending } from './ending.js';
 import type { HeaderStyle } from './module-options.js';
 import type { RequestCaller } from './request-caller.js';
 import { meteredPolicies, type Route, type Use } from './routes/route.js';
-import type { Exchange } from './transports/transport.js';
+import type { Exchange, PlatformResponse } from './transports/transport.js';
 
 const VISIT = Symbol.for('nestjs-sluice:visit');
+const WRITER = Symbol.for('nestjs-sluice:headers');
 export const NO_USES: readonly Use[] = [];
 
 /** What the limiter knows of one call, from the edge to the end of its handler. */
@@ -20,10 +22,11 @@ export class Visit {
   pending = NO_USES;
   ending: Ending | undefined = undefined;
   intercepted = false;
+  private writer: QuotaHeaders | undefined = undefined;
   private shown: readonly LimitOutcome[] | undefined = undefined;
 
   constructor(
-    anchor: object,
+    private readonly anchor: object,
     readonly exchange: Exchange,
     readonly caller: RequestCaller,
     private readonly styles: readonly HeaderStyle[],
@@ -47,7 +50,7 @@ export class Visit {
   show(decision: Decision): void {
     const { raw, response } = this.exchange;
     if (!raw || !response || (decision.allowed && decision.limits.length === 0)) return;
-    QuotaHeaders.of(raw, response, this.styles).show(decision, this.shown);
+    this.writerFor(raw, response).show(decision, this.shown);
     this.shown = decision.limits;
   }
 
@@ -59,5 +62,12 @@ export class Visit {
       metered: metered && claims.filter(({ entry }) => metered.includes(entry)),
       onSettled: () => this.show(new Verdict(this.claims)),
     });
+  }
+
+  /** The fields of a GraphQL request share one, with each other and with the edge. */
+  private writerFor(raw: IncomingMessage, response: PlatformResponse): QuotaHeaders {
+    if (this.anchor === raw) return (this.writer ??= new QuotaHeaders(raw, response, this.styles));
+    return ((raw as { [WRITER]?: QuotaHeaders })[WRITER] ??=
+      Visit.at(raw)?.writerFor(raw, response) ?? new QuotaHeaders(raw, response, this.styles));
   }
 }

@@ -143,7 +143,7 @@ export class LeasingStore extends StoreWrapper {
     if (!block || !seen) return undefined;
     block.left -= cost;
     const left = leftIn(holding);
-    this.fetchIfLow(holding, check);
+    if (left * 2 <= (rule.lease as Lease).size) this.fetchIfLow(holding, check);
 
     const outcomes = new Array<LimitOutcome>(rule.limits.length);
     for (let position = 0; position < outcomes.length; position++) {

@@ -10,7 +10,6 @@ import {
 import type { HeaderStyle } from '../module-options.js';
 import { rawResponse, type PlatformResponse } from '../transports/transport.js';
 
-const WRITER = Symbol.for('nestjs-sluice:headers');
 const NONE: readonly LimitOutcome[] = [];
 const EXPOSE = 'Access-Control-Expose-Headers';
 
@@ -74,26 +73,21 @@ function exposeToBrowsers(response: ServerResponse, styles: readonly HeaderStyle
 export class QuotaHeaders {
   private shown = NONE;
   private retryAfterMs = 0;
+  /** Express gives each response a shape of its own, so every look at one is slow. */
+  private readonly raw: ServerResponse;
 
-  private constructor(
+  constructor(
+    request: IncomingMessage,
     private readonly response: PlatformResponse,
     private readonly styles: readonly HeaderStyle[],
-  ) {}
-
-  static of(
-    request: IncomingMessage,
-    response: PlatformResponse,
-    styles: readonly HeaderStyle[],
-  ): QuotaHeaders {
-    const holder = request as { [WRITER]?: QuotaHeaders };
-    if (!holder[WRITER] && request.headers.origin !== undefined)
-      exposeToBrowsers(rawResponse(response), styles);
-    return (holder[WRITER] ??= new QuotaHeaders(response, styles));
+  ) {
+    this.raw = rawResponse(response);
+    if (request.headers.origin !== undefined) exposeToBrowsers(this.raw, styles);
   }
 
   /** @param replaced The limits of an earlier state of the same decision. */
   show({ limits, retryAfterMs }: Decision, replaced = NONE): void {
-    if (rawResponse(this.response).headersSent) return;
+    if (this.raw.headersSent) return;
     if (retryAfterMs > this.retryAfterMs && retryAfterMs < Infinity) {
       this.retryAfterMs = retryAfterMs;
       this.set(RETRY_AFTER, seconds(retryAfterMs));
@@ -129,8 +123,8 @@ export class QuotaHeaders {
   }
 
   private set(header: Header, value: string | number): void {
-    const { response } = this;
-    if (response.raw) response.header?.(header[1], String(value));
-    else rawResponse(response).setHeader(header[0], String(value));
+    const { response, raw } = this;
+    if (response === raw) raw.setHeader(header[0], `${value}`);
+    else response.header?.(header[1], `${value}`);
   }
 }

@@ -19,7 +19,7 @@ export interface Exchange {
 export interface Transport {
   /** An object that is the same for the guards, interceptors and parameters of one call alone. */
   anchorOf(context: ExecutionContext): object;
-  exchangeOf(context: ExecutionContext): Exchange;
+  exchangeOf(context: ExecutionContext, anchor: object): Exchange;
 }
 
 export function rawRequest(request: unknown): IncomingMessage | undefined {

@@ -18,7 +18,7 @@ import {
 
 const CALLER_KINDS = ['user', 'apiKey', 'ip', 'country', 'server', 'global'] as const;
 const MAX_ENTRIES = 1000;
-const MAX_DEFAULT_LEASE_SIZE = 10_000;
+const MAX_DEFAULT_LEASE_SIZE = 100_000;
 const MAX_DEFAULT_LEASE_MS = 1000;
 
 export function parseBy(value: unknown, place: string): CallerKey[] {
