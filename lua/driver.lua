@@ -15,6 +15,8 @@
 --            FAILED, once for the whole request
 --          A repeated check has one answer if all of its repeats pass. Otherwise it has ONE_BY_ONE,
 --          then an answer for each. Past the deadline, the reply is Redis's time alone.
+--
+-- A batch with one key and no rules is a probe.
 
 -- CONTINUE is a CONSUME whose request goes on with the next check.
 local CONSUME, CONTINUE, PEEK, SETTLE = 1, 2, 3, 4
@@ -144,6 +146,14 @@ while not pcall(run) do
   else
     retried = from
   end
+end
+
+if rule_count == 0 then
+  -- Redis answers PING when it is full or read-only, or when its ACL refuses one of these.
+  call('PSETEX', keys[1], 1000, '')
+  call('SETRANGE', keys[1], 0, 'probe')
+  call('PEXPIRE', keys[1], 1000)
+  call('DEL', keys[1])
 end
 
 -- A test clock may stand still while Redis's own runs out the TTL.

@@ -51,11 +51,11 @@ describe.each([
 
   it('does not send a check again when its reply is lost with the connection', async () => {
     const { server, proxy, limiter } = await behindProxy();
-    const writes = async () => (await server.commandStats('psetex')).calls;
-    const before = await writes();
+    const [key] = await server.admin.keys('*api*');
+    const before = await server.admin.getBuffer(key);
     proxy.losesReplies = true;
     const decision = limiter.consume('api', 'a');
-    await until(async () => (await writes()) > before);
+    await until(async () => !before.equals(await server.admin.getBuffer(key)));
     proxy.cut();
     proxy.losesReplies = false;
     expect(await decision).toMatchObject({ allowed: true, degraded: true });
@@ -94,6 +94,20 @@ it("leaves the app's client open and unchanged, and honours its keyPrefix", asyn
   const keys = await server.admin.keys('*');
   expect(keys.filter((key) => !key.startsWith('shop:rl:'))).toEqual(['shop:own']);
   await until(async () => /connected_clients:2\s/.test(await server.admin.info('clients')));
+});
+
+it('takes a client from another copy of ioredis, with any text in its keyPrefix', async () => {
+  const server = await forThisTest(startRedis());
+  let client;
+  jest.isolateModules(() => {
+    const other = jest.requireActual('ioredis');
+    client = new other.Redis(server.url, { keyPrefix: 'café ☕\r\n:', lazyConnect: true });
+  });
+  expect(client).not.toBeInstanceOf(Redis);
+  const { limiter } = await startLimiter({ redis: client, policies });
+  const decisions = await inTurn(2, () => limiter.consume('api', { ip: '192.0.2.1' }));
+  expect(decisions[1]).toMatchObject({ remaining: 99_998, degraded: false });
+  expect(await server.admin.keys('*api*')).toEqual(['café ☕\r\n:rl:1:api:i:192.0.2.1']);
 });
 
 it('honours a keyPrefix in the URL', async () => {

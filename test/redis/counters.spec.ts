@@ -11,6 +11,8 @@ import {
   storeOptions,
   testClock,
 } from '../support/app';
+import { until } from '../support/redis.cjs';
+import { onOwnRedis } from './servers';
 
 async function onRedis(api, clock) {
   const options = storeOptions('redis');
@@ -78,6 +80,23 @@ it.each([
   await expectTtl(await consume(1));
   await limiter.settle(charge, 5000);
   await expectTtl(await limiter.peek('api', 'a'));
+});
+
+it.each([
+  ['moves with each hit under a sliding log', { limit: '1000/24h' }, 1],
+  ['is left alone in a fixed window, whose end stays', { limit: '1000/calendar-month' }, 0],
+])("a counter's TTL %s", async (_name, api, renewals) => {
+  const { server, limiter } = await onOwnRedis({ policies: { api }, timeout: '5s' });
+  const endOf = ({ limits }) => limits[0].resetAt;
+  const first = await limiter.consume('api', 'a');
+  const [key] = await server.admin.keys('*api*');
+  await until(async () => (await server.admin.pttl(key)) < first.resetMs - 300);
+  const before = await server.admin.pexpiretime(key);
+  const second = await limiter.consume('api', 'a');
+  const after = await server.admin.pexpiretime(key);
+  expect([second.remaining, Math.sign(after - before)]).toEqual([998, renewals]);
+  expect(after).toBeGreaterThanOrEqual(endOf(second));
+  expect(after).toBeLessThan(endOf(second) + 250);
 });
 
 describe('the caller that Redis sees', () => {

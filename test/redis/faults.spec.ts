@@ -81,6 +81,7 @@ const FAULTS = {
   },
   'refusing scripts': refusing('evalsha'),
   'refusing a command inside the script': refusing('time'),
+  'refusing the write to a counter that exists': refusing('setrange'),
 };
 
 function absentRedis(config) {

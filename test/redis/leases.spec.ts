@@ -1,5 +1,7 @@
-import { atOnce, inTurn, passed, testClock } from '../support/app';
-import { until } from '../support/redis.cjs';
+import { atOnce, inTurn, passed, startLimiter, testClock } from '../support/app';
+import { forThisTest } from '../support/cleanup';
+import { startRedis, until } from '../support/redis.cjs';
+import { startProxy } from './proxy';
 import { onOwnRedis, scriptCalls, usedInRedis } from './servers';
 
 async function leasing(limit, lease, algorithm) {
@@ -91,6 +93,23 @@ it('admits no more than the quota when Redis dies', async () => {
   await inTurn(150, () => consume());
   await server.kill();
   expect(passed(await inTurn(2000, () => consume()))).toBe(850);
+});
+
+it('answers a check that finds no block with one round trip', async () => {
+  const server = await forThisTest(startRedis());
+  const proxy = await startProxy(server);
+  const policies = { api: { limit: '10000/h', lease: { size: 20 } } };
+  const { limiter } = await startLimiter({ redis: proxy.url, policies, timeout: '5s' });
+  await limiter.consume('api', 'a');
+  proxy.holdsRequests = true;
+  const decisions = atOnce(25, () => limiter.consume('api', 'a'));
+  await until(() => proxy.hasHeld('evalsha'));
+  const delivered = proxy.deliver();
+  proxy.holdsRequests = true;
+  await delivered;
+  expect((await decisions).filter(({ allowed, degraded }) => allowed && !degraded)).toHaveLength(
+    25,
+  );
 });
 
 it('keeps a block for each tier that spends from one counter', async () => {

@@ -9,6 +9,7 @@ export async function startProxy({ host, port }) {
   const proxy = {
     losesReplies: false,
     holdsRequests: false,
+    hasHeld: (text) => held.some(({ data }) => data.includes(text)),
     /** Ends every connection on the client's side. */
     cut: () => sockets.forEach((socket) => socket.destroy()),
     /** Resolves when Redis has answered what was held. */

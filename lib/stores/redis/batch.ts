@@ -71,6 +71,7 @@ export class Batch {
   readonly keys: string[] = [];
   /** Never rejects. One promise serves all of the jobs, which hold their own answers. */
   readonly ended: Promise<unknown>;
+  failure: Error | undefined = undefined;
   end!: (after?: Promise<unknown>) => void;
   private readonly steps: Step[] = [];
   /** For each key, the spread of a check on it and the latest step that touches it. */
@@ -85,6 +86,17 @@ export class Batch {
 
   constructor() {
     this.ended = new Promise((resolve) => (this.end = resolve));
+  }
+
+  /** Finds out whether Redis takes every kind of write. No policy's name can produce its key. */
+  static probe(): Batch {
+    const batch = new Batch();
+    batch.keys.push('probe');
+    return batch;
+  }
+
+  get isProbe(): boolean {
+    return this.size === 0;
   }
 
   get jobs(): Job[] {
@@ -139,6 +151,7 @@ export class Batch {
   }
 
   fail(error: Error): void {
+    this.failure = error;
     for (const job of this.jobs) job.error = error;
     this.end();
   }

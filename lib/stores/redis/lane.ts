@@ -2,7 +2,7 @@ import { performance } from 'node:perf_hooks';
 import { causeOf, RateLimitStoreError } from '../../core/errors.js';
 import { rejection, type MaybePromise } from '../../core/maybe-promise.js';
 import { asTheyAre, type Check, type Clock, type Next, type Receipt } from '../../core/store.js';
-import { Action, Batch, jobOf, MAX_BATCH_CHECKS, type Job } from './batch.js';
+import { Batch, MAX_BATCH_CHECKS, type Job } from './batch.js';
 import { Breaker } from './breaker.js';
 import type { Connection } from './connection.js';
 import type { Deadline, Deadlines } from './deadlines.js';
@@ -20,8 +20,6 @@ export interface LaneContext {
   readonly script: Script;
   readonly deadlines: Deadlines;
   readonly testClock: Clock | undefined;
-  /** A check that always writes, since a full or read-only Redis still answers PING. */
-  readonly probeCheck: Check;
   flushSoon(): void;
   consumeKeyByKey(checks: readonly Check[]): Promise<Receipt[]>;
   batchAnswered(checks: number, latencyMs: number): void;
@@ -88,7 +86,7 @@ export class Lane {
   }
 
   /** While a slot moves, only a script with a single key is sure to run. */
-  private sendAlone(job: Job, isProbe = false): Promise<unknown> {
+  private sendAlone(job: Job): Promise<unknown> {
     if (job.checks.length > 1) {
       return this.context.consumeKeyByKey(job.checks).then(
         (receipts) => (job.receipts = receipts),
@@ -97,24 +95,25 @@ export class Lane {
     }
     const batch = new Batch();
     batch.add(job);
-    this.send(batch, isProbe);
+    this.send(batch);
     return batch.ended;
   }
 
   private async probe(): Promise<void> {
     if (this.breaker.failure) this.context.connection.refreshTopology();
-    const job = jobOf(Action.consume, [this.context.probeCheck]);
-    await this.sendAlone(job, true);
-    if (job.error) throw job.error;
+    const batch = Batch.probe();
+    this.send(batch);
+    await batch.ended;
+    if (batch.failure) throw batch.failure;
   }
 
-  private send(batch: Batch, isProbe = false): void {
+  private send(batch: Batch): void {
     const deadline = this.context.deadlines.start((error) => this.fail(batch, error));
-    if (this.probed || isProbe) this.transmit(batch, deadline, isProbe);
-    else void this.start().then(() => this.transmit(batch, deadline, false));
+    if (this.probed || batch.isProbe) this.transmit(batch, deadline);
+    else void this.start().then(() => this.transmit(batch, deadline));
   }
 
-  private transmit(batch: Batch, deadline: Deadline, isProbe: boolean): void {
+  private transmit(batch: Batch, deadline: Deadline): void {
     const { connection, deadlines, testClock } = this.context;
     const sentAt = performance.now();
     const msLeft = deadlines.msLeft(deadline);
@@ -122,10 +121,7 @@ export class Lane {
     if (!connection.ready)
       return this.onError(batch, deadline, new RateLimitStoreError('not connected'));
 
-    const argument = batch.encode(
-      Math.floor(this.clock.at(sentAt) + msLeft) - 1,
-      isProbe ? undefined : testClock?.(),
-    );
+    const argument = batch.encode(Math.floor(this.clock.at(sentAt) + msLeft) - 1, testClock?.());
     this.caller.call(
       connection.client,
       batch.keys,
@@ -135,10 +131,10 @@ export class Lane {
         const receivedAt = performance.now();
         this.clock.observe(redisTime, sentAt, receivedAt);
         // Nothing was charged. If time is left, the clocks had drifted or this process had stalled.
-        if (late) return this.transmit(batch, deadline, isProbe);
+        if (late) return this.transmit(batch, deadline);
         if (!deadlines.finish(deadline)) return;
         this.breaker.succeeded();
-        if (!isProbe) this.context.batchAnswered(batch.size, receivedAt - sentAt);
+        if (!batch.isProbe) this.context.batchAnswered(batch.size, receivedAt - sentAt);
         this.turnstile.pass(() => {
           const failure = batch.answer(reply);
           if (failure) this.context.algorithmFailed(failure);

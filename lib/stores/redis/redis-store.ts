@@ -2,7 +2,6 @@ import type { AlgorithmCatalog } from '../../algorithms/algorithm-catalog.js';
 import { isConcurrency } from '../../core/decision.js';
 import { RateLimitConfigError } from '../../core/errors.js';
 import type { StoreObserver, StoreStatus } from '../../core/fleet.js';
-import { MAX_QUOTA, ruleOf, withQuota } from '../../core/limit.js';
 import { occasionalWarning, type Log } from '../../core/log.js';
 import type { MaybePromise } from '../../core/maybe-promise.js';
 import type { Check, Clock, Next, Receipt, Settlement } from '../../core/store.js';
@@ -26,20 +25,6 @@ export interface RedisLink {
   readonly log: Log;
 }
 
-/** Its key lives for a millisecond, and no policy's name can produce it. */
-function probeCheck(catalog: AlgorithmCatalog): Check {
-  const algorithm = catalog.named('sliding-log');
-  const shape = {
-    id: catalog.limitId(algorithm, 1),
-    name: 'probe',
-    algorithm,
-    window: 1,
-    slots: 1,
-  };
-  const limit = withQuota({ ...shape, monthly: false, concurrent: false }, MAX_QUOTA, MAX_QUOTA);
-  return { key: 'probe', spread: 0, rule: ruleOf('probe', [limit]), cost: 1 };
-}
-
 /** Counts in Redis, one script call for each batch. A call fails rather than waits. */
 export class RedisStore implements Remote {
   status: StoreStatus = { store: 'redis', state: 'up' };
@@ -56,7 +41,6 @@ export class RedisStore implements Remote {
     const context: LaneContext = {
       ...link,
       script: decisionScript(catalog),
-      probeCheck: probeCheck(catalog),
       flushSoon: () => this.flushSoon(),
       consumeKeyByKey: async (checks) =>
         consumeApart(
