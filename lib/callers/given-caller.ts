@@ -23,7 +23,7 @@ export class GivenCaller implements CallerSource {
   ) {
     const { ip } = (this.facts = typeof caller === 'object' && caller !== null ? caller : NO_FACTS);
     if (ip === undefined || ip === null) return;
-    this.address = callers.address(String(ip));
+    this.address = callers.address(typeof ip === 'string' ? ip : String(ip));
     if (!this.address) throw mistake("The caller's ip", ip, 'give an IPv4 or IPv6 address.');
   }
 

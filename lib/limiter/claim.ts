@@ -48,14 +48,6 @@ export class Claim implements Check {
   }
 }
 
-/** What to claim, and for whom. */
-export interface Demand {
-  readonly entry: PolicyEntry;
-  readonly prefix: string;
-  readonly identity: Identity;
-  readonly cost: number;
-}
-
 /** Chooses the limits that a policy has for a caller. */
 export class ClaimMaker {
   constructor(
@@ -71,16 +63,32 @@ export class ClaimMaker {
     );
   }
 
-  /** Nothing for a caller who is unlimited. */
-  claim(demand: Demand, source: CallerSource): MaybePromise<Claim | undefined> {
-    const { hasTiers, hasCountries } = demand.entry.current;
-    if (!hasTiers && !hasCountries) return this.claimAs(demand, undefined, undefined);
+  /**
+   * Nothing for a caller who is unlimited.
+   * @param prefix Of the counter's key.
+   */
+  claim(
+    entry: PolicyEntry,
+    prefix: string,
+    identity: Identity,
+    cost: number,
+    source: CallerSource,
+  ): MaybePromise<Claim | undefined> {
+    const { hasTiers, hasCountries } = entry.current;
+    if (!hasTiers && !hasCountries) return this.claimAs(entry, prefix, identity, cost);
     const lookups = [
-      hasTiers ? this.callers.tierOf(source, demand.identity) : undefined,
+      hasTiers ? this.callers.tierOf(source, identity) : undefined,
       hasCountries ? this.callers.countryOf(source) : undefined,
     ];
     return andThen(allOf<unknown>(lookups), ([tier, country]) =>
-      this.claimAs(demand, tier as Tier | undefined, country as string | undefined),
+      this.claimAs(
+        entry,
+        prefix,
+        identity,
+        cost,
+        tier as Tier | undefined,
+        country as string | undefined,
+      ),
     );
   }
 
@@ -89,9 +97,12 @@ export class ClaimMaker {
   }
 
   private claimAs(
-    { entry, prefix, identity, cost }: Demand,
-    tier: Tier | undefined,
-    country: string | undefined,
+    entry: PolicyEntry,
+    prefix: string,
+    identity: Identity,
+    cost: number,
+    tier?: Tier,
+    country?: string,
   ): Claim | undefined {
     const policy = entry.current;
     const override =

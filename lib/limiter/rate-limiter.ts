@@ -167,7 +167,7 @@ export class RateLimiter {
     if (!enabled || claims.leavesOut(entry.current, source)) return undefined;
     const identity = source.identityUnder(entry, charging);
     return identity instanceof Promise
-      ? identity.then((found) => claims.claim({ entry, prefix, identity: found, cost }, source))
-      : claims.claim({ entry, prefix, identity, cost }, source);
+      ? identity.then((found) => claims.claim(entry, prefix, found, cost, source))
+      : claims.claim(entry, prefix, identity, cost, source);
   }
 }

@@ -97,6 +97,6 @@ export class RequestClaims {
       this.warn(
         `'${entry.name}' found neither an identity nor an address. Such calls share one counter.`,
       );
-    return this.engine.claims.claim({ entry, prefix, identity: identity ?? UNKNOWN, cost }, caller);
+    return this.engine.claims.claim(entry, prefix, identity ?? UNKNOWN, cost, caller);
   }
 }
