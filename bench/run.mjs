@@ -18,15 +18,32 @@ const FULL = {
   warmUpMs: 1000,
   appWarmUpMs: 1500,
   roundMs: 200,
-  rounds: 7,
-  appRounds: 9,
+  warmUpRounds: 4,
+  rounds: 11,
+  attempts: 6,
+  appRounds: 15,
   longRounds: 3,
   outageShare: 1,
   scaled: (callers) => callers,
 };
-const QUICK = { ...FULL, warmUpMs: 800, appWarmUpMs: 1000, rounds: 3, appRounds: 5 };
+const QUICK = {
+  ...FULL,
+  warmUpMs: 400,
+  appWarmUpMs: 600,
+  warmUpRounds: 2,
+  rounds: 3,
+  attempts: 1,
+  appRounds: 5,
+};
 const SMOKE = {
-  ...{ warmUpMs: 20, appWarmUpMs: 100, roundMs: 40, rounds: 1, appRounds: 1, longRounds: 1 },
+  warmUpMs: 20,
+  appWarmUpMs: 100,
+  roundMs: 40,
+  warmUpRounds: 0,
+  rounds: 1,
+  attempts: 1,
+  appRounds: 1,
+  longRounds: 1,
   outageShare: 0.01,
   scaled: (callers) => Math.min(callers, 2000),
 };

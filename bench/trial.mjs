@@ -1,5 +1,6 @@
 import redis from '../test/support/redis.cjs';
 import { Contestant } from './contestant.mjs';
+import { undisturbed } from './undisturbed.mjs';
 import { USUAL_WORK } from './work.mjs';
 
 export const PROFILE_FOLDER = '.cache/bench';
@@ -63,6 +64,16 @@ export class Trial {
         this.record(contestant, await takeSample(contestant));
       }
     }
+  }
+
+  /** The same after rounds that do not count: a pause, or a timer's first run, recompiles code. */
+  async interleaveWhenSteady(contestants, rounds, takeSample) {
+    await this.interleave(contestants, this.pace.warmUpRounds, takeSample);
+    this.samples = {};
+    for (const contestant of contestants) contestant.commands = {};
+    await this.interleave(contestants, rounds, (contestant) =>
+      undisturbed(this.pace.attempts, () => takeSample(contestant)),
+    );
   }
 
   /** Runs `load`, which gives { count, elapsedMs, cpu }, and works out the cost of each call. */

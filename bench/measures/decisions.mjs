@@ -29,7 +29,9 @@ async function timedRound(trial, contestant) {
 /** Decisions a second, and the CPU for each. */
 export async function decisions(trial) {
   const contestants = await warmedUp(trial);
-  await trial.interleave(contestants, trial.pace.rounds, (next) => timedRound(trial, next));
+  await trial.interleaveWhenSteady(contestants, trial.pace.rounds, (next) =>
+    timedRound(trial, next),
+  );
   for (const contestant of contestants) await contestant.ask('verify');
 }
 
@@ -39,7 +41,7 @@ export async function longestScript(trial) {
   const contestants = await warmedUp(trial);
   await admin.config('SET', 'slowlog-log-slower-than', SLOWLOG_FROM_US);
   await admin.config('SET', 'slowlog-max-len', 1_000_000);
-  await trial.interleave(contestants, trial.pace.rounds, async (contestant) => {
+  await trial.interleaveWhenSteady(contestants, trial.pace.rounds, async (contestant) => {
     if (contestant.work.leadInMs) await contestant.ask('run', contestant.work.leadInMs);
     await admin.slowlog('RESET');
     const sample = await trial.meter(contestant, () => contestant.ask('run', trial.pace.roundMs));

@@ -54,7 +54,7 @@ function subtractBare({ samples }, contestants, figure, added) {
 
 async function saturated(trial, rounds, roundMs) {
   const contestants = await warmedUp(trial);
-  await trial.interleave(contestants, rounds, (contestant) =>
+  await trial.interleaveWhenSteady(contestants, rounds, (contestant) =>
     trial.meter(contestant, async () => {
       const before = await contestant.ask('cpu');
       const sent = await contestant.load.saturate(roundMs);
@@ -81,7 +81,7 @@ export async function latency(trial) {
   const contestants = await warmedUp(trial);
   const { count, elapsedMs } = await contestants[0].load.saturate(roundMs * 3);
   const rate = Math.round((count / elapsedMs) * 500);
-  await trial.interleave(contestants, rounds, async ({ load }) => ({
+  await trial.interleaveWhenSteady(contestants, rounds, async ({ load }) => ({
     p99: quantile(await load.atRate(rate, roundMs * 3), 0.99),
   }));
   subtractBare(trial, contestants, 'p99', 'addedP99');
