@@ -1,12 +1,13 @@
 // Mixed load on three instances while Redis is killed, frozen and failed over. Checks the accounts
-// after each round, and the heap at the end. Usage: npm run soak [-- --minutes 1]
+// after each round, and the heap at the end. A fourth instance gets its Redis only then.
+// Usage: npm run soak [-- --minutes 1]
 import assert from 'node:assert/strict';
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { parseArgs } from 'node:util';
-import { startSentinel, until } from '../support/redis.cjs';
+import { prepareRedis, startSentinel, until } from '../support/redis.cjs';
 
 const INSTANCES = 3;
 const TIGHT_QUOTA = 50;
@@ -33,8 +34,8 @@ const sentinel = (...args) => redis.sentinel.admin.call('SENTINEL', ...args);
 await sentinel('SET', 'main', 'down-after-milliseconds', 2000);
 let { master, replica } = redis;
 
-function startInstance() {
-  const options = JSON.stringify({ redis: redis.options, policies: POLICIES });
+function startInstance(source) {
+  const options = JSON.stringify({ redis: source, policies: POLICIES });
   const child = fork(join(import.meta.dirname, 'instance.cjs'), [options], {
     execArgv: ['--expose-gc'],
   });
@@ -42,7 +43,11 @@ function startInstance() {
   child.once('exit', (code) => assert.equal(code, 0, 'An instance has crashed.'));
   return once(child, 'message').then(() => child);
 }
-const instances = await Promise.all(Array.from({ length: INSTANCES }, startInstance));
+const instances = await Promise.all(
+  Array.from({ length: INSTANCES }, () => startInstance(redis.options)),
+);
+const lateRedis = await prepareRedis();
+const waiter = await startInstance(lateRedis.url);
 
 async function ask(child, command, argument) {
   child.send({ command, argument });
@@ -135,11 +140,25 @@ async function checkAccounts({ name, failsOver }, caller, accounts) {
   return true;
 }
 
+/** It has served all along without Redis, and uses it once it is there. */
+async function checkWaiter() {
+  const { plain } = await ask(waiter, 'stop');
+  assert(
+    plain.local > 0 && plain.confirmed + plain.refused === 0,
+    'It did not serve without Redis.',
+  );
+  await lateRedis.start();
+  await until(() => ask(waiter, 'isUp'), 2000);
+  assert.equal(await ask(waiter, 'used', { policy: 'plain', caller: 'waiter' }), 0);
+  console.log(`An instance decided ${plain.local} calls before it first met Redis, then used it.`);
+}
+
 const megabytes = async () => (await askAll('heap')).map((bytes) => bytes / 2 ** 20);
 const shown = (heaps) => heaps.map((heap) => heap.toFixed(1)).join(', ');
 
 try {
   const endAt = performance.now() + minutes * 60_000;
+  await ask(waiter, 'start', 'waiter');
   let heapsBefore;
   let decisions = 0;
   let exactRounds = 0;
@@ -167,8 +186,9 @@ try {
   console.log(`Heap in MB: ${shown(heapsBefore)} after one round, ${shown(heaps)} at the end`);
   for (const [index, heap] of heaps.entries())
     assert(heap - heapsBefore[index] < MAX_HEAP_GROWTH_MB, 'The heap has grown.');
+  await checkWaiter();
   console.log(`Passed: ${decisions} decisions.`);
 } finally {
-  for (const child of instances) child.disconnect();
-  await redis.stop();
+  for (const child of [...instances, waiter]) child.disconnect();
+  await Promise.all([redis.stop(), lateRedis.stop()]);
 }
