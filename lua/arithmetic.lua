@@ -1,4 +1,4 @@
--- Names that the driver and every algorithm may use. Twin of lib/algorithms/arithmetic.ts.
+-- Names that the driver and the built-in algorithms share. Twin of lib/algorithms/arithmetic.ts.
 
 local pack, unpack_at, sub = struct.pack, struct.unpack, string.sub
 

@@ -1,67 +1,48 @@
 -- Applies one check to one counter, without touching Redis. Twin of lib/stores/memory/counter.ts.
--- A counter is its generation, then a segment for each limit: id, expiry time, and the algorithm's
--- state, which is a time, a count and a text led by its size.
 --
 -- A text can be long and seldom changes, so it is not copied out. A built-in algorithm gets the
 -- counter and where its text lies, and gives a text back only if it has changed. See custom.lua.
 
-local FIRST_HEADER, HEADER = '<I2I6I6I6I6I2', '<I6I6I6I6I2'
-local FIRST_SEGMENT, SEGMENT = '<I2I6I6I6I6I2c0', '<I6I6I6I6I2c0'
--- The first segment's expiry time, time and count, and how far into a counter they start.
-local PATCH, PATCH_OFFSET = '<I6I6I6', '8'
-local BLOCK_ID = 0
--- `pack` copies a text byte by byte, so one of this size is quicker to join on.
-local LONG_TEXT = 80
 -- Marks that are added to the generation in an answer.
 local WITH_WAITS, WITH_BLOCK = 65536, 131072
+-- `pack` copies a text byte by byte, so one of this size is quicker to join on.
+local LONG_TEXT = 80
 
-local function blank(rule)
-  -- The generation tells this counter from the one that stood under its key before a reset.
-  microseconds = microseconds + 1
-  local counter = pack(FIRST_SEGMENT, microseconds % 65536, rule[1].id, 0, 0, 0, 0, '')
-  for position = 2, #rule do
-    counter = counter .. pack(SEGMENT, rule[position].id, 0, 0, 0, 0, '')
-  end
-  return counter
-end
+local apply
 
--- For a counter that holds other segments than the rule's. Gives a counter of the rule's alone, and
--- what is to be kept beside them: the live segments of other limits, their TTL, and any block.
-local function arrange(counter, rule)
-  local segments, expiries, from = {}, {}, 3
-  repeat
-    local id, expires_at, _, _, _, next_from = unpack_at(SEGMENT, counter, from)
-    if expires_at > now then
-      segments[id], expiries[id] = sub(counter, from, next_from - 1), expires_at
+-- As `apply`, for a counter that holds a block, or other limits than the rule's.
+local function apply_among_others(counter, rule, cost, slots, n, taken, dry)
+  local own, kept = arrange(counter, rule)
+  local others, blocked_ms = kept.segments, kept.blocked_ms
+  if taken and cost < 0 and cost == -taken.cost then
+    -- If the refusal that began the block counted this charge, it should never have happened.
+    local age, counted = now + blocked_ms - rule.block - taken.at, true
+    for _, limit in ipairs(rule) do
+      counted = counted and age < limit.window
     end
-    from = next_from
-  until from > #counter
-
-  local own, kept = {}, { segments = '', ttl = 0, blocked_ms = (expiries[BLOCK_ID] or now) - now }
-  segments[BLOCK_ID] = nil
-  for position, limit in ipairs(rule) do
-    own[position], segments[limit.id] = segments[limit.id] or false, nil
+    blocked_ms = counted and 0 or blocked_ms
   end
-  for position, limit in ipairs(rule) do
-    -- The longest of the shorter windows under an algorithm holds usage that falls in this one too.
-    local best_id = limit.id - limit.window
-    for id in pairs(segments) do
-      best_id = id > best_id and id < limit.id and id or best_id
-    end
-    local state = sub(segments[best_id] or pack(SEGMENT, 0, 0, 0, 0, 0, ''), 7)
-    own[position] = own[position] or pack('<I6', limit.id) .. state
+  local blocks = blocked_ms > 0 and rule.block > 0
+  local last, updated, ttl = apply(own, rule, cost, slots, n, false, taken, dry)
+  if not last or (blocks and not dry and not taken) then
+    return
+  elseif blocks then
+    reply[n + 1], reply[last + 1], last = reply[n + 1] + WITH_BLOCK, blocked_ms, last + 1
   end
-  for id, segment in pairs(segments) do
-    kept.segments, kept.ttl = kept.segments .. segment, math.max(kept.ttl, expiries[id] - now)
+  if blocked_ms > 0 then
+    others = others .. pack(SEGMENT, BLOCK_ID, now + blocked_ms, 0, 0, 0, '')
   end
-  return sub(counter, 1, 2) .. table.concat(own), kept
+  if others ~= '' then
+    updated, ttl = (updated or sub(own, 1, 2)) .. others, math.max(ttl, kept.ttl, blocked_ms)
+  end
+  return last, updated, ttl
 end
 
 -- Writes the check's answer to `reply` after index `n`. Returns the last index written, then the
 -- counter as it would be stored and its TTL. Returns nothing for a check that has to wait, unless
 -- this is a dry run, which charges nothing. With `may_patch`, it can return no counter, but a TTL
 -- if that has changed, and then a PATCH.
-local function apply(counter, rule, cost, slots, n, may_patch, taken, dry)
+function apply(counter, rule, cost, slots, n, may_patch, taken, dry)
   counter = counter or blank(rule)
   local generation, id, expires_at, time, count, size, from = unpack_at(FIRST_HEADER, counter)
   local now, reply, last, position, limit, ttl, updated = now, reply, n + 1, 1, rule[1], 0, false
@@ -111,30 +92,5 @@ local function apply(counter, rule, cost, slots, n, may_patch, taken, dry)
     end
     id, expires_at, time, count, size, from = unpack_at(HEADER, counter, next_from)
   end
-
-  -- The counter holds other segments than the rule's.
-  local own, kept = arrange(counter, rule)
-  local others, blocked_ms = kept.segments, kept.blocked_ms
-  if taken and cost < 0 and cost == -taken.cost then
-    -- If the refusal that began the block counted this charge, it should never have happened.
-    local age, counted = now + blocked_ms - rule.block - taken.at, true
-    for _, limit in ipairs(rule) do
-      counted = counted and age < limit.window
-    end
-    blocked_ms = counted and 0 or blocked_ms
-  end
-  local blocks = blocked_ms > 0 and rule.block > 0
-  last, updated, ttl = apply(own, rule, cost, slots, n, false, taken, dry)
-  if not last or (blocks and not dry and not taken) then
-    return
-  elseif blocks then
-    reply[n + 1], reply[last + 1], last = reply[n + 1] + WITH_BLOCK, blocked_ms, last + 1
-  end
-  if blocked_ms > 0 then
-    others = others .. pack(SEGMENT, BLOCK_ID, now + blocked_ms, 0, 0, 0, '')
-  end
-  if others ~= '' then
-    updated, ttl = (updated or pack('<I2', generation)) .. others, math.max(ttl, kept.ttl, blocked_ms)
-  end
-  return last, updated, ttl
+  return apply_among_others(counter, rule, cost, slots, n, taken, dry)
 end

@@ -16,35 +16,18 @@
 --          A repeated check has one answer if all of its repeats pass. Otherwise it has ONE_BY_ONE,
 --          then an answer for each. Past the deadline, the reply is Redis's time alone.
 --
--- A batch with one key and no rules is a probe.
+-- A batch with one key and no rules is a probe. decision-script.ts lists the files of the script.
 
 -- CONTINUE is a CONSUME whose request goes on with the next check.
 local CONSUME, CONTINUE, PEEK, SETTLE = 1, 2, 3, 4
-local MONTHLY, CONCURRENT, CHECK_SIZE = 1, 2, 5
+local CHECK_SIZE = 5
 local FAILED, ONE_BY_ONE = -1, -2
-
--- A table that starts with a place for its first item is much quicker to fill.
-local rules, amounts, ttls, patches = { false }, { 0 }, { false }, { false }
-for index = 1, rule_count do
-  local block, limit_count
-  block, limit_count, from = unpack_at('<dB', batch, from)
-  local rule = { false, block = block }
-  for position = 1, limit_count do
-    local name, id, quota, window, burst, slots, slice, kind, next_from = unpack_at('<sddddddB', batch, from)
-    rule[position], from = {
-      id = id, quota = quota, window = window, burst = burst, slots = slots, slice = slice,
-      monthly = kind == MONTHLY, concurrent = kind == CONCURRENT, decide = algorithm(name),
-    }, next_from
-  end
-  rules[index] = rule
-end
-for index = 1, amount_count do
-  amounts[index], from = unpack_at('<d', batch, from)
-end
 
 -- A key of another type reads as absent, and is overwritten.
 local keys, call, byte = KEYS, redis.call, string.byte
 local counters = call('MGET', unpack(keys))
+-- For write.lua: the TTL of each counter that has changed, and the patch if only that has.
+local ttls, patches = { false }, { false }
 -- The last index of `reply` written. `from` is the next byte of `batch` to read.
 local n = 2
 -- A patch leaves `counters` as it was, so it will do only if no key has a second check.
@@ -147,34 +130,3 @@ while not pcall(run) do
     retried = from
   end
 end
-
-if rule_count == 0 then
-  -- Redis answers PING when it is full or read-only, or when its ACL refuses one of these.
-  call('PSETEX', keys[1], 1000, '')
-  call('SETRANGE', keys[1], 0, 'probe')
-  call('PEXPIRE', keys[1], 1000)
-  call('DEL', keys[1])
-end
-
--- A test clock may stand still while Redis's own runs out the TTL.
-local min_ttl = test_time < 0 and 1 or 10000
--- Redis formats a number slowly, and most TTLs of a batch are the same.
-local ttl_value, ttl_text
-for index = 1, #keys do
-  local key, ttl, patch = keys[index], ttls[index], patches[index]
-  if ttl and ttl ~= ttl_value then
-    ttl_value, ttl_text = ttl, string.format('%d', ttl < min_ttl and min_ttl or ttl < MAX_MS and ttl or MAX_MS)
-  end
-  if patch then
-    call('SETRANGE', key, PATCH_OFFSET, patch)
-    if ttl then
-      call('PEXPIRE', key, ttl_text)
-    end
-  elseif ttl and counters[index] then
-    call('PSETEX', key, ttl_text, counters[index])
-  elseif ttl then
-    call('DEL', key)
-  end
-end
-
-return pack('<' .. string.rep('d', n), unpack(reply, 1, n))

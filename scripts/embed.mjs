@@ -32,9 +32,12 @@ const LUA_CONSTANTS = /^local ([A-Z_]+(?:, [A-Z_]+)*) = (.+)$/gm;
 function withConstantsInlined(files) {
   const values = new Map();
   for (const [, names, literals] of Object.values(files).join('\n').matchAll(LUA_CONSTANTS)) {
+    const parts = literals.split(', ');
+    if (parts.length !== names.split(', ').length)
+      throw new Error(`Give ${names} a plain literal each.`);
     names.split(', ').forEach((name, index) => {
       if (values.has(name)) throw new Error(`The Lua constant ${name} is declared twice.`);
-      values.set(name, `(${literals.split(', ')[index]})`);
+      values.set(name, `(${parts[index]})`);
     });
   }
   const inline = (text) =>

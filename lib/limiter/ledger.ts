@@ -27,30 +27,34 @@ export class Ledger {
     this.spares = new SpareCharges(store, fleet);
   }
 
-  /** Charges a request, all or nothing, and records it. Calling `next` here saves it a promise. */
+  /**
+   * Charges a request, all or nothing, and records it. Calling `next` here saves it a promise.
+   * @param provisional Whether a later stage may yet refuse the request.
+   */
   decide<Result>(
     claims: readonly Claim[],
     next: (verdict: Verdict) => MaybePromise<Result>,
+    provisional = false,
   ): MaybePromise<Result> {
     if (claims.length === 0 || !claims.every(isPlain))
-      return andThen(this.charge(claims), () => next(this.conclude(claims)));
-    return this.ask(claims, (receipts) => next(this.conclude(claims, receipts)));
+      return andThen(this.charge(claims, provisional), () => next(this.conclude(claims)));
+    return this.ask(claims, provisional, (receipts) => next(this.conclude(claims, receipts)));
   }
 
   /** Charges without recording. Each shadow claim is a request of its own, so it affects no other. */
-  charge(claims: readonly Claim[]): MaybePromise<unknown> {
+  charge(claims: readonly Claim[], provisional = false): MaybePromise<unknown> {
     if (claims.some((claim) => claim.enforced && claim.deniedMs > 0)) return undefined;
     const enforced = claims.filter(isPlain);
     const answer =
       enforced.length > 0
-        ? this.ask(enforced, (receipts) => this.accept(enforced, receipts))
+        ? this.ask(enforced, provisional, (receipts) => this.accept(enforced, receipts))
         : true;
     if (answer === false) return undefined;
 
     const shadows = claims.filter((claim) => !claim.enforced && claim.deniedMs === 0);
     const watched = shadows.map((claim) =>
       attempt(
-        () => this.ask([claim], (receipts) => this.accept([claim], receipts)),
+        () => this.ask([claim], provisional, (receipts) => this.accept([claim], receipts)),
         () => false,
       ),
     );
@@ -94,7 +98,7 @@ export class Ledger {
   /** A reset takes the whole counter, whichever limits have written to it. */
   reset(identity: Identity, prefix: string): MaybePromise<void> {
     const { key } = identity.bookmarkUnder(prefix);
-    this.spares.refund(key);
+    this.spares.flushCounter(key);
     return this.store.reset({ key, spread: identity.spread, rule: NO_RULE, cost: 0 });
   }
 
@@ -103,10 +107,19 @@ export class Ledger {
     return this.slots.close();
   }
 
-  private ask<Result>(claims: readonly Claim[], next: Next<Result>): MaybePromise<Result> {
+  private ask<Result>(
+    claims: readonly Claim[],
+    provisional: boolean,
+    next: Next<Result>,
+  ): MaybePromise<Result> {
     for (const claim of claims) if (claim.rule.holdsSlot) this.slots.renewDue();
-    const lent = this.spares.lend(claims);
-    return lent ? next(lent) : this.store.consume(claims, next);
+    if (!this.spares.empty) {
+      const lent = provisional && this.spares.lend(claims);
+      if (lent) return next(lent);
+      // The store must not count spares against these claims.
+      for (const { key } of claims) this.spares.refund(key);
+    }
+    return this.store.consume(claims, next);
   }
 
   private accept(claims: readonly Claim[], receipts: Receipt[]): boolean {

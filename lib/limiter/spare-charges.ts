@@ -1,27 +1,40 @@
+import type { LimitOutcome } from '../core/decision.js';
 import type { Fleet } from '../core/fleet.js';
+import type { Limit } from '../core/limit.js';
 import { attempt, ignore } from '../core/maybe-promise.js';
 import { outsideRequests } from '../core/outside-requests.js';
 import { recalled, takeBack, type Receipt, type Store } from '../core/store.js';
 import type { Claim } from './claim.js';
 
-/** A charge is kept this long after it last changed hands, at most. That is two sweeps. */
-const MAX_HOLD_MS = 50;
+const SWEEP_INTERVAL_MS = 25;
+/** A loan that outlasts a whole interval is confirmed by the next sweep. */
+const MAX_LOAN_MS = 2 * SWEEP_INTERVAL_MS;
 /** As long as a refusal is remembered, so that the figures shown are no older than its are. */
 const MAX_AGE_MS = 1000;
 /** Beyond this, a charge is refunded at once. */
-const MAX_SPARES = 10_000;
+const MAX_SPARES = 2000;
 
 /** A charge that stands in the store. */
 interface Spare {
   readonly paid: Receipt;
-  /** Early enough that the charge still counts when a request that has used it makes its own. */
-  readonly usableUntil: number;
+  readonly lendableUntil: number;
   /** Whether it has changed hands since the last sweep. */
   moved: boolean;
 }
 
-function usableUntil({ at, outcomes }: Receipt): number {
-  return at + Math.min(MAX_AGE_MS, ...outcomes.map(({ resetMs }) => resetMs - MAX_HOLD_MS));
+/** How long a charge keeps its full weight, and is refunded in full. A bucket's starts to drain at once. */
+function fullWeightMs({ algorithm, window }: Limit, { resetMs }: LimitOutcome): number {
+  if (algorithm.name === 'sliding-window') return resetMs - window;
+  return algorithm.name === 'sliding-log' || algorithm.name === 'fixed-window' ? resetMs : 0;
+}
+
+function lendableUntil({ at, check, outcomes }: Receipt): number {
+  const lives = check.rule.limits.map((limit, position) => fullWeightMs(limit, outcomes[position]));
+  return at + Math.min(MAX_AGE_MS, Math.min(...lives) - MAX_LOAN_MS);
+}
+
+function remainingAfter({ paid }: Spare): number {
+  return paid.outcomes[0].remaining;
 }
 
 /**
@@ -30,7 +43,7 @@ function usableUntil({ at, outcomes }: Receipt): number {
  * passes unpaid.
  */
 export class SpareCharges {
-  /** By the key of their counter, the latest last. */
+  /** By the key of their counter. The last is lent first, as its figures count no other spare. */
   private readonly idle = new Map<string, Spare[]>();
   private readonly lent = new Map<Claim, Spare>();
   private count = 0;
@@ -39,18 +52,18 @@ export class SpareCharges {
 
   constructor(
     private readonly store: Store,
-    private readonly fleet: Pick<Fleet, 'clock' | 'instances'>,
+    private readonly fleet: Pick<Fleet, 'clock' | 'instances' | 'status'>,
   ) {}
+
+  get empty(): boolean {
+    return this.count === 0;
+  }
 
   /** A receipt for each of the claims, or nothing if the store has to be asked. */
   lend(claims: readonly Claim[]): Receipt[] | undefined {
-    if (this.count === 0 || !claims.some(({ key }) => this.idle.has(key))) return undefined;
     const now = this.fleet.clock();
-    if (!claims.every((claim) => this.hasOneFor(claim, now))) {
-      // The store must not count them against these claims.
-      for (const { key } of claims) this.refund(key);
+    if (this.fleet.status.state === 'down' || !claims.every((claim) => this.hasOneFor(claim, now)))
       return undefined;
-    }
     return claims.map((claim) => {
       const spare = this.idle.get(claim.key)?.pop() as Spare;
       spare.moved = true;
@@ -64,41 +77,44 @@ export class SpareCharges {
    * @param flooding Whether more of the same can be expected.
    */
   takeOver(claim: Claim, receipt: Receipt, flooding: boolean): boolean {
-    let spare = this.lent.get(claim);
-    if (spare) {
-      this.lent.delete(claim);
-    } else if (flooding && this.canHold(receipt)) {
-      spare = { paid: receipt, usableUntil: usableUntil(receipt), moved: true };
-      this.count++;
-      this.timer ??= outsideRequests(() =>
-        setInterval(() => this.sweep(), MAX_HOLD_MS / 2).unref(),
-      );
-    } else {
-      return false;
-    }
+    const spare = this.lent.get(claim) ?? (flooding ? this.spareOf(claim, receipt) : undefined);
+    if (!spare) return false;
+    this.lent.delete(claim);
     spare.moved = true;
-    const spares = this.idle.get(claim.key);
-    if (spares) spares.push(spare);
-    else this.idle.set(claim.key, [spare]);
+    let spares = this.idle.get(claim.key);
+    if (!spares) this.idle.set(claim.key, (spares = []));
+    const below = spares.findLastIndex((other) => remainingAfter(other) <= remainingAfter(spare));
+    spares.splice(below + 1, 0, spare);
     return true;
+  }
+
+  isBorrower(claim: Claim): boolean {
+    return this.count > 0 && this.lent.has(claim);
   }
 
   /** The request was not refused, so a charge that it has borrowed gives way to one of its own. */
   confirm(claim: Claim): void {
-    const spare = this.count > 0 && this.lent.get(claim);
-    if (!spare) return;
+    if (!this.isBorrower(claim)) return;
+    const spare = this.lent.get(claim) as Spare;
     this.lent.delete(claim);
     void attempt(() => this.store.settle(spare.paid, { cost: claim.cost, slots: 0 }), ignore);
     this.end(spare);
+    // The figures of the others do not count this request.
+    this.refund(claim.key);
   }
 
   /** Gives back what no request is using on a counter. */
-  refund(key: string, keeps?: (spare: Spare) => boolean): void {
-    const spares = this.idle.get(key) ?? [];
-    const kept = spares.filter((spare) => keeps?.(spare) ?? false);
-    if (kept.length > 0) this.idle.set(key, kept);
-    else this.idle.delete(key);
-    for (const spare of spares) if (!keeps?.(spare)) this.end(spare);
+  refund(key: string): void {
+    const spares = this.idle.get(key);
+    if (!spares) return;
+    this.idle.delete(key);
+    for (const spare of spares) this.end(spare);
+  }
+
+  /** Leaves a counter as if nothing had been held on it. */
+  flushCounter(key: string): void {
+    for (const claim of this.lent.keys()) if (claim.key === key) this.confirm(claim);
+    this.refund(key);
   }
 
   /** Leaves the store as if nothing had been held. */
@@ -117,22 +133,24 @@ export class SpareCharges {
   private hasOneFor({ key, rule, cost }: Claim, now: number): boolean {
     const spare = this.idle.get(key)?.at(-1);
     return (
-      spare?.paid.check.rule === rule && spare.paid.check.cost === cost && now < spare.usableUntil
+      spare?.paid.check.rule === rule && spare.paid.check.cost === cost && now < spare.lendableUntil
     );
   }
 
-  /** The last of a quota is not held, so that a request on any other instance still fits. */
-  private canHold(receipt: Receipt): boolean {
-    const { check, source, outcomes } = receipt;
-    const room = check.cost * (this.fleet.instances - 1);
-    return (
-      !this.closed &&
-      this.count < MAX_SPARES &&
-      source === 'store' &&
-      !check.rule.holdsSlot &&
-      this.fleet.clock() < usableUntil(receipt) &&
-      outcomes.every(({ remaining }) => remaining >= room)
+  /** Not where a refusal that it caused on another instance would be likely, or would last. */
+  private spareOf({ policy, rule }: Claim, paid: Receipt): Spare | undefined {
+    const { instances, clock } = this.fleet;
+    const roomy =
+      instances === 1 || paid.outcomes.every((limit) => limit.remaining * 2 >= limit.quota);
+    if (!roomy || rule.blockMs > 0 || policy.count !== 'all' || paid.source !== 'store')
+      return undefined;
+    const spare = { paid, lendableUntil: lendableUntil(paid), moved: true };
+    if (this.closed || this.count >= MAX_SPARES || clock() >= spare.lendableUntil) return undefined;
+    this.count++;
+    this.timer ??= outsideRequests(() =>
+      setInterval(() => this.sweep(), SWEEP_INTERVAL_MS).unref(),
     );
+    return spare;
   }
 
   private end({ paid }: Spare): void {
@@ -141,10 +159,17 @@ export class SpareCharges {
   }
 
   private sweep(): void {
-    for (const [claim, spare] of this.lent) if (!spare.moved) this.confirm(claim);
-    for (const key of this.idle.keys()) this.refund(key, ({ moved }) => moved);
-    for (const spare of [...this.lent.values(), ...[...this.idle.values()].flat()])
-      spare.moved = false;
+    for (const [claim, spare] of this.lent) {
+      if (spare.moved) spare.moved = false;
+      else this.confirm(claim);
+    }
+    for (const [key, spares] of this.idle) {
+      for (const spare of spares) if (!spare.moved) this.end(spare);
+      const kept = spares.filter(({ moved }) => moved);
+      for (const spare of kept) spare.moved = false;
+      if (kept.length > 0) this.idle.set(key, kept);
+      else this.idle.delete(key);
+    }
     if (this.count === 0) this.flush();
   }
 }

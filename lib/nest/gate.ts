@@ -28,8 +28,9 @@ function isOverAfterFirstGuard({ transport, hasOtherGuards, watchesEnd }: Route)
   return transport === 'http' && hasOtherGuards === false && !watchesEnd;
 }
 
-function hasEnd({ policy }: Claim): boolean {
-  return needsEnd(policy);
+/** A handshake at the edge has no response, and nothing after it. */
+function hasLaterStage({ route, pending, exchange }: Visit): boolean {
+  return route ? pending.length > 0 : exchange.response !== undefined;
 }
 
 function isRecalledRefusal({ receipt }: Claim): boolean {
@@ -162,7 +163,11 @@ export class Gate {
   private charge(visit: Visit, claims: readonly Claim[]): MaybePromise<true> {
     return (
       claims.length === 0 ||
-      this.engine.ledger.decide(claims, (verdict) => this.answer(visit, verdict))
+      this.engine.ledger.decide(
+        claims,
+        (verdict) => this.answer(visit, verdict),
+        hasLaterStage(visit),
+      )
     );
   }
 
@@ -215,7 +220,7 @@ export class Gate {
         );
       return rejection(this.refusals.errorFor(decision, transport));
     }
-    if (transport === 'http' && verdict.claims.some(hasEnd)) this.followResponse(visit);
+    if (transport === 'http' && verdict.claims.some(this.hasEnd)) this.followResponse(visit);
     return true;
   }
 
@@ -224,6 +229,9 @@ export class Gate {
     if (!verdict.allowed) ledger.takeBack(claims, verdict.claims.some(isRecalledRefusal));
     else if (pending.length === 0) for (const claim of claims) ledger.spares.confirm(claim);
   }
+
+  private readonly hasEnd = (claim: Claim): boolean =>
+    needsEnd(claim.policy) || this.engine.ledger.spares.isBorrower(claim);
 
   private followResponse(visit: Visit): void {
     const { raw, response } = visit.exchange;

@@ -32,8 +32,10 @@ interface Block {
 interface Holding {
   readonly rule: Rule;
   blocks: Block[];
-  /** The store's latest figures. */
+  /** The latest figures from Redis. */
   seen: Receipt | undefined;
+  /** Whether the latest answer came from elsewhere, so that no block can be had. */
+  degraded: boolean;
   fetching: Promise<void> | undefined;
   nextSize: number;
   usedAt: number;
@@ -43,6 +45,11 @@ function leftIn({ blocks }: Holding): number {
   let left = 0;
   for (const block of blocks) left += block.left;
   return left;
+}
+
+function observe(holding: Holding, receipt: Receipt | undefined): void {
+  holding.degraded = receipt?.source !== 'store';
+  if (!holding.degraded) holding.seen = receipt;
 }
 
 /** Spends a hot counter's quota in this process, from blocks that are paid for in advance. */
@@ -122,6 +129,7 @@ export class LeasingStore extends StoreWrapper {
       rule,
       blocks: [],
       seen: undefined,
+      degraded: false,
       fetching: undefined,
       nextSize: FIRST_BLOCK_SIZE,
       usedAt: this.clock(),
@@ -169,14 +177,14 @@ export class LeasingStore extends StoreWrapper {
   ): MaybePromise<Result> {
     this.fetchIfLow(holding, checks[0]);
     return this.inner.consume(checks, (receipts) => {
-      holding.seen = receipts[0];
+      observe(holding, receipts[0]);
       // The block that has come meanwhile may be what took the last of the quota.
       return next((!receipts[0].fits && this.spend(holding, checks[0])) || receipts);
     });
   }
 
   private fetchIfLow(holding: Holding, check: Check): void {
-    if (holding.fetching || holding.seen?.source !== 'store' || this.closed) return;
+    if (holding.fetching || holding.degraded || !holding.seen || this.closed) return;
     const lease = check.rule.lease as Lease;
     // Blocks shrink with the quota, so that no instance sits on what another needs.
     let remaining = Infinity;
@@ -189,16 +197,20 @@ export class LeasingStore extends StoreWrapper {
   }
 
   private fetch(holding: Holding, block: Check, endsAt: number): void {
-    const fetched = this.inner.consume([block], ([paid]) => {
+    const onAnswer = ([paid]: Receipt[]): void => {
       holding.fetching = undefined;
-      holding.seen = paid;
+      observe(holding, paid);
       holding.nextSize = block.cost * GROWTH;
       holding.blocks = holding.blocks.filter(({ left }) => left > 0);
       if (!paid.fits) return;
       // Only what Redis has been paid is quota of the whole fleet's.
-      if (paid.source === 'store') holding.blocks.push({ paid, endsAt, left: block.cost });
-      else takeBack(this.inner, paid);
-    });
+      if (holding.degraded) takeBack(this.inner, paid);
+      else holding.blocks.push({ paid, endsAt, left: block.cost });
+    };
+    const fetched = attempt(
+      () => this.inner.consume([block], onAnswer),
+      () => (holding.fetching = undefined),
+    );
     if (fetched instanceof Promise) holding.fetching = fetched;
   }
 
@@ -208,9 +220,9 @@ export class LeasingStore extends StoreWrapper {
     await Promise.all(
       unused.map(async ({ paid, left }) => {
         holding.nextSize = paid.check.cost - left;
-        holding.seen = await attempt(
-          () => this.inner.settle(paid, { cost: -left, slots: 0 }),
-          ignore,
+        observe(
+          holding,
+          await attempt(() => this.inner.settle(paid, { cost: -left, slots: 0 }), ignore),
         );
       }),
     );

@@ -66,7 +66,7 @@ export class RefusalCache extends StoreWrapper {
     if (known) return next(known);
     let askedAt: number | undefined;
     const result = this.inner.consume(checks, (receipts) => next(this.learn(receipts, askedAt)));
-    // An answer that came at once, as from a lease, is spared the clock.
+    // Read only now, so that an answer which came at once, as from a lease, is spared the clock.
     if (result instanceof Promise) askedAt = this.askedAt ??= this.clock();
     return result;
   }

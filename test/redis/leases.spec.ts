@@ -112,6 +112,16 @@ it('answers a check that finds no block with one round trip', async () => {
   );
 });
 
+it("shows Redis's figures for a block that is spent during an outage", async () => {
+  const policies = { api: { limit: '1000/h', lease: { size: 100 }, outage: 'deny' } };
+  const { server, limiter } = await onOwnRedis({ policies, clock: testClock() });
+  const consume = (cost) => limiter.consume('api', 'a', { cost });
+  await inTurn(3, () => consume(1));
+  await server.kill();
+  expect(await consume(500)).toMatchObject({ reason: 'outage' });
+  expect(await consume(1)).toMatchObject({ allowed: true, remaining: 996 });
+});
+
 it('keeps a block for each tier that spends from one counter', async () => {
   const api = { by: 'global', limit: '1000000/h', tiers: { pro: '2000000/h' }, lease: true };
   const { server, limiter } = await onOwnRedis({

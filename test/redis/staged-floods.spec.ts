@@ -3,7 +3,7 @@ import { RateLimit } from 'nestjs-sluice';
 import { atOnce, inTurn, passed, PLATFORMS, startLimiter, statuses } from '../support/app';
 import { forThisTest } from '../support/cleanup';
 import { startRedis, until } from '../support/redis.cjs';
-import { as, AuthGuard, controllerWith, from, serve } from '../support/routes';
+import { as, AuthGuard, controllerWith, from, remaining, serve } from '../support/routes';
 import { scriptCalls, usedInRedis } from './servers';
 
 const ip = '192.0.2.7';
@@ -13,11 +13,11 @@ const STAGES = [
 ];
 
 /** `spent` has used up its quota, and calls from an address that has more. */
-async function site(platform, options, decorators, limit = '100/m') {
+async function site(platform, options, decorators, limit = '100/m', fields = {}) {
   const server = await forThisTest(startRedis());
   const settings = {
     redis: server.url,
-    policies: { address: { limit }, api: { by: 'user', limit: '1/m' } },
+    policies: { address: { limit, ...fields }, api: { by: 'user', limit: '1/m' } },
   };
   const routes = controllerWith({ route: [UseGuards(AuthGuard), RateLimit('api'), ...decorators] });
   const app = await serve({ platform }, routes, { ...settings, ...options });
@@ -65,7 +65,7 @@ describe.each(PLATFORMS)('on %s', (platform) => {
 });
 
 describe('a charge that is held for a flood', () => {
-  const start = (limit) => site('fastify', ...STAGES[0].slice(1), limit);
+  const start = (limit, fields) => site('fastify', ...STAGES[0].slice(1), limit, fields);
 
   it('counts from the moment of the request that uses it', async () => {
     const { call, clock, limiter } = await start();
@@ -89,6 +89,53 @@ describe('a charge that is held for a flood', () => {
     expect(await limiter.peek('address', { ip })).toMatchObject({ remaining: 99 });
     await call('spent');
     expect(await limiter.consume('address', { ip }, { cost: 99 })).toMatchObject({ allowed: true });
+  });
+
+  it('is replaced at once by a request that a guard rejects', async () => {
+    const { call, clock, limiter } = await start('50/s', { algorithm: 'fixed-window' });
+    await call('spent');
+    await call().expect(401);
+    clock.advance(1000);
+    await until(() => limiter.engine.ledger.spares.empty);
+    expect(await limiter.peek('address', { ip })).toMatchObject({ remaining: 50 });
+  });
+
+  it('is not used in the next window of a sliding window, where it weighs less', async () => {
+    const { call, clock, other } = await start('20/s', { algorithm: 'sliding-window' });
+    await call('spent');
+    clock.advance(1500);
+    await call('spent');
+    clock.advance(999);
+    await inTurn(20, () => other.limiter.consume('address', { ip }));
+    expect((await call('fresh')).body.policy).toBe('address');
+  });
+
+  it('leaves the headers of later requests counting down', async () => {
+    const { call } = await start('20/m');
+    await atOnce(6, () => inTurn(3, () => call('spent')));
+    const answers = await inTurn(3, () => call());
+    expect(answers.map(remaining)).toEqual([18, 17, 16]);
+  });
+
+  it.each([
+    ['a token bucket', '100/m', { algorithm: 'token-bucket' }, 99],
+    ['a policy that blocks', '100/m', { block: '1h' }, 99],
+    ['the second half of a quota', '3/m', {}, 2],
+  ])('is never taken from %s', async (_name, limit, fields, left) => {
+    const { call, limiter, other } = await start(limit, fields);
+    await until(() => limiter.engine.fleet.instances === 2);
+    await until(() => limiter.engine.ledger.spares.empty);
+    await call('spent');
+    expect(limiter.engine.ledger.spares.empty).toBe(true);
+    await until(async () => (await other.limiter.peek('address', { ip })).remaining === left);
+  });
+
+  it('does not outlast a reset', async () => {
+    const { call, limiter } = await start('10/m');
+    await atOnce(4, () => inTurn(3, () => call('spent')));
+    await limiter.reset('address', { ip });
+    const answers = await atOnce(14, (user) => call(`user${user}`));
+    expect(passed(answers)).toBe(10);
   });
 
   it('is given back when the app closes', async () => {

@@ -15,7 +15,18 @@ export function decisionScript(catalog: AlgorithmCatalog): Script {
     return `if name == '${name}' then\n${chunk}\nend`;
   });
   const loader = `local function algorithm(name)\n${branches.join('\n')}\nend`;
-  return new Script([LUA.arithmetic, LUA.preamble, loader, LUA.counter, LUA.driver].join('\n'));
+  return new Script(
+    [
+      LUA.arithmetic,
+      LUA.preamble,
+      loader,
+      LUA.segments,
+      LUA.counter,
+      LUA.rules,
+      LUA.driver,
+      LUA.write,
+    ].join('\n'),
+  );
 }
 
 /** An EVALSHA that is encoded already. ioredis sees only the first key, which it routes by. */
