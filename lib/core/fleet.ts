@@ -32,6 +32,8 @@ export interface SharedSettings {
   listen(listener: SettingListener): void;
 }
 
+export type FreedListener = (key: string, wasReset?: boolean) => void;
+
 /** What an instance knows of, and tells, the others that share its store. */
 export interface Fleet {
   readonly settings: SharedSettings;
@@ -40,7 +42,7 @@ export interface Fleet {
   readonly instances: number;
   readonly status: StoreStatus;
   /** Hears the key of each counter that a reset, refund or release has made room in. */
-  onFreed(listener: (key: string) => void): void;
+  onFreed(listener: FreedListener): void;
   /** Leaves this instance's statistics for the others to read. */
   shareReport(report: string): Promise<void>;
   /** The latest report of every other instance. */

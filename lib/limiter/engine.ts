@@ -75,7 +75,10 @@ export class Engine {
     this.recorder = new Recorder(this.telemetry, this.events, store, fleet.clock);
     this.ledger = new Ledger(store, this.recorder, fleet);
     this.queues = new WaitQueues(fleet.clock);
-    fleet.onFreed((key) => this.queues.wake(key));
+    fleet.onFreed((key, wasReset) => {
+      if (wasReset) this.ledger.spares.noteReset(key);
+      this.queues.wake(key);
+    });
     this.live = new LiveSettings(this.registry, fleet.settings, log, ({ name }, callerId) => {
       if (this.events.policyChanged.observed)
         this.events.policyChanged.emit({ policy: name, callerId });

@@ -98,7 +98,6 @@ export class Ledger {
   /** A reset takes the whole counter, whichever limits have written to it. */
   reset(identity: Identity, prefix: string): MaybePromise<void> {
     const { key } = identity.bookmarkUnder(prefix);
-    this.spares.flushCounter(key);
     return this.store.reset({ key, spread: identity.spread, rule: NO_RULE, cost: 0 });
   }
 

@@ -1,4 +1,5 @@
 import type { LimitOutcome } from '../core/decision.js';
+import { ExpiringMap } from '../core/expiring-map.js';
 import type { Fleet } from '../core/fleet.js';
 import type { Limit } from '../core/limit.js';
 import { attempt, ignore } from '../core/maybe-promise.js';
@@ -22,7 +23,7 @@ interface Spare {
   moved: boolean;
 }
 
-/** How long a charge keeps its full weight, and is refunded in full. A bucket's starts to drain at once. */
+/** How long a charge keeps its full weight. A token bucket's starts to drain at once. */
 function fullWeightMs({ algorithm, window }: Limit, { resetMs }: LimitOutcome): number {
   if (algorithm.name === 'sliding-window') return resetMs - window;
   return algorithm.name === 'sliding-log' || algorithm.name === 'fixed-window' ? resetMs : 0;
@@ -46,6 +47,7 @@ export class SpareCharges {
   /** By the key of their counter. The last is lent first, as its figures count no other spare. */
   private readonly idle = new Map<string, Spare[]>();
   private readonly lent = new Map<Claim, Spare>();
+  private readonly resetAt: ExpiringMap<number>;
   private count = 0;
   private timer: NodeJS.Timeout | undefined;
   private closed = false;
@@ -53,7 +55,9 @@ export class SpareCharges {
   constructor(
     private readonly store: Store,
     private readonly fleet: Pick<Fleet, 'clock' | 'instances' | 'status'>,
-  ) {}
+  ) {
+    this.resetAt = new ExpiringMap(MAX_SPARES, fleet.clock, (at) => at + MAX_AGE_MS);
+  }
 
   get empty(): boolean {
     return this.count === 0;
@@ -111,9 +115,14 @@ export class SpareCharges {
     for (const spare of spares) this.end(spare);
   }
 
-  /** Leaves a counter as if nothing had been held on it. */
-  flushCounter(key: string): void {
-    for (const claim of this.lent.keys()) if (claim.key === key) this.confirm(claim);
+  /** No charge made before now stands on this counter, those of requests under way included. */
+  noteReset(key: string): void {
+    this.resetAt.set(key, this.fleet.clock());
+    for (const claim of this.lent.keys()) {
+      if (claim.key !== key) continue;
+      this.lent.delete(claim);
+      this.count--;
+    }
     this.refund(key);
   }
 
@@ -127,6 +136,7 @@ export class SpareCharges {
 
   close(): void {
     this.closed = true;
+    this.resetAt.clear();
     this.flush();
   }
 
@@ -138,12 +148,14 @@ export class SpareCharges {
   }
 
   /** Not where a refusal that it caused on another instance would be likely, or would last. */
-  private spareOf({ policy, rule }: Claim, paid: Receipt): Spare | undefined {
+  private spareOf({ key, policy, rule }: Claim, paid: Receipt): Spare | undefined {
     const { instances, clock } = this.fleet;
     const roomy =
       instances === 1 || paid.outcomes.every((limit) => limit.remaining * 2 >= limit.quota);
     if (!roomy || rule.blockMs > 0 || policy.count !== 'all' || paid.source !== 'store')
       return undefined;
+    // The margin is for the error in our reading of the store's clock.
+    if (paid.at <= (this.resetAt.get(key) ?? -Infinity) + MAX_LOAN_MS) return undefined;
     const spare = { paid, lendableUntil: lendableUntil(paid), moved: true };
     if (this.closed || this.count >= MAX_SPARES || clock() >= spare.lendableUntil) return undefined;
     this.count++;

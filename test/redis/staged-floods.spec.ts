@@ -1,6 +1,6 @@
 import { UseGuards } from '@nestjs/common';
 import { RateLimit } from 'nestjs-sluice';
-import { atOnce, inTurn, passed, PLATFORMS, startLimiter, statuses } from '../support/app';
+import { atOnce, gate, inTurn, passed, PLATFORMS, startLimiter, statuses } from '../support/app';
 import { forThisTest } from '../support/cleanup';
 import { startRedis, until } from '../support/redis.cjs';
 import { as, AuthGuard, controllerWith, from, remaining, serve } from '../support/routes';
@@ -130,12 +130,29 @@ describe('a charge that is held for a flood', () => {
     await until(async () => (await other.limiter.peek('address', { ip })).remaining === left);
   });
 
-  it('does not outlast a reset', async () => {
-    const { call, limiter } = await start('10/m');
+  it('does not outlast a reset on another instance', async () => {
+    const { call, limiter, other } = await start('10/m');
+    const heard = jest.spyOn(limiter.engine.ledger.spares, 'noteReset');
     await atOnce(4, () => inTurn(3, () => call('spent')));
+    await other.limiter.reset('address', { ip });
+    await until(() => heard.mock.calls.length > 0);
+    await other.limiter.consume('address', { ip }, { cost: 10 });
+    expect((await call('fresh')).body.policy).toBe('address');
+  });
+
+  it('is not taken from a request that was under way at a reset', async () => {
+    const door = gate();
+    let waiting = 0;
+    const slow = {
+      canActivate: (context) => !context.getArgByIndex(0).query.slow || (++waiting && door.opened),
+    };
+    const { call, limiter } = await site('fastify', { edge: 'address' }, [UseGuards(slow)], '10/m');
+    const flood = atOnce(4, () => call('spent').query({ slow: 1 }));
+    await until(() => waiting === 4);
     await limiter.reset('address', { ip });
-    const answers = await atOnce(14, (user) => call(`user${user}`));
-    expect(passed(answers)).toBe(10);
+    door.open(true);
+    await flood;
+    expect(passed(await atOnce(14, (user) => call(`user${user}`)))).toBe(10);
   });
 
   it('is given back when the app closes', async () => {

@@ -1,3 +1,4 @@
+import type { FreedListener } from '../../core/fleet.js';
 import { ignore } from '../../core/maybe-promise.js';
 import { isCluster } from './client.js';
 import type { Connection } from './connection.js';
@@ -5,6 +6,8 @@ import type { Deadlines } from './deadlines.js';
 
 const FREED = 'freed';
 const CHANGED = 'changed';
+/** Before a freed key whose counter was reset. No key starts with it. */
+const RESET = '!';
 /** On Cluster, this many failed subscriptions in a row move the subscriber to another node. */
 const MISSES_TO_MOVE = 3;
 
@@ -18,7 +21,7 @@ export class Channel {
   private closed = false;
   private freedKeys = new Set<string>();
   private publishing: Promise<void> | undefined;
-  private readonly freedListeners: ((key: string) => void)[] = [];
+  private readonly freedListeners: FreedListener[] = [];
   private changeListener: (() => void) | undefined;
   private readonly sender = Math.random().toString(36).slice(2);
 
@@ -58,7 +61,7 @@ export class Channel {
     if (this.publishFailure) await this.publish([]);
   }
 
-  onFreed(listener: (key: string) => void): void {
+  onFreed(listener: FreedListener): void {
     this.freedListeners.push(listener);
   }
 
@@ -68,14 +71,14 @@ export class Channel {
   }
 
   /** Tells this instance's listeners alone. */
-  notifyFreed(key: string): void {
-    for (const listener of this.freedListeners) listener(key);
+  notifyFreed(key: string, wasReset = false): void {
+    for (const listener of this.freedListeners) listener(key, wasReset);
   }
 
   /** The keys that one batch frees leave in one message. */
-  announceFreed(key: string): Promise<void> {
-    this.notifyFreed(key);
-    this.freedKeys.add(key);
+  announceFreed(key: string, wasReset = false): Promise<void> {
+    this.notifyFreed(key, wasReset);
+    this.freedKeys.add(wasReset ? RESET + key : key);
     return (this.publishing ??= Promise.resolve().then(() => {
       const keys = this.freedKeys;
       this.freedKeys = new Set();
@@ -118,6 +121,10 @@ export class Channel {
     const [sender, kind, ...keys] = message.split('\n');
     if (sender === this.sender) return;
     if (kind === CHANGED) this.changeListener?.();
-    else if (kind === FREED) for (const key of keys) this.notifyFreed(key);
+    if (kind !== FREED) return;
+    for (const key of keys) {
+      const wasReset = key.startsWith(RESET);
+      this.notifyFreed(wasReset ? key.slice(RESET.length) : key, wasReset);
+    }
   }
 }

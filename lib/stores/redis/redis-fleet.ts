@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { causeOf } from '../../core/errors.js';
-import type { Fleet, StoreStatus } from '../../core/fleet.js';
+import type { Fleet, FreedListener, StoreStatus } from '../../core/fleet.js';
 import { ignore } from '../../core/maybe-promise.js';
 import type { Clock } from '../../core/store.js';
 import { command } from './command.js';
@@ -47,7 +47,7 @@ export class RedisFleet implements Fleet {
     return this.store.status;
   }
 
-  onFreed(listener: (key: string) => void): void {
+  onFreed(listener: FreedListener): void {
     this.link.channel.onFreed(listener);
   }
 

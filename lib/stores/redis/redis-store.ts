@@ -120,7 +120,7 @@ export class RedisStore implements Remote {
 
   async reset(check: Check): Promise<void> {
     await this.laneOf(check).submit(jobOf(Action.reset, [check]));
-    await this.link.channel.announceFreed(check.key);
+    await this.link.channel.announceFreed(check.key, true);
   }
 
   async clear(): Promise<void> {
