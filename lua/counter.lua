@@ -43,7 +43,7 @@ end
 -- this is a dry run, which charges nothing. With `may_patch`, it can return no counter, but a TTL
 -- if that has changed, and then a PATCH.
 function apply(counter, rule, cost, slots, n, may_patch, taken, dry)
-  counter = counter or blank(rule)
+  counter = counter or rule.blank or blank(rule)
   local generation, id, expires_at, time, count, size, from = unpack_at(FIRST_HEADER, counter)
   local now, reply, last, position, limit, ttl, updated = now, reply, n + 1, 1, rule[1], 0, false
   reply[last] = generation

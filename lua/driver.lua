@@ -107,6 +107,10 @@ local function run()
       n, counters[key], ttls[key] = apply(counters[key], rules[rule], cost, slots, n, false, taken)
     else
       counters[key], ttls[key] = false, 0
+      -- The next counter under this key needs another generation.
+      for _, each in ipairs(rules) do
+        each.blank = false
+      end
     end
     at = at + CHECK_SIZE
     from = at

@@ -7,7 +7,7 @@ local rules, amounts = { false }, { 0 }
 for index = 1, rule_count do
   local block, limit_count
   block, limit_count, from = unpack_at('<dB', batch, from)
-  local rule = { false, block = block }
+  local rule = { false, block = block, blank = false }
   for position = 1, limit_count do
     local name, id, quota, window, burst, slots, slice, kind, next_from = unpack_at('<sddddddB', batch, from)
     rule[position], from = {

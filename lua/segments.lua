@@ -7,6 +7,7 @@ local FIRST_SEGMENT, SEGMENT = '<I2I6I6I6I6I2c0', '<I6I6I6I6I2c0'
 local PATCH, PATCH_OFFSET = '<I6I6I6', '8'
 local BLOCK_ID = 0
 
+-- A rule's counter before its first hit. The rule keeps it, since many of a batch may be new.
 local function blank(rule)
   -- The generation tells this counter from the one that stood under its key before a reset.
   microseconds = microseconds + 1
@@ -14,6 +15,7 @@ local function blank(rule)
   for position = 2, #rule do
     counter = counter .. pack(SEGMENT, rule[position].id, 0, 0, 0, 0, '')
   end
+  rule.blank = counter
   return counter
 end
 

@@ -10,6 +10,8 @@ const MAX_NAME_LENGTH = 200;
 /** Every policy of the app, by name. */
 export class PolicyRegistry {
   private readonly entries = new Map<string, PolicyEntry>();
+  /** Most calls name the policy of the one before. */
+  private latest: PolicyEntry | undefined;
 
   /** @param requirementAt What the module's options demand of a policy written at a place. */
   constructor(
@@ -41,8 +43,9 @@ export class PolicyRegistry {
   }
 
   get(name: string, place = 'The policy'): PolicyEntry {
+    if (this.latest && this.latest.name === name) return this.latest;
     const entry = this.entries.get(name);
-    if (entry) return entry;
+    if (entry) return (this.latest = entry);
     const text = typeof name === 'string' ? name : '';
     if (/^\d.*\//.test(text))
       throw mistake(

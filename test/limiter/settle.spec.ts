@@ -1,4 +1,4 @@
-import { ALGORITHMS } from '../stores/bare-stores';
+import { ALGORITHMS, bareStore, check, freshKey, rule } from '../stores/bare-stores';
 import { atOnce, inTurn, passed, STORES } from '../support/app';
 import { withPolicy } from './with-policy';
 
@@ -36,6 +36,13 @@ describe.each(STORES)('the %s store', (store) => {
       await limiter.settle(old, 0);
       expect(await remaining()).toBe(100);
     });
+  });
+
+  it('gives nothing back for a charge that was reset in its own batch', async () => {
+    const { store: bare } = await bareStore(store);
+    const ask = check(freshKey(), rule('10/m'), 4);
+    const [[old]] = await Promise.all([bare.consume([ask]), bare.reset(ask), bare.consume([ask])]);
+    expect((await bare.settle(old, { cost: -4, slots: 0 })).outcomes[0].remaining).toBe(6);
   });
 
   it('rejects a bad actual cost and a copy of a decision, and can still settle', async () => {

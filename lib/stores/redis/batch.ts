@@ -106,11 +106,13 @@ export class Batch {
   add(job: Job): void {
     const { checks } = job;
     this.size += checks.length;
+    const first = this.indexOf(checks[0]);
+    if (first < this.latestSteps.length && this.repeat(this.latestSteps[first], job)) return;
+
     const step: Step = { job, offset: this.bytes.length, repeats: undefined };
     for (let index = 0; index < checks.length; index++) {
       const check = checks[index];
-      const key = this.indexOf(check);
-      if (key < this.latestSteps.length && this.repeat(this.latestSteps[key], job)) return;
+      const key = index === 0 ? first : this.indexOf(check);
       this.latestSteps[key] = step;
       const action = index + 1 < checks.length ? CONTINUE : job.action;
       this.bytes.push(key + 1, this.positionOf(check.rule), this.amountOf(job, check), action, 1);
