@@ -56,10 +56,10 @@ return function(counter, now, limit, cost, taken, newest_at, newest, from, size)
     end
     wait = cost > quota and NEVER or at - edge
   elseif cost > 0 and used + cost <= MAX_COUNT then
+    -- After the clock has stepped back, a hit joins the newest entry, which keeps them in order.
     if newest == 0 then
       newest_at = now
     elseif now > newest_at then
-      -- Otherwise the clock has stepped back, which must not reorder the entries.
       if now - now % limit.slice > newest_at then
         local older = sub(counter, live, stop)
         if #older < limit.slots * ENTRY_SIZE then

@@ -144,6 +144,9 @@ export function withMoreRemaining(
   return receiptOf(check, outcomes, blockedMs, at, generation, source);
 }
 
+/** The oldest answer that is recalled, and so the most that figures can be out of date. */
+export const MAX_RECALL_AGE_MS = 1000;
+
 /** An answer to the same demand as `check`'s, with its figures as they stand `age` ms later. */
 export function recalled(earlier: Receipt, check: Check, age: number): Receipt {
   const { rule } = check;

@@ -4,14 +4,12 @@ import type { Fleet } from '../core/fleet.js';
 import type { Limit } from '../core/limit.js';
 import { attempt, ignore } from '../core/maybe-promise.js';
 import { outsideRequests } from '../core/outside-requests.js';
-import { recalled, takeBack, type Receipt, type Store } from '../core/store.js';
+import { MAX_RECALL_AGE_MS, recalled, takeBack, type Receipt, type Store } from '../core/store.js';
 import type { Claim } from './claim.js';
 
 const SWEEP_INTERVAL_MS = 25;
 /** A loan that outlasts a whole interval is confirmed by the next sweep. */
 const MAX_LOAN_MS = 2 * SWEEP_INTERVAL_MS;
-/** As long as a refusal is remembered, so that the figures shown are no older than its are. */
-const MAX_AGE_MS = 1000;
 /** Beyond this, a charge is refunded at once. */
 const MAX_SPARES = 2000;
 
@@ -31,7 +29,7 @@ function fullWeightMs({ algorithm, window }: Limit, { resetMs }: LimitOutcome): 
 
 function lendableUntil({ at, check, outcomes }: Receipt): number {
   const lives = check.rule.limits.map((limit, position) => fullWeightMs(limit, outcomes[position]));
-  return at + Math.min(MAX_AGE_MS, Math.min(...lives) - MAX_LOAN_MS);
+  return at + Math.min(MAX_RECALL_AGE_MS, Math.min(...lives) - MAX_LOAN_MS);
 }
 
 function remainingAfter({ paid }: Spare): number {
@@ -56,7 +54,7 @@ export class SpareCharges {
     private readonly store: Store,
     private readonly fleet: Pick<Fleet, 'clock' | 'instances' | 'status'>,
   ) {
-    this.resetAt = new ExpiringMap(MAX_SPARES, fleet.clock, (at) => at + MAX_AGE_MS);
+    this.resetAt = new ExpiringMap(MAX_SPARES, fleet.clock, (at) => at + MAX_RECALL_AGE_MS);
   }
 
   get empty(): boolean {

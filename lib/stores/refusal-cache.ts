@@ -4,6 +4,7 @@ import type { MaybePromise } from '../core/maybe-promise.js';
 import {
   allFit,
   asTheyAre,
+  MAX_RECALL_AGE_MS,
   recalled,
   type Check,
   type Clock,
@@ -13,7 +14,6 @@ import {
 } from '../core/store.js';
 import { StoreWrapper } from './store-wrapper.js';
 
-const MAX_AGE_MS = 1000;
 const MAX_KEYS = 50_000;
 /** One counter may be asked under several costs or tiers. */
 const MAX_ANSWERS_PER_KEY = 4;
@@ -26,7 +26,7 @@ interface Answer {
 
 function shortestWait({ outcomes, blockedMs }: Receipt): number {
   const waits = [blockedMs, ...outcomes.map((outcome) => outcome.retryAfterMs)];
-  return Math.min(MAX_AGE_MS, ...waits.filter((wait) => wait > 0));
+  return Math.min(MAX_RECALL_AGE_MS, ...waits.filter((wait) => wait > 0));
 }
 
 /** A slot can come free at any moment, and a degraded answer must end with the outage. */
@@ -57,8 +57,12 @@ export class RefusalCache extends StoreWrapper {
     private readonly hearsRefunds: () => boolean,
   ) {
     super(inner);
-    this.answers = new ExpiringMap(MAX_KEYS, clock, ([latest]) => latest.receivedAt + MAX_AGE_MS);
-    this.freedAt = new ExpiringMap(MAX_KEYS, clock, (at) => at + MAX_AGE_MS);
+    this.answers = new ExpiringMap(
+      MAX_KEYS,
+      clock,
+      ([latest]) => latest.receivedAt + MAX_RECALL_AGE_MS,
+    );
+    this.freedAt = new ExpiringMap(MAX_KEYS, clock, (at) => at + MAX_RECALL_AGE_MS);
   }
 
   consume<Result>(checks: readonly Check[], next: Next<Result> = asTheyAre): MaybePromise<Result> {

@@ -6,9 +6,9 @@ import { Batch, MAX_BATCH_CHECKS, type Job } from './batch.js';
 import { Breaker } from './breaker.js';
 import type { Connection } from './connection.js';
 import type { Deadline, Deadlines } from './deadlines.js';
-import { ScriptCaller } from './decision-script.js';
 import { RedisClock } from './redis-clock.js';
 import { readClock } from './reply.js';
+import { ScriptCaller } from './script-caller.js';
 import type { Script } from './script.js';
 import { Turnstile } from './turnstile.js';
 
