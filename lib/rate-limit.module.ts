@@ -1,7 +1,7 @@
 import { Logger, Module, type DynamicModule, type Provider, type Type } from '@nestjs/common';
 import { ApplicationConfig, HttpAdapterHost, ModuleRef, ModulesContainer } from '@nestjs/core';
 import { AlgorithmCatalog, BUILT_IN_ALGORITHMS } from './algorithms/algorithm-catalog.js';
-import type { Algorithm } from './core/algorithm.js';
+import type { StoreAlgorithm } from './core/algorithm.js';
 import { mistake, RateLimitConfigError } from './core/errors.js';
 import { Engine } from './limiter/engine.js';
 import { RateLimitEvents } from './limiter/events.js';
@@ -57,7 +57,7 @@ const PROVIDERS: Provider[] = [
     useFactory: async (
       settings: Settings,
       moduleRef: ModuleRef,
-      ...builtIn: Algorithm[]
+      ...builtIn: StoreAlgorithm[]
     ): Promise<Engine> => {
       const custom = await Promise.all(
         settings.algorithms.map((given) =>

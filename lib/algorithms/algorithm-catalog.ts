@@ -1,7 +1,8 @@
 import calculateSlot from 'cluster-key-slot';
-import type { Algorithm } from '../core/algorithm.js';
+import type { Algorithm, StoreAlgorithm } from '../core/algorithm.js';
 import { mistake } from '../core/errors.js';
 import { Concurrent } from './concurrent.js';
+import { adapted } from './custom.js';
 import { FixedWindow } from './fixed-window.js';
 import { SlidingLog } from './sliding-log.js';
 import { SlidingWindow } from './sliding-window.js';
@@ -39,9 +40,9 @@ function validate(algorithm: Algorithm, place: string): void {
 
 /** The algorithms that policies can name. */
 export class AlgorithmCatalog {
-  private readonly codes = new Map<Algorithm, number>();
+  private readonly codes = new Map<StoreAlgorithm, number>();
 
-  constructor(builtIn: readonly Algorithm[], custom: readonly Algorithm[]) {
+  constructor(builtIn: readonly StoreAlgorithm[], custom: readonly Algorithm[]) {
     builtIn.forEach((algorithm, index) => this.codes.set(algorithm, index + 1));
     custom.forEach((algorithm, index) => {
       const place = `algorithms[${index}]`;
@@ -57,16 +58,16 @@ export class AlgorithmCatalog {
           algorithm.name,
           `it clashes with '${rival.name}'. Rename it.`,
         );
-      this.codes.set(algorithm, code);
+      this.codes.set(adapted(algorithm), code);
     });
   }
 
-  get all(): Algorithm[] {
+  get all(): StoreAlgorithm[] {
     return [...this.codes.keys()];
   }
 
-  named(name: string): Algorithm {
-    return this.all.find((algorithm) => algorithm.name === name) as Algorithm;
+  named(name: string): StoreAlgorithm {
+    return this.all.find((algorithm) => algorithm.name === name) as StoreAlgorithm;
   }
 
   isBuiltIn(name: string): boolean {
@@ -74,7 +75,7 @@ export class AlgorithmCatalog {
   }
 
   /** Limits with one algorithm and window share their usage, whatever their quotas. */
-  limitId(algorithm: Algorithm, window: number): number {
+  limitId(algorithm: StoreAlgorithm, window: number): number {
     return (this.codes.get(algorithm) as number) * WINDOWS + window;
   }
 }

@@ -1,4 +1,4 @@
-import type { Algorithm, AlgorithmStep, LimitParameters, Taken } from '../core/algorithm.js';
+import type { LimitParameters, Step, StoreAlgorithm, Taken } from '../core/algorithm.js';
 import { LUA } from '../generated/lua.js';
 import { alignDown, MAX_COUNT } from './arithmetic.js';
 
@@ -12,21 +12,22 @@ function monthBounds(at: number): [number, number] {
  * Windows aligned to the epoch, or to the months of the UTC calendar. The state is the start of
  * the window and its count.
  */
-export class FixedWindow implements Algorithm {
+export class FixedWindow implements StoreAlgorithm {
   readonly name = 'fixed-window';
   readonly lua = LUA['fixed-window'];
 
   decide(
-    state: number[],
+    counter: readonly number[],
+    from: number,
+    _end: number,
     now: number,
     limit: LimitParameters,
     cost: number,
     taken?: Taken,
-  ): AlgorithmStep {
+  ): Step {
     const { quota } = limit;
-    if (state.length === 0) state = [0, 0];
-    const savedStart = state[0];
-    let used = state[1];
+    const savedStart = counter[from];
+    let used = counter[from + 1];
     const at = Math.max(now, savedStart);
     let start = alignDown(at, limit.window);
     let finish = start + limit.window;
@@ -43,11 +44,7 @@ export class FixedWindow implements Algorithm {
     }
 
     const resetMs = used > 0 ? finish - now : 0;
-    return {
-      retryAfterMs: wait,
-      remaining: Math.max(0, quota - used),
-      resetMs,
-      state: [start, used],
-    };
+    const remaining = Math.max(0, quota - used);
+    return { retryAfterMs: wait, remaining, resetMs, time: start, count: used, text: undefined };
   }
 }

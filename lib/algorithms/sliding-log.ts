@@ -1,88 +1,97 @@
-import type { Algorithm, AlgorithmStep, LimitParameters, Taken } from '../core/algorithm.js';
+import type { LimitParameters, Step, StoreAlgorithm, Taken } from '../core/algorithm.js';
 import { LUA } from '../generated/lua.js';
 import { alignDown, MAX_COUNT } from './arithmetic.js';
 
+/** How far into a state its older entries start. */
 const OLDER = 3;
 
+/** A text with the entries from `live` on. Its sum is yet to be set. */
+function textFrom(counter: readonly number[], live: number, end: number): number[] {
+  return live <= end ? counter.slice(live - 1, end) : [0];
+}
+
+function withEntry(text: number[], at: number, count: number, slots: number): number[] {
+  if (text.push(at, count) > 1 + slots * 2) {
+    // Only a debt or a changed quota overfills the log. The oldest hits join the next ones.
+    const [, oldest] = text.splice(1, 2);
+    text[2] += oldest;
+  }
+  return text;
+}
+
 /** Takes up to `amount` from the entry that holds a hit made at `takenAt`. */
-function refund(state: number[], takenAt: number, amount: number): number {
-  for (let from = OLDER; from < state.length; from += 2) {
-    if (state[from] >= takenAt) {
-      const given = Math.min(amount, state[from + 1]);
-      if ((state[from + 1] -= given) === 0) state.splice(from, 2);
+function refund(text: number[], takenAt: number, amount: number): number {
+  for (let from = 1; from < text.length; from += 2) {
+    if (text[from] >= takenAt) {
+      const given = Math.min(amount, text[from + 1]);
+      if ((text[from + 1] -= given) === 0) text.splice(from, 2);
       return given;
     }
   }
   return 0;
 }
 
-/** The time of the entry whose expiry frees `needed`. */
-function freeingTime(state: number[], newestAt: number, needed: number): number {
-  for (let from = OLDER; from < state.length; from += 2) {
-    needed -= state[from + 1];
-    if (needed <= 0) return state[from];
-  }
-  return newestAt;
+/** The time of the entry, from `live` on, whose expiry frees `needed`. They hold that much. */
+function freeingTime(counter: readonly number[], live: number, needed: number): number {
+  while ((needed -= counter[live + 1]) > 0) live += 2;
+  return counter[live];
 }
 
 /**
- * Never more than the quota in any span of the window. The state is the time and count of the
- * newest entry, the sum of the older ones, then their times and counts, oldest first.
+ * Never more than the quota in any span of the window. The state is the time and count of the newest
+ * entry. If there are older ones, the text is their sum, then their times and counts, oldest first.
  */
-export class SlidingLog implements Algorithm {
+export class SlidingLog implements StoreAlgorithm {
   readonly name = 'sliding-log';
   readonly lua = LUA['sliding-log'];
 
   decide(
-    state: number[],
+    counter: readonly number[],
+    from: number,
+    end: number,
     now: number,
     limit: LimitParameters,
     cost: number,
     taken?: Taken,
-  ): AlgorithmStep {
-    const { quota, window } = limit;
-    if (state.length === 0) state = [0, 0, 0];
-    let newestAt = state[0];
-    let newest = state[1];
-    let sum = state[2];
-    let live = OLDER;
-    for (; live < state.length && state[live] + window <= now; live += 2) sum -= state[live + 1];
-    if (live > OLDER) state.splice(OLDER, live - OLDER);
-    if (newestAt + window <= now) newest = 0;
+  ): Step {
+    const { quota } = limit;
+    // A hit counts while it is later than this.
+    const edge = now - limit.window;
+    let newestAt = counter[from];
+    let newest = newestAt > edge ? counter[from + 1] : 0;
+    let live = from + OLDER;
+    let sum = live < end ? counter[live - 1] : 0;
+    for (; live < end && counter[live] <= edge; live += 2) sum -= counter[live + 1];
+    let text = live > from + OLDER ? textFrom(counter, live, end) : undefined;
 
     let used = sum + newest;
     let wait = 0;
     if (taken && cost < 0) {
-      if (used > 0 && taken.at + window > now) {
-        state.push(newestAt, newest);
-        used -= refund(state, taken.at, -cost);
-        newest = 0;
-        if (used > 0) [newestAt, newest] = state.splice(-2);
+      if (used > 0 && taken.at > edge) {
+        text = withEntry(textFrom(counter, live, end), newestAt, newest, Infinity);
+        used -= refund(text, taken.at, -cost);
+        newest = used > 0 ? (text.pop() as number) : 0;
+        newestAt = used > 0 ? (text.pop() as number) : 0;
       }
     } else if (!taken && used + cost > quota) {
-      wait =
-        cost > quota ? Infinity : freeingTime(state, newestAt, used + cost - quota) + window - now;
+      const needed = used + cost - quota;
+      if (cost > quota) wait = Infinity;
+      else wait = (needed > sum ? newestAt : freeingTime(counter, live, needed)) - edge;
     } else if (cost > 0 && used + cost <= MAX_COUNT) {
       // A clock that steps back must not reorder the entries.
       const at = newest === 0 || now > newestAt ? now : newestAt;
       if (newest > 0 && alignDown(at, limit.slice) > newestAt) {
-        state.push(newestAt, newest);
+        text = withEntry(text ?? textFrom(counter, live, end), newestAt, newest, limit.slots);
         newest = 0;
-        if (state.length - OLDER > limit.slots * 2) {
-          // Only a debt or a changed quota overfills the log. The oldest hits join the next ones.
-          const [, count] = state.splice(OLDER, 2);
-          state[OLDER + 1] += count;
-        }
       }
       newestAt = at;
       newest += cost;
       used += cost;
     }
 
-    state[0] = newestAt;
-    state[1] = newest;
-    state[2] = used - newest;
-    const resetMs = used > 0 ? newestAt + window - now : 0;
-    return { retryAfterMs: wait, remaining: Math.max(0, quota - used), resetMs, state };
+    if (text) text[0] = used - newest;
+    const remaining = Math.max(0, quota - used);
+    const resetMs = used > 0 ? newestAt - edge : 0;
+    return { retryAfterMs: wait, remaining, resetMs, time: newestAt, count: newest, text };
   }
 }

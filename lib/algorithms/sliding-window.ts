@@ -1,27 +1,29 @@
-import type { Algorithm, AlgorithmStep, LimitParameters, Taken } from '../core/algorithm.js';
+import type { LimitParameters, Step, StoreAlgorithm, Taken } from '../core/algorithm.js';
 import { LUA } from '../generated/lua.js';
 import { alignDown, MAX_COUNT, mulDiv } from './arithmetic.js';
 
 /**
  * The two-counter estimate: the previous window, weighted by its overlap, plus the current one.
- * The state is the start of the current window, its count, and the count of the previous one.
+ * The state is the start and the count of the current window. The text is the count of the previous one.
  */
-export class SlidingWindow implements Algorithm {
+export class SlidingWindow implements StoreAlgorithm {
   readonly name = 'sliding-window';
   readonly lua = LUA['sliding-window'];
 
   decide(
-    state: number[],
+    counter: readonly number[],
+    from: number,
+    end: number,
     now: number,
     limit: LimitParameters,
     cost: number,
     taken?: Taken,
-  ): AlgorithmStep {
+  ): Step {
     const { quota, window } = limit;
-    if (state.length === 0) state = [0, 0, 0];
-    const savedStart = state[0];
-    let current = state[1];
-    let previous = state[2];
+    const savedStart = counter[from];
+    const savedPrevious = end > from + 2 ? counter[from + 2] : 0;
+    let current = counter[from + 1];
+    let previous = savedPrevious;
     const at = Math.max(now, savedStart);
     const start = alignDown(at, window);
     if (savedStart < start) {
@@ -49,6 +51,7 @@ export class SlidingWindow implements Algorithm {
 
     const remaining = Math.max(0, quota - carried - current);
     const resetMs = current > 0 ? finish + window - now : previous > 0 ? finish - now : 0;
-    return { retryAfterMs: wait, remaining, resetMs, state: [start, current, previous] };
+    const text = previous === savedPrevious ? undefined : [previous];
+    return { retryAfterMs: wait, remaining, resetMs, time: start, count: current, text };
   }
 }

@@ -1,4 +1,4 @@
-import type { Algorithm, AlgorithmStep, LimitParameters, Taken } from '../core/algorithm.js';
+import type { LimitParameters, Step, StoreAlgorithm, Taken } from '../core/algorithm.js';
 import { LUA } from '../generated/lua.js';
 import { MAX_COUNT, MAX_MS, mulDiv } from './arithmetic.js';
 
@@ -8,26 +8,28 @@ function refillTime(tokens: number, part: number, rate: number, window: number):
 }
 
 /**
- * Refills the quota each window, up to the burst. The state is the time of the last change, the
- * whole tokens missing then, and the part of the next token already refilled, in 1/window of one.
+ * Refills the quota each window, up to the burst. The state is the time of the last change and the
+ * whole tokens missing then. The text is the part of the next token already refilled, in 1/window of one.
  */
-export class TokenBucket implements Algorithm {
+export class TokenBucket implements StoreAlgorithm {
   readonly name = 'token-bucket';
   readonly lua = LUA['token-bucket'];
 
   decide(
-    state: number[],
+    counter: readonly number[],
+    from: number,
+    end: number,
     now: number,
     limit: LimitParameters,
     cost: number,
     taken?: Taken,
-  ): AlgorithmStep {
+  ): Step {
     const { burst, window } = limit;
     const rate = Math.max(1, limit.quota);
-    if (state.length === 0) state = [now, 0, 0];
-    let at = state[0];
-    let used = state[1];
-    let part = state[2];
+    const savedPart = end > from + 2 ? counter[from + 2] : 0;
+    let used = counter[from + 1];
+    let at = used > 0 ? counter[from] : now;
+    let part = savedPart;
     if (now > at) {
       const [tokens, rest] = mulDiv(now - at, rate, window);
       at = now;
@@ -55,11 +57,8 @@ export class TokenBucket implements Algorithm {
     }
 
     const resetMs = used > 0 ? at - now + refillTime(used, part, rate, window) : 0;
-    return {
-      retryAfterMs: wait,
-      remaining: Math.max(0, burst - used),
-      resetMs,
-      state: [at, used, part],
-    };
+    const remaining = Math.max(0, burst - used);
+    const text = part === savedPart ? undefined : [part];
+    return { retryAfterMs: wait, remaining, resetMs, time: at, count: used, text };
   }
 }

@@ -53,3 +53,29 @@ export interface Algorithm {
     taken?: Taken,
   ): AlgorithmStep;
 }
+
+/**
+ * An algorithm as the stores call it. A state is a time, a count, and a text of any further numbers,
+ * which can be long and seldom changes. A new state is two zeros.
+ */
+export interface StoreAlgorithm {
+  readonly name: string;
+  readonly lua: string;
+  /** Changes nothing. The state lies in `counter`, starting at `from` and stopping before `end`. */
+  decide(
+    counter: readonly number[],
+    from: number,
+    end: number,
+    now: number,
+    limit: LimitParameters,
+    cost: number,
+    taken?: Taken,
+  ): Step;
+}
+
+export interface Step extends Omit<AlgorithmStep, 'state'> {
+  readonly time: number;
+  readonly count: number;
+  /** Nothing if it has not changed. */
+  readonly text: readonly number[] | undefined;
+}

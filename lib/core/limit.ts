@@ -1,4 +1,4 @@
-import type { Algorithm, LimitParameters } from './algorithm.js';
+import type { LimitParameters, StoreAlgorithm } from './algorithm.js';
 
 export const MAX_QUOTA = 1e12;
 /** A concurrency slot that is not renewed for this long is free again. */
@@ -9,7 +9,7 @@ export interface Limit extends LimitParameters {
   readonly id: number;
   /** Safe to show to a client. */
   readonly name: string;
-  readonly algorithm: Algorithm;
+  readonly algorithm: StoreAlgorithm;
   readonly concurrent: boolean;
 }
 

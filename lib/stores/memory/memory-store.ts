@@ -1,8 +1,10 @@
+import type { LimitOutcome } from '../../core/decision.js';
 import { ruleOf, type Limit } from '../../core/limit.js';
 import type { MaybePromise } from '../../core/maybe-promise.js';
 import { RecordMap } from '../../core/record-map.js';
 import {
   asTheyAre,
+  receiptOf,
   type Check,
   type Clock,
   type Next,
@@ -10,25 +12,14 @@ import {
   type Settlement,
   type Store,
 } from '../../core/store.js';
-import {
-  apply,
-  expiryOf,
-  updated,
-  withBlock,
-  type Applied,
-  type Counter,
-  type Order,
-} from './counter.js';
+import { charge, settled, standing, type Settled } from './counter.js';
+import { arranged, blockedFor, expiryOf, isArranged, type Counter } from './segments.js';
 
 /** Where a caller stood against one limit at some time. */
 export interface Standing {
   readonly at: number;
   readonly remaining: number;
   readonly resetMs: number;
-}
-
-function consumeOrder(check: Check): Order {
-  return { check, cost: check.cost, slots: 1, taken: undefined };
 }
 
 /** Counts in this process, with the answers of lua/driver.lua. */
@@ -54,21 +45,25 @@ export class MemoryStore implements Store {
 
   decide(checks: readonly Check[]): Receipt[] {
     const now = this.clock();
-    const receipts = new Array<Receipt>(checks.length);
-    return this.charge(checks, 0, now, receipts) ? receipts : this.refuse(checks, now);
+    const first =
+      (checks.length === 1 || this.othersFit(checks, now)) && this.charge(checks[0], now);
+    if (!first) return this.refuse(checks, now);
+    const receipts = [first];
+    for (let index = 1; index < checks.length; index++)
+      receipts.push(this.charge(checks[index], now) as Receipt);
+    return receipts;
   }
 
   peek(check: Check): Receipt {
-    return apply(this.read(check), consumeOrder(check), this.clock(), true).receipt;
+    return standing(this.read(check), check, this.clock());
   }
 
-  settle({ check, at, generation }: Receipt, { cost, slots }: Settlement): Receipt {
-    const counter = this.read(check);
-    const taken = { at, cost: check.cost, generation };
-    const applied = apply(counter, { check, cost, slots, taken }, this.clock(), false);
-    this.write(counter, applied);
-    if (cost < 0 || slots < 0) this.onFreed?.(check.key);
-    return applied.receipt;
+  settle(earlier: Receipt, settlement: Settlement): Receipt {
+    const { check } = earlier;
+    const { counter, receipt } = settled(this.read(check), earlier, settlement, this.clock());
+    this.write(check, counter);
+    if (settlement.cost < 0 || settlement.slots < 0) this.onFreed?.(check.key);
+    return receipt;
   }
 
   reset({ key }: Check): void {
@@ -79,27 +74,25 @@ export class MemoryStore implements Store {
   /** Charges whatever leaves a limit with no more than another store had left. */
   adopt(base: Check, limit: Limit, seen: Standing): void {
     const check = { ...base, rule: ruleOf(base.rule.policy, [limit]), cost: 0 };
-    const counter = this.read(check);
-    const run = (from: Counter, amount: number, at: number): Applied => {
-      const taken = { at, cost: 0, generation: from[0] };
-      return apply(from, { check, cost: amount, slots: amount, taken }, at, false);
-    };
-    const missing = run(counter, 0, seen.at).receipt.outcomes[0].remaining - seen.remaining;
+    const stored = this.read(check);
+    const run = (from: Counter, amount: number, at: number): Settled =>
+      settled(from, { check, at, generation: from[0] }, { cost: amount, slots: amount }, at);
+    const missing = run(stored, 0, seen.at).receipt.outcomes[0].remaining - seen.remaining;
     if (missing <= 0) return;
 
     // Dating the charge back makes it end when the usage that it stands for does.
-    const plain = run(counter, missing, seen.at);
+    const plain = run(stored, missing, seen.at);
     const backdated = run(
-      counter,
+      stored,
       missing,
       seen.at - Math.max(0, plain.receipt.outcomes[0].resetMs - seen.resetMs),
     );
-    const left = run(updated([...counter], backdated), 0, seen.at).receipt.outcomes[0].remaining;
-    this.write(counter, left <= seen.remaining ? backdated : plain);
+    const left = run(backdated.counter, 0, seen.at).receipt.outcomes[0].remaining;
+    this.write(check, (left <= seen.remaining ? backdated : plain).counter);
   }
 
   block(check: Check, from: number, blockMs: number): void {
-    this.counters.set(check.key, withBlock(this.read(check), from, blockMs));
+    this.write(check, arranged(this.read(check), [], from, blockMs));
   }
 
   clear(): void {
@@ -110,26 +103,39 @@ export class MemoryStore implements Store {
     this.clear();
   }
 
-  /** Charges the checks from `index` on. Their counters change only if none of them has to wait. */
-  private charge(
-    checks: readonly Check[],
-    index: number,
-    now: number,
-    receipts: Receipt[],
-  ): boolean {
-    const counter = this.read(checks[index]);
-    const applied = apply(counter, consumeOrder(checks[index]), now, false);
-    if (!applied.receipt.fits) return false;
-    if (index + 1 < checks.length && !this.charge(checks, index + 1, now, receipts)) return false;
-    this.write(counter, applied);
-    receipts[index] = applied.receipt;
-    return true;
+  /** Charges a check, unless it has to wait. */
+  private charge(check: Check, now: number): Receipt | undefined {
+    const { rule } = check;
+    const stored = this.read(check);
+    let counter: Counter | undefined = stored;
+    if (!isArranged(stored, rule.limits, now)) {
+      const blockedMs = blockedFor(stored, now);
+      if (blockedMs > 0 && rule.blockMs > 0) return undefined;
+      counter = arranged(stored, rule.limits, now, blockedMs);
+    }
+    const outcomes = new Array<LimitOutcome>(rule.limits.length);
+    counter = charge(
+      counter,
+      rule,
+      { cost: check.cost, slots: 1, taken: undefined },
+      now,
+      outcomes,
+    );
+    if (!counter) return undefined;
+    if (counter !== stored || check.cost === 0) this.write(check, counter);
+    return receiptOf(check, outcomes, 0, now, counter[0]);
+  }
+
+  private othersFit(checks: readonly Check[], now: number): boolean {
+    return checks.every(
+      (check, index) => index === 0 || standing(this.read(check), check, now).fits,
+    );
   }
 
   /** Gives a refused request's figures as they stand, and starts the blocks that it has earned. */
   private refuse(checks: readonly Check[], now: number): Receipt[] {
     return checks.map((check) => {
-      const { receipt } = apply(this.read(check), consumeOrder(check), now, true);
+      const receipt = standing(this.read(check), check, now);
       const { blockMs } = check.rule;
       if (blockMs === 0 || receipt.fits || receipt.blockedMs > 0) return receipt;
       if (receipt.outcomes.some((outcome) => outcome.retryAfterMs === Infinity)) return receipt;
@@ -142,10 +148,9 @@ export class MemoryStore implements Store {
     return this.counters.find(check) ?? [++this.generations];
   }
 
-  private write(counter: Counter, applied: Applied): void {
-    const next = updated(counter, applied);
-    if (next === counter) return;
-    if (next.length > 1) this.counters.set(applied.receipt.check.key, next);
-    else this.counters.delete(applied.receipt.check.key);
+  private write(check: Check, counter: Counter): void {
+    // The copy leaves out any spare capacity.
+    if (expiryOf(counter) > 0) this.counters.set(check.key, counter.slice());
+    else this.counters.delete(check.key);
   }
 }

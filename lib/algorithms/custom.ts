@@ -1,0 +1,20 @@
+import type { Algorithm, StoreAlgorithm } from '../core/algorithm.js';
+
+/** Fits an app's algorithm, which takes and gives its whole state, to what the stores call. */
+export function adapted(algorithm: Algorithm): StoreAlgorithm {
+  return {
+    name: algorithm.name,
+    lua: algorithm.lua,
+    decide(counter, from, end, now, limit, cost, taken) {
+      const text = counter.slice(from + 2, end);
+      const { retryAfterMs, remaining, resetMs, state } = algorithm.decide(
+        text,
+        now,
+        limit,
+        cost,
+        taken,
+      );
+      return { retryAfterMs, remaining, resetMs, time: 0, count: 0, text: state };
+    },
+  };
+}
