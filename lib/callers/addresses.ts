@@ -1,6 +1,6 @@
 import { isIP } from 'node:net';
 import ipaddr from 'ipaddr.js';
-import { Identity } from '../core/identity.js';
+import { Identity, idOf } from '../core/identity.js';
 
 const WITH_PORT = /^(?:\[(.+)\](?::\d{1,5})?|([^:]+):\d{1,5})$/;
 const MAX_TEXT_LENGTH = 100;
@@ -13,24 +13,22 @@ const NOT_PUBLIC = new Set([
   'unspecified',
 ]);
 
-/** One address, however it was spelled. */
-export class Address {
+/** One address, however it was spelled. It counts as its network. */
+export class Address extends Identity {
   /** Whether it is a trusted proxy, for each hop at which it has been seen. */
-  trustedAt: boolean[] | undefined;
-  private public: boolean | undefined;
+  trustedAt: boolean[] | undefined = undefined;
+  private public: boolean | undefined = undefined;
 
   constructor(
     readonly text: string,
-    readonly identity: Identity,
-  ) {}
+    network = text,
+  ) {
+    super('ip', idOf('ip', network), network);
+  }
 
   get isPublic(): boolean {
     return (this.public ??= !NOT_PUBLIC.has(ipaddr.parse(this.text).range()));
   }
-}
-
-function ipv4Address(text: string): Address {
-  return new Address(text, Identity.of('ip', text));
 }
 
 function ipv6Address(text: string, prefix: number): Address {
@@ -40,15 +38,12 @@ function ipv6Address(text: string, prefix: number): Address {
   // A NAT64 gateway puts all of its IPv4 clients in one prefix.
   const translated = first === 0x64 && second === 0xff9b && sixth === 0;
   if ((mapped || translated) && (third | fourth | fifth) === 0) {
-    return ipv4Address(`${high >> 8}.${high & 255}.${low >> 8}.${low & 255}`);
+    return new Address(`${high >> 8}.${high & 255}.${low >> 8}.${low & 255}`);
   }
   const network = parts.map(
     (part, index) => part & (0xffff0000 >>> Math.min(16, Math.max(0, prefix - index * 16))),
   );
-  return new Address(
-    text.split('%')[0],
-    Identity.of('ip', `${new ipaddr.IPv6(network).toString()}/${prefix}`),
-  );
+  return new Address(text.split('%')[0], `${new ipaddr.IPv6(network).toString()}/${prefix}`);
 }
 
 /** Reads an address as a socket or a proxy gives it, with or without brackets and a port. */
@@ -62,7 +57,7 @@ export function parseAddress(given: string, ipv6Prefix: number): Address | undef
     version = isIP(text);
   }
   return version === 4
-    ? ipv4Address(text)
+    ? new Address(text)
     : version === 6
       ? ipv6Address(text, ipv6Prefix)
       : undefined;

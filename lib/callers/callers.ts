@@ -90,7 +90,7 @@ export class Callers {
         return identity.then((found) => found ?? this.identify(by, source, index + 1));
       if (identity) return identity;
     }
-    return source.address?.identity;
+    return source.address;
   }
 
   countryOf(source: CallerSource): MaybePromise<string | undefined> {
@@ -141,7 +141,7 @@ export class Callers {
   private identityBy(key: CallerKey, source: CallerSource): MaybePromise<Identity | undefined> {
     switch (key) {
       case 'ip':
-        return source.address?.identity;
+        return source.address;
       case 'user':
         return andThen(source.user(), this.userIdentity);
       case 'apiKey':

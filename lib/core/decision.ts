@@ -54,7 +54,9 @@ export function bindsMore(outcome: LimitOutcome, than: LimitOutcome): boolean {
 }
 
 export function bindingOutcome(outcomes: readonly LimitOutcome[]): LimitOutcome | undefined {
-  let binding: LimitOutcome | undefined;
-  for (const outcome of outcomes) if (!binding || bindsMore(outcome, binding)) binding = outcome;
+  let binding = outcomes.length > 0 ? outcomes[0] : undefined;
+  for (let position = 1; position < outcomes.length; position++) {
+    if (bindsMore(outcomes[position], binding as LimitOutcome)) binding = outcomes[position];
+  }
   return binding;
 }

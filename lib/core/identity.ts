@@ -32,7 +32,7 @@ const MAX_LABEL_LENGTH = 100;
 const MAX_BOOKMARKS = 4;
 
 interface PolicyBookmark extends Bookmark {
-  readonly prefix: string;
+  readonly prefix: string | undefined;
   older: PolicyBookmark | undefined;
 }
 
@@ -47,12 +47,29 @@ export function detached(text: string): string {
   return text.length < 13 ? text : [text[0], text.slice(1)].join('');
 }
 
-/** The one that a counter belongs to. */
-export class Identity implements CallerInfo {
-  readonly spread: number;
-  private bookmarks: PolicyBookmark | undefined = undefined;
+function isSecret(kind: CallerKind): boolean {
+  return kind === 'apiKey' || kind === 'key';
+}
 
-  private constructor(
+export function idOf(kind: CallerKind, text: string): string {
+  return (
+    PREFIXES[kind] + (!isSecret(kind) && READABLE.test(text) ? ':' + text : '#' + digest(text))
+  );
+}
+
+/**
+ * The one that a counter belongs to. It is also the bookmark for the first policy that counts it,
+ * since with many callers each further object on the way to a counter is a cache miss.
+ */
+export class Identity implements CallerInfo, PolicyBookmark {
+  readonly spread: number;
+  prefix: string | undefined = undefined;
+  key = '';
+  map: object | undefined = undefined;
+  record: number[] | undefined = undefined;
+  older: PolicyBookmark | undefined = undefined;
+
+  protected constructor(
     readonly kind: CallerKind,
     readonly id: string,
     readonly label: string,
@@ -62,9 +79,8 @@ export class Identity implements CallerInfo {
 
   /** API keys and the app's own keys are always hashed, and other text when it is long or odd. */
   static of(kind: CallerKind, text: string, label?: string): Identity {
-    const secret = kind === 'apiKey' || kind === 'key';
-    const id = PREFIXES[kind] + (!secret && READABLE.test(text) ? ':' + text : '#' + digest(text));
-    const shown = label ?? (secret ? id : text);
+    const id = idOf(kind, text);
+    const shown = label ?? (isSecret(kind) ? id : text);
     const short =
       shown.length > MAX_LABEL_LENGTH ? detached(shown.slice(0, MAX_LABEL_LENGTH)) : shown;
     return new Identity(kind, id, short);
@@ -77,18 +93,27 @@ export class Identity implements CallerInfo {
 
   /** Kept for a few policies. Giving the same key again saves each map from hashing it anew. */
   bookmarkUnder(prefix: string): Bookmark {
-    let count = 0;
-    for (let known = this.bookmarks; known; known = known.older) {
+    return prefix === this.prefix ? this : this.otherBookmark(prefix);
+  }
+
+  toInfo(): CallerInfo {
+    return { kind: this.kind, id: this.id, label: this.label };
+  }
+
+  private otherBookmark(prefix: string): Bookmark {
+    let count = 1;
+    for (let known = this.older; known; known = known.older) {
       if (known.prefix === prefix) return known;
       if (++count === MAX_BOOKMARKS && known.older?.prefix !== prefix) known.older = undefined;
     }
     // Joined, because a concatenation would keep a node that points to its halves.
     const key = [prefix, this.id].join('');
-    this.bookmarks = { key, map: undefined, record: undefined, prefix, older: this.bookmarks };
-    return this.bookmarks;
-  }
-
-  toInfo(): CallerInfo {
-    return { kind: this.kind, id: this.id, label: this.label };
+    if (this.prefix !== undefined) {
+      this.older = { key, map: undefined, record: undefined, prefix, older: this.older };
+      return this.older;
+    }
+    this.prefix = prefix;
+    this.key = key;
+    return this;
   }
 }

@@ -89,6 +89,10 @@ export function outcomeOf(
   };
 }
 
+function waits({ retryAfterMs }: LimitOutcome): boolean {
+  return retryAfterMs > 0;
+}
+
 export function receiptOf(
   check: Check,
   outcomes: readonly LimitOutcome[],
@@ -97,14 +101,16 @@ export function receiptOf(
   generation: number,
   source: Receipt['source'] = 'store',
 ): Receipt {
-  let fits = blockedMs === 0;
-  for (const outcome of outcomes) if (outcome.retryAfterMs > 0) fits = false;
+  const fits = blockedMs === 0 && !outcomes.some(waits);
   return { check, fits, outcomes, blockedMs, at, generation, source, recalled: false };
 }
 
+function fits(receipt: Receipt): boolean {
+  return receipt.fits;
+}
+
 export function allFit(receipts: readonly Receipt[]): boolean {
-  for (const receipt of receipts) if (!receipt.fits) return false;
-  return true;
+  return receipts.every(fits);
 }
 
 /** Undoes a charge without waiting, and gives the figures as they will then stand. */

@@ -19,6 +19,7 @@ export interface Hold {
 export class Claim implements Check {
   readonly key: string;
   readonly spread: number;
+  readonly enforced: boolean;
   receipt: Receipt | undefined = undefined;
   /** Its cost stands in the store, and can still be settled. */
   charged = false;
@@ -37,10 +38,7 @@ export class Claim implements Check {
   ) {
     this.key = bookmark.key;
     this.spread = identity.spread;
-  }
-
-  get enforced(): boolean {
-    return this.policy.mode === 'enforce';
+    this.enforced = policy.mode === 'enforce';
   }
 
   get refuses(): boolean {

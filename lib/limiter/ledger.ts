@@ -13,6 +13,10 @@ function isPlain(claim: Claim): boolean {
   return claim.enforced && claim.deniedMs === 0;
 }
 
+function holdsSlot({ rule }: Claim): boolean {
+  return rule.holdsSlot;
+}
+
 /** Charges claims to the store, and corrects the charges afterwards. */
 export class Ledger {
   readonly slots: SlotKeeper;
@@ -111,14 +115,16 @@ export class Ledger {
     provisional: boolean,
     next: Next<Result>,
   ): MaybePromise<Result> {
-    for (const claim of claims) if (claim.rule.holdsSlot) this.slots.renewDue();
-    if (!this.spares.empty) {
-      const lent = provisional && this.spares.lend(claims);
-      if (lent) return next(lent);
-      // The store must not count spares against these claims.
-      for (const { key } of claims) this.spares.refund(key);
-    }
-    return this.store.consume(claims, next);
+    if (claims.some(holdsSlot)) this.slots.renewDue();
+    const lent = !this.spares.empty && this.fromSpares(claims, provisional);
+    return lent ? next(lent) : this.store.consume(claims, next);
+  }
+
+  private fromSpares(claims: readonly Claim[], provisional: boolean): Receipt[] | undefined {
+    const lent = provisional ? this.spares.lend(claims) : undefined;
+    // The store must not count spares against these claims.
+    if (!lent) for (const { key } of claims) this.spares.refund(key);
+    return lent;
   }
 
   private accept(claims: readonly Claim[], receipts: Receipt[]): boolean {

@@ -57,9 +57,9 @@ export class RateLimiter {
     try {
       const entry = this.engine.registry.get(policy);
       const claim = this.claimFor(entry, caller, costOf(entry, options), entry.prefix);
-      return claim instanceof Promise
-        ? claim.then(this.decide)
-        : Promise.resolve(this.decide(claim));
+      const decided = claim instanceof Promise ? claim.then(this.decide) : this.decide(claim);
+      // This test also tells V8 the shape of a verdict, which spares it a search for `then`.
+      return 'then' in decided ? decided : Promise.resolve(decided);
     } catch (error) {
       return Promise.reject(error);
     }

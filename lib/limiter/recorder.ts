@@ -1,3 +1,4 @@
+import type { Tier } from '../callers/callers.js';
 import { bindingOutcome } from '../core/decision.js';
 import type { Clock, Store } from '../core/store.js';
 import type { Result } from '../telemetry/report.js';
@@ -14,6 +15,14 @@ function resultOf(claim: Claim, refused: boolean): Result {
   if (isDegraded(claim)) return 'degraded';
   if (!refused) return 'allowed';
   return claim.enforced ? 'refused' : 'shadow';
+}
+
+function isSpent({ receipt, cost }: Claim): boolean {
+  return receipt !== undefined && receipt.outcomes.some(({ remaining }) => remaining < cost);
+}
+
+function doubt({ lookups }: Tier): void {
+  for (const lookup of lookups) lookup.doubt();
 }
 
 function refusedEvent(claim: Claim): RefusedEvent {
@@ -49,21 +58,10 @@ export class Recorder {
 
   /** Of a refused request, only the policies that refused it have decided anything. */
   record(claims: readonly Claim[], allowed: boolean): void {
-    for (const claim of claims) {
+    for (let index = 0; index < claims.length; index++) {
+      const claim = claims[index];
       const refused = claim.refuses;
-      if (!allowed && !refused) continue;
-      if (this.telemetry.enabled)
-        this.telemetry
-          .tallyOf(claim.entry.name)
-          .count(resultOf(claim, refused), claim.identity, refused);
-      if (!refused) this.watch(claim);
-      else if (this.events.refused.observed) this.events.refused.emit(refusedEvent(claim));
-      if (
-        claim.tier &&
-        (refused || claim.receipt?.outcomes.some(({ remaining }) => remaining < claim.cost))
-      ) {
-        for (const lookup of claim.tier.lookups) lookup.doubt();
-      }
+      if (allowed || refused) this.recordClaim(claim, refused);
     }
   }
 
@@ -74,5 +72,14 @@ export class Recorder {
 
   clear(): void {
     this.nearLimit.clear();
+  }
+
+  private recordClaim(claim: Claim, refused: boolean): void {
+    const { telemetry, events } = this;
+    if (telemetry.enabled)
+      telemetry.tallyOf(claim.entry.name).count(resultOf(claim, refused), claim.identity, refused);
+    if (!refused) this.watch(claim);
+    else if (events.refused.observed) events.refused.emit(refusedEvent(claim));
+    if (claim.tier && (refused || isSpent(claim))) doubt(claim.tier);
   }
 }

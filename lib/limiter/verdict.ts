@@ -9,10 +9,17 @@ import type { Claim } from './claim.js';
 
 const NO_LIMITS: readonly LimitOutcome[] = Object.freeze([]);
 
+function outcomesOf(receipt: Receipt): readonly LimitOutcome[] {
+  if (receipt.source === 'none') return NO_LIMITS;
+  return receipt.blockedMs === 0 ? receipt.outcomes : withBlock(receipt);
+}
+
+function withoutWaits({ outcomes }: Receipt): LimitOutcome[] {
+  return outcomes.map((outcome) => ({ ...outcome, retryAfterMs: 0 }));
+}
+
 /** A block shows as a longer wait on the limit that binds. */
-function outcomesOf({ outcomes, blockedMs, at, source }: Receipt): readonly LimitOutcome[] {
-  if (source === 'none') return NO_LIMITS;
-  if (blockedMs === 0) return outcomes;
+function withBlock({ outcomes, blockedMs, at }: Receipt): LimitOutcome[] {
   const binding = bindingOutcome(outcomes);
   return outcomes.map((outcome) => {
     if (outcome !== binding) return outcome;
@@ -82,33 +89,36 @@ export class Verdict implements Decision {
   }
 
   private sumUp(): void {
+    const claims = this.#claims;
     let limits = NO_LIMITS;
     let stopper: Claim | undefined;
-    for (const claim of this.#claims) {
+    for (let index = 0; index < claims.length; index++) {
+      const claim = claims[index];
       const { receipt } = claim;
       if (!claim.enforced) {
-        if (receipt && this.#options?.showsShadow)
-          limits = receipt.outcomes.map((outcome) => ({ ...outcome, retryAfterMs: 0 }));
+        if (receipt && this.#options?.showsShadow) limits = withoutWaits(receipt);
         continue;
       }
       if (claim.deniedMs > 0 || (receipt?.source === 'none' && !receipt.fits)) stopper ??= claim;
       if (!receipt) continue;
       if (receipt.source !== 'store') this.degraded = true;
-      limits = limits.length === 0 ? outcomesOf(receipt) : [...limits, ...outcomesOf(receipt)];
+      limits = limits === NO_LIMITS ? outcomesOf(receipt) : limits.concat(outcomesOf(receipt));
     }
 
     this.limits = limits;
     const binding = bindingOutcome(limits);
-    if (binding) {
-      this.quota = binding.quota;
-      this.remaining = binding.remaining;
-      this.resetMs = binding.resetMs;
-      this.retryAfterMs = binding.retryAfterMs;
-      this.policy = binding.policy;
-      if (binding.retryAfterMs > 0) this.reason = 'limit';
-    }
+    if (binding) this.bindTo(binding);
     if (stopper) this.stopBy(stopper);
     this.allowed = this.reason === undefined;
+  }
+
+  private bindTo(binding: LimitOutcome): void {
+    this.quota = binding.quota;
+    this.remaining = binding.remaining;
+    this.resetMs = binding.resetMs;
+    this.retryAfterMs = binding.retryAfterMs;
+    this.policy = binding.policy;
+    if (binding.retryAfterMs > 0) this.reason = 'limit';
   }
 
   private stopBy({ entry, deniedMs, receipt }: Claim): void {
