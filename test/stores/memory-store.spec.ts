@@ -41,6 +41,14 @@ describe('the in-process store', () => {
     expect(store.peek(plain).outcomes[0].remaining).toBe(remaining);
   });
 
+  it('frees the slot of a check that cost nothing', () => {
+    const store = new MemoryStore(100, testClock());
+    const slots = rule({ concurrent: 2 });
+    store.consume([check('caller', slots)]);
+    const [free] = store.consume([check('caller', slots, 0)]);
+    expect(store.settle(free, { cost: 0, slots: -1 }).outcomes[0].remaining).toBe(1);
+  });
+
   it.each([100, 12_000])(
     'stays under a cap of %i, and keeps refusing a caller who keeps calling',
     (cap) => {

@@ -122,8 +122,11 @@ export class MemoryStore implements Store {
       outcomes,
     );
     if (!counter) return undefined;
-    if (counter !== stored || check.cost === 0) this.write(check, counter);
-    return receiptOf(check, outcomes, 0, now, counter[0]);
+    const receipt = receiptOf(check, outcomes, 0, now, counter[0]);
+    // It has changed in place, unless it is new or a free check has found nothing left in it.
+    if (counter !== stored || (check.cost === 0 && expiryOf(counter) === 0))
+      this.write(check, counter);
+    return receipt;
   }
 
   private othersFit(checks: readonly Check[], now: number): boolean {
