@@ -24,7 +24,7 @@ local CHECK_SIZE = 5
 local FAILED, ONE_BY_ONE = -1, -2
 
 -- A key of another type reads as absent, and is overwritten.
-local keys, call, byte = KEYS, redis.call, string.byte
+local keys = KEYS
 local counters = call('MGET', unpack(keys))
 -- For write.lua: the TTL of each counter that has changed, and the patch if only that has.
 local ttls, patches = { false }, { false }
@@ -134,3 +134,12 @@ while not pcall(run) do
     retried = from
   end
 end
+
+if rule_count == 0 then
+  -- Redis answers PING when it is full or read-only, or when its ACL refuses one of these.
+  call('PSETEX', keys[1], 1000, '')
+  call('SETRANGE', keys[1], 0, 'probe')
+  call('PEXPIRE', keys[1], 1000)
+  call('DEL', keys[1])
+end
+return write(counters, ttls, patches, n)

@@ -1,6 +1,7 @@
 -- Reads the clock, and stops a batch whose sender has given up on it. See driver.lua.
 
-local time = redis.call('TIME')
+local call, byte = redis.call, string.byte
+local time = call('TIME')
 local microseconds = time[2] + 0
 local redis_now = time[1] * 1000 + (microseconds - microseconds % 1000) / 1000
 

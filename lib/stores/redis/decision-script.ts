@@ -20,9 +20,10 @@ export function decisionScript(catalog: AlgorithmCatalog): Script {
       loader,
       LUA.segments,
       LUA.counter,
-      LUA.rules,
-      LUA.driver,
       LUA.write,
+      LUA.rules,
+      LUA['lone-check'],
+      LUA.driver,
     ].join('\n'),
   );
 }
