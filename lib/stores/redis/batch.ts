@@ -8,7 +8,7 @@ import {
   type Receipt,
   type Settlement,
 } from '../../core/store.js';
-import { packDoubles, packRule } from './packing.js';
+import { packDouble, packRule } from './packing.js';
 import { Reply } from './reply.js';
 
 export const Action = { consume: 1, peek: 3, settle: 4, reset: 5 } as const;
@@ -123,9 +123,12 @@ export class Batch {
   encode(deadline: number, testTime = NO_TEST_TIME): string {
     const { rules, amounts } = this;
     let packed =
-      packDoubles([deadline, testTime]) + String.fromCharCode(rules.length, amounts.length);
+      packDouble(deadline) +
+      packDouble(testTime) +
+      String.fromCharCode(rules.length, amounts.length);
     for (const rule of rules) packed += rule;
-    return packed + packDoubles(amounts) + String.fromCharCode(...this.bytes);
+    for (const amount of amounts) packed += packDouble(amount);
+    return packed + String.fromCharCode(...this.bytes);
   }
 
   /** Answers every job. Gives an error if an algorithm failed on one of them. */

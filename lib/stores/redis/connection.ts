@@ -5,6 +5,7 @@ import {
   createClient,
   dropSentinelsPromptly,
   isCluster,
+  readPromptly,
   retrySoon,
   type Client,
   type RedisSource,
@@ -51,6 +52,7 @@ export class Connection {
       },
     });
     dropSentinelsPromptly(this.client);
+    readPromptly(this.client);
     this.client.on('error', (error: ClientError) => {
       this.lastError = error.lastNodeError ?? error;
       // ioredis would carry on in database 0.

@@ -1,8 +1,7 @@
 // The parts of lua/driver.lua's argument, as strings with one character for each byte.
+import { detached } from '../../core/identity.js';
 import type { Rule } from '../../core/limit.js';
-import { MAX_CHECKS_PER_REQUEST } from '../../core/store.js';
 
-const DOUBLE = 8;
 const MONTHLY = 1;
 const CONCURRENT = 2;
 /** Under these, charges made at one moment differ in nothing but what remains after each. */
@@ -13,25 +12,34 @@ export interface PackedRule {
   readonly repeatable: boolean;
 }
 
-/** Room for a batch of nothing but settlements. */
-const scratch = Buffer.alloc(MAX_CHECKS_PER_REQUEST * 5 * DOUBLE);
+const bytes = new Uint8Array(8);
+const view = new DataView(bytes.buffer);
 const packedRules = new WeakMap<Rule, PackedRule>();
 
-export function packDoubles(numbers: readonly number[]): string {
-  let length = 0;
-  for (const number of numbers) length = scratch.writeDoubleLE(number, length);
-  return scratch.toString('latin1', 0, length);
+export function packDouble(number: number): string {
+  view.setFloat64(0, number, true);
+  return String.fromCharCode(
+    bytes[0],
+    bytes[1],
+    bytes[2],
+    bytes[3],
+    bytes[4],
+    bytes[5],
+    bytes[6],
+    bytes[7],
+  );
 }
 
 function pack({ limits, blockMs }: Rule): PackedRule {
-  let bytes = packDoubles([blockMs]) + String.fromCharCode(limits.length);
+  let packed = packDouble(blockMs) + String.fromCharCode(limits.length);
   for (const limit of limits) {
     const { algorithm, id, quota, window, burst, slots, slice } = limit;
     const kind = limit.monthly ? MONTHLY : limit.concurrent ? CONCURRENT : 0;
-    bytes += `${algorithm.name}\0${packDoubles([id, quota, window, burst, slots, slice])}${String.fromCharCode(kind)}`;
+    const figures = [id, quota, window, burst, slots, slice].map(packDouble).join('');
+    packed += `${algorithm.name}\0${figures}${String.fromCharCode(kind)}`;
   }
   return {
-    bytes,
+    bytes: detached(packed),
     repeatable: limits.every(({ algorithm }) => REPEATABLE.includes(algorithm.name)),
   };
 }
