@@ -1,29 +1,31 @@
 import { detached } from '../core/identity.js';
 
-const GENERATION_SIZE = 12_000;
+const MAX_SIZE = 24_000;
 const ADMITTED_SHARE = 1 / 16;
 const MAX_TEXT_LENGTH = 256;
 
 /**
- * Remembers the answers for recent callers, in two generations of which the older is dropped whole.
- * On a hit that costs one map read, where an LRU list would double the cost of the in-process store.
+ * Remembers the answers for recent callers, and forgets the oldest first. A hit or a miss costs one
+ * map read, where an LRU list would double the cost of the in-process store.
  */
 export function memoize<Value>(compute: (text: string) => Value): (text: string) => Value {
-  let recent = new Map<string, Value>();
-  let older = new Map<string, Value>();
-  return (text) => {
-    let value = recent.get(text);
-    if (value !== undefined) return value;
-    if (text.length > MAX_TEXT_LENGTH) return compute(text);
+  const values = new Map<string, Value>();
+  const texts: string[] = [];
+  let next = 0;
 
-    value = older.get(text);
-    const key = detached(text);
-    // Under a crowd, keeping every newcomer would only make garbage. A regular soon gets in.
-    if (value === undefined && older.size > 0 && Math.random() > ADMITTED_SHARE)
-      return compute(key);
-    value ??= compute(key);
-    if (recent.size === GENERATION_SIZE) [older, recent] = [recent, new Map()];
-    recent.set(key, value);
+  function learn(text: string): Value {
+    const value = compute(text);
+    if (value === undefined) return value;
+    if (texts.length === MAX_SIZE) {
+      // Under a crowd, keeping every newcomer would only make garbage. A regular soon gets in.
+      if (Math.random() > ADMITTED_SHARE) return value;
+      values.delete(texts[next]);
+    }
+    values.set((texts[next] = text), value);
+    next = (next + 1) % MAX_SIZE;
     return value;
-  };
+  }
+
+  return (text) =>
+    values.get(text) ?? (text.length > MAX_TEXT_LENGTH ? compute(text) : learn(detached(text)));
 }
