@@ -3,7 +3,7 @@ import { atOnce, inTurn, startLimiter } from '../support/app';
 import { afterTest, forThisTest } from '../support/cleanup';
 import { startRedis, until } from '../support/redis.cjs';
 import { startProxy } from './proxy';
-import { onOwnRedis, untilStore, usedInRedis, warnings } from './servers';
+import { onOwnRedis, scriptCalls, untilStore, usedInRedis, warnings } from './servers';
 import { startTraffic } from './traffic';
 
 const policies = { api: { limit: '100000/h' } };
@@ -130,4 +130,29 @@ it('counts each call once while the scripts are flushed', async () => {
   expect(await usedInRedis(limiter, 'api', 'a')).toBe(decisions.length);
   expect((await server.commandStats('eval')).calls).toBeGreaterThan(10);
   expect(warnings(logs)).toEqual([]);
+});
+
+describe('workers that ask again as soon as they are answered', () => {
+  async function callsFor(work) {
+    const { server, limiter } = await onOwnRedis({ policies, timeout: '5s' });
+    const before = await scriptCalls(server);
+    await work((caller) => limiter.consume('api', `caller${caller}`));
+    return (await scriptCalls(server)) - before;
+  }
+
+  it('send half of their checks ahead, so that Redis works while Node does', async () => {
+    const calls = await callsFor((consume) =>
+      atOnce(16, (caller) => inTurn(2, () => consume(caller))),
+    );
+    expect(calls).toBe(3);
+  });
+
+  it('do not split the batch of a later turn', async () => {
+    const calls = await callsFor(async (consume) => {
+      await atOnce(16, consume);
+      await new Promise(setImmediate);
+      await atOnce(16, consume);
+    });
+    expect(calls).toBe(2);
+  });
 });

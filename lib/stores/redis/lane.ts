@@ -6,6 +6,7 @@ import { Batch, MAX_BATCH_CHECKS, type Job } from './batch.js';
 import { Breaker } from './breaker.js';
 import type { Connection } from './connection.js';
 import type { Deadline, Deadlines } from './deadlines.js';
+import type { Pace } from './pace.js';
 import { RedisClock } from './redis-clock.js';
 import { readClock } from './reply.js';
 import { ScriptCaller } from './script-caller.js';
@@ -19,6 +20,7 @@ export interface LaneContext {
   readonly connection: Connection;
   readonly script: Script;
   readonly deadlines: Deadlines;
+  readonly pace: Pace;
   readonly testClock: Clock | undefined;
   flushSoon(): void;
   consumeKeyByKey(checks: readonly Check[]): Promise<Receipt[]>;
@@ -74,7 +76,7 @@ export class Lane {
     if (this.batch && this.batch.size + job.checks.length > MAX_BATCH_CHECKS) this.flush();
     const batch = (this.batch ??= new Batch());
     batch.add(job);
-    if (batch.size === MAX_BATCH_CHECKS) this.flush();
+    if (batch.size >= this.context.pace.fullSize) this.flush();
     else this.context.flushSoon();
     return batch.ended;
   }
@@ -111,6 +113,7 @@ export class Lane {
     const deadline = this.context.deadlines.start((error) => this.fail(batch, error));
     if (this.probed || batch.isProbe) this.transmit(batch, deadline);
     else void this.start().then(() => this.transmit(batch, deadline));
+    this.context.pace.sent(batch);
   }
 
   private transmit(batch: Batch, deadline: Deadline): void {
@@ -135,13 +138,17 @@ export class Lane {
         if (!deadlines.finish(deadline)) return;
         this.breaker.succeeded();
         if (!batch.isProbe) this.context.batchAnswered(batch.size, receivedAt - sentAt);
-        this.turnstile.pass(() => {
-          const failure = batch.answer(reply);
-          if (failure) this.context.algorithmFailed(failure);
-        });
+        this.turnstile.pass(() => this.answer(batch, reply));
       },
       (error: unknown) => this.onError(batch, deadline, error),
     );
+  }
+
+  private answer(batch: Batch, reply: Buffer): void {
+    const { pace } = this.context;
+    if (pace.quicken()) this.turnstile.pass(pace.relax);
+    const failure = batch.answer(reply);
+    if (failure) this.context.algorithmFailed(failure);
   }
 
   private onError(batch: Batch, deadline: Deadline, error: unknown): void {

@@ -14,6 +14,7 @@ import type { Deadlines } from './deadlines.js';
 import { decisionScript } from './decision-script.js';
 import type { KeyLayout } from './key-layout.js';
 import { Lane, type LaneContext } from './lane.js';
+import { Pace } from './pace.js';
 
 /** What the store, the fleet and the live settings share. */
 export interface RedisLink {
@@ -41,6 +42,7 @@ export class RedisStore implements Remote {
     const context: LaneContext = {
       ...link,
       script: decisionScript(catalog),
+      pace: new Pace(),
       flushSoon: () => this.flushSoon(),
       consumeKeyByKey: async (checks) =>
         consumeApart(
