@@ -26,10 +26,9 @@ export class TokenBucket implements StoreAlgorithm {
   ): Step {
     const { burst, window } = limit;
     const rate = Math.max(1, limit.quota);
-    const savedPart = end > from + 2 ? counter[from + 2] : 0;
     let used = counter[from + 1];
     let at = used > 0 ? counter[from] : now;
-    let part = savedPart;
+    let part = end > from + 2 ? counter[from + 2] : 0;
     if (now > at) {
       const [tokens, rest] = mulDiv(now - at, rate, window);
       at = now;
@@ -58,7 +57,6 @@ export class TokenBucket implements StoreAlgorithm {
 
     const resetMs = used > 0 ? at - now + refillTime(used, part, rate, window) : 0;
     const remaining = Math.max(0, burst - used);
-    const text = part === savedPart ? undefined : [part];
-    return { retryAfterMs: wait, remaining, resetMs, time: at, count: used, text };
+    return { retryAfterMs: wait, remaining, resetMs, time: at, count: used, text: [part] };
   }
 }

@@ -20,4 +20,9 @@ export class RecordMap extends ExpiringMap<number[]> {
     bookmark.map = this;
     return (bookmark.record = this.get(key));
   }
+
+  keep({ key, bookmark }: Check, record: number[]): void {
+    this.set(key, record);
+    if (bookmark?.map === this) bookmark.record = record;
+  }
 }

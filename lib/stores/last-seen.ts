@@ -26,7 +26,7 @@ export class LastSeen {
   note({ check, outcomes, at, blockedMs }: Receipt): void {
     const size = FIRST_LIMIT + outcomes.length * LIMIT_SIZE;
     let entry = this.entries.find(check);
-    if (entry?.length !== size) this.entries.set(check.key, (entry = new Array<number>(size)));
+    if (entry?.length !== size) this.entries.keep(check, (entry = new Array<number>(size)));
     let lifeMs = blockedMs;
     for (let position = 0; position < outcomes.length; position++) {
       const { quota, remaining, resetMs } = outcomes[position];

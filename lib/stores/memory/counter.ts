@@ -10,30 +10,25 @@ import {
   type Settlement,
 } from '../../core/store.js';
 import {
-  arranged,
   blockedFor,
   FIRST_SEGMENT,
+  liftBlock,
   segmentEnd,
-  stateStart,
-  withStep,
+  stepAt,
+  writeStep,
   type Counter,
 } from './segments.js';
 
 /** What a check or a settlement asks of a counter. */
-export interface Order extends Settlement {
+interface Order extends Settlement {
   readonly taken: Taken | undefined;
 }
 
-export interface Settled {
-  readonly counter: Counter;
-  readonly receipt: Receipt;
-}
-
 /**
- * Charges an arranged counter under the limits from `position` on, and fills in their outcomes. Gives
- * the counter, which may be a new one, or changes nothing and gives nothing if a limit has to wait.
+ * Applies an order under the limits from `position` on, and fills in their outcomes. If one of them
+ * has to wait, it changes nothing and gives false.
  */
-export function charge(
+function apply(
   counter: Counter,
   rule: Rule,
   order: Order,
@@ -41,68 +36,78 @@ export function charge(
   outcomes: LimitOutcome[],
   position = 0,
   from = FIRST_SEGMENT,
-): Counter | undefined {
+): boolean {
   const limit = rule.limits[position];
   const { taken } = order;
-  const end = segmentEnd(counter, from);
-  const amount = limit.concurrent ? order.slots : order.cost;
-  const step = limit.algorithm.decide(counter, stateStart(from), end, now, limit, amount, taken);
-  if (step.retryAfterMs > 0 && !taken) return undefined;
-
-  const isLast = position + 1 === rule.limits.length;
-  const charged = isLast ? counter : charge(counter, rule, order, now, outcomes, position + 1, end);
+  const step = stepAt(
+    counter,
+    from,
+    now,
+    limit,
+    limit.concurrent ? order.slots : order.cost,
+    taken,
+  );
+  if (step.retryAfterMs > 0 && !taken) return false;
+  const isLast = position + 1 === outcomes.length;
+  if (
+    !isLast &&
+    !apply(counter, rule, order, now, outcomes, position + 1, segmentEnd(counter, from))
+  )
+    return false;
   outcomes[position] = outcomeOf(rule, limit, now, step.retryAfterMs, step.remaining, step.resetMs);
-  return charged && withStep(charged, from, step, now);
+  writeStep(counter, from, step, now);
+  return true;
 }
 
-/** The figures as they stand, and whether the cost would fit. */
-export function standing(stored: Counter, check: Check, now: number): Receipt {
+function blockUnder({ blockMs }: Rule, counter: Counter, now: number): number {
+  return blockMs > 0 ? blockedFor(counter, now) : 0;
+}
+
+/** Charges an arranged counter, unless the check has to wait. */
+export function charge(counter: Counter, check: Check, now: number): Receipt | undefined {
+  const { rule, cost } = check;
+  if (blockUnder(rule, counter, now) > 0) return undefined;
+  const outcomes = new Array<LimitOutcome>(rule.limits.length);
+  return apply(counter, rule, { cost, slots: 1, taken: undefined }, now, outcomes)
+    ? receiptOf(check, outcomes, 0, now, counter[0])
+    : undefined;
+}
+
+/** The figures of an arranged counter as they stand, and whether the check would fit. */
+export function inspect(counter: Counter, check: Check, now: number): Receipt {
   const { rule } = check;
-  const counter = arranged(stored, rule.limits, now, 0);
-  let end = FIRST_SEGMENT;
-  const outcomes = rule.limits.map((limit) => {
-    const from = stateStart(end);
-    end = segmentEnd(counter, end);
-    const step = limit.algorithm.decide(
-      counter,
-      from,
-      end,
-      now,
-      limit,
-      limit.concurrent ? 1 : check.cost,
-    );
+  const outcomes = new Array<LimitOutcome>(rule.limits.length);
+  for (let position = 0, from = FIRST_SEGMENT; position < outcomes.length; position++) {
+    const limit = rule.limits[position];
+    const step = stepAt(counter, from, now, limit, limit.concurrent ? 1 : check.cost, undefined);
     const { remaining, resetMs } =
-      step.retryAfterMs > 0 ? step : limit.algorithm.decide(counter, from, end, now, limit, 0);
-    return outcomeOf(rule, limit, now, step.retryAfterMs, remaining, resetMs);
-  });
-  return receiptOf(check, outcomes, rule.blockMs > 0 ? blockedFor(stored, now) : 0, now, stored[0]);
+      step.retryAfterMs > 0 ? step : stepAt(counter, from, now, limit, 0, undefined);
+    outcomes[position] = outcomeOf(rule, limit, now, step.retryAfterMs, remaining, resetMs);
+    from = segmentEnd(counter, from);
+  }
+  return receiptOf(check, outcomes, blockUnder(rule, counter, now), now, counter[0]);
 }
 
-/** Corrects an earlier charge in a copy of the counter. */
-export function settled(
-  stored: Counter,
-  earlier: Pick<Receipt, 'check' | 'at' | 'generation'>,
+/** Corrects an earlier charge to an arranged counter. */
+export function correct(
+  counter: Counter,
+  { check, at, generation }: Pick<Receipt, 'check' | 'at' | 'generation'>,
   { cost, slots }: Settlement,
   now: number,
-): Settled {
-  const { check, at } = earlier;
+): Receipt {
   const { rule } = check;
-  let blockedMs = blockedFor(stored, now);
-  if (earlier.generation !== stored[0]) {
+  const blockedMs = blockedFor(counter, now);
+  if (generation !== counter[0]) {
     // The counter was reset since, so it holds nothing to give back.
     cost = Math.max(0, cost);
     slots = Math.max(0, slots);
   } else if (blockedMs > 0 && cost < 0 && cost === -check.cost) {
     // If the refusal that began the block counted this charge, it should never have happened.
     const age = now + blockedMs - rule.blockMs - at;
-    if (rule.limits.every((limit) => age < limit.window)) blockedMs = 0;
+    if (rule.limits.every((limit) => age < limit.window)) liftBlock(counter);
   }
 
-  const order = { cost, slots, taken: { at, cost: check.cost } };
   const outcomes = new Array<LimitOutcome>(rule.limits.length);
-  const copy = arranged(stored, rule.limits, now, blockedMs);
-  return {
-    counter: charge(copy, rule, order, now, outcomes) as Counter,
-    receipt: receiptOf(check, outcomes, rule.blockMs > 0 ? blockedMs : 0, now, stored[0]),
-  };
+  apply(counter, rule, { cost, slots, taken: { at, cost: check.cost } }, now, outcomes);
+  return receiptOf(check, outcomes, blockUnder(rule, counter, now), now, counter[0]);
 }

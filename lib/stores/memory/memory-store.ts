@@ -4,7 +4,6 @@ import type { MaybePromise } from '../../core/maybe-promise.js';
 import { RecordMap } from '../../core/record-map.js';
 import {
   asTheyAre,
-  receiptOf,
   type Check,
   type Clock,
   type Next,
@@ -12,14 +11,27 @@ import {
   type Settlement,
   type Store,
 } from '../../core/store.js';
-import { charge, settled, standing, type Settled } from './counter.js';
-import { arranged, blockedFor, expiryOf, isArranged, type Counter } from './segments.js';
+import { charge, correct, inspect } from './counter.js';
+import { arranged, expiryOf, isArranged, type Counter } from './segments.js';
+
+/** V8 leaves room for 16 more numbers in an array that grows, which a short one should not keep. */
+const SHORT_COUNTER = 16;
 
 /** Where a caller stood against one limit at some time. */
 export interface Standing {
   readonly at: number;
   readonly remaining: number;
   readonly resetMs: number;
+}
+
+/** The stored counter itself if that will do, else a copy. */
+function arrangedFor(stored: Counter, { rule: { limits } }: Check, now: number): Counter {
+  return isArranged(stored, limits) ? stored : arranged(stored, limits, now);
+}
+
+/** Whether a changed counter has to be stored anew. Most change in place. */
+function isDisplaced(stored: Counter, formerLength: number, counter: Counter): boolean {
+  return counter !== stored || (counter.length > formerLength && formerLength < SHORT_COUNTER);
 }
 
 /** Counts in this process, with the answers of lua/driver.lua. */
@@ -55,13 +67,17 @@ export class MemoryStore implements Store {
   }
 
   peek(check: Check): Receipt {
-    return standing(this.read(check), check, this.clock());
+    return this.inspect(check, this.clock());
   }
 
   settle(earlier: Receipt, settlement: Settlement): Receipt {
     const { check } = earlier;
-    const { counter, receipt } = settled(this.read(check), earlier, settlement, this.clock());
-    this.write(check, counter);
+    const now = this.clock();
+    const stored = this.read(check);
+    const counter = arrangedFor(stored, check, now);
+    const { length } = counter;
+    const receipt = correct(counter, earlier, settlement, now);
+    if (isDisplaced(stored, length, counter) || expiryOf(counter) === 0) this.write(check, counter);
     if (settlement.cost < 0 || settlement.slots < 0) this.onFreed?.(check.key);
     return receipt;
   }
@@ -75,19 +91,23 @@ export class MemoryStore implements Store {
   adopt(base: Check, limit: Limit, seen: Standing): void {
     const check = { ...base, rule: ruleOf(base.rule.policy, [limit]), cost: 0 };
     const stored = this.read(check);
-    const run = (from: Counter, amount: number, at: number): Settled =>
-      settled(from, { check, at, generation: from[0] }, { cost: amount, slots: amount }, at);
-    const missing = run(stored, 0, seen.at).receipt.outcomes[0].remaining - seen.remaining;
+    const run = (
+      from: Counter,
+      amount: number,
+      at: number,
+    ): LimitOutcome & { counter: Counter } => {
+      const counter = arranged(from, [limit], at);
+      const settlement = { cost: amount, slots: amount };
+      const { outcomes } = correct(counter, { check, at, generation: from[0] }, settlement, at);
+      return { ...outcomes[0], counter };
+    };
+    const missing = run(stored, 0, seen.at).remaining - seen.remaining;
     if (missing <= 0) return;
 
     // Dating the charge back makes it end when the usage that it stands for does.
     const plain = run(stored, missing, seen.at);
-    const backdated = run(
-      stored,
-      missing,
-      seen.at - Math.max(0, plain.receipt.outcomes[0].resetMs - seen.resetMs),
-    );
-    const left = run(backdated.counter, 0, seen.at).receipt.outcomes[0].remaining;
+    const backdated = run(stored, missing, seen.at - Math.max(0, plain.resetMs - seen.resetMs));
+    const left = run(backdated.counter, 0, seen.at).remaining;
     this.write(check, (left <= seen.remaining ? backdated : plain).counter);
   }
 
@@ -103,42 +123,29 @@ export class MemoryStore implements Store {
     this.clear();
   }
 
-  /** Charges a check, unless it has to wait. */
   private charge(check: Check, now: number): Receipt | undefined {
-    const { rule } = check;
     const stored = this.read(check);
-    let counter: Counter | undefined = stored;
-    if (!isArranged(stored, rule.limits, now)) {
-      const blockedMs = blockedFor(stored, now);
-      if (blockedMs > 0 && rule.blockMs > 0) return undefined;
-      counter = arranged(stored, rule.limits, now, blockedMs);
-    }
-    const outcomes = new Array<LimitOutcome>(rule.limits.length);
-    counter = charge(
-      counter,
-      rule,
-      { cost: check.cost, slots: 1, taken: undefined },
-      now,
-      outcomes,
-    );
-    if (!counter) return undefined;
-    const receipt = receiptOf(check, outcomes, 0, now, counter[0]);
-    // It has changed in place, unless it is new or a free check has found nothing left in it.
-    if (counter !== stored || (check.cost === 0 && expiryOf(counter) === 0))
+    const counter = arrangedFor(stored, check, now);
+    const { length } = counter;
+    const receipt = charge(counter, check, now);
+    if (!receipt) return undefined;
+    if (isDisplaced(stored, length, counter) || (check.cost === 0 && expiryOf(counter) === 0))
       this.write(check, counter);
     return receipt;
   }
 
+  private inspect(check: Check, now: number): Receipt {
+    return inspect(arrangedFor(this.read(check), check, now), check, now);
+  }
+
   private othersFit(checks: readonly Check[], now: number): boolean {
-    return checks.every(
-      (check, index) => index === 0 || standing(this.read(check), check, now).fits,
-    );
+    return checks.every((check, index) => index === 0 || this.inspect(check, now).fits);
   }
 
   /** Gives a refused request's figures as they stand, and starts the blocks that it has earned. */
   private refuse(checks: readonly Check[], now: number): Receipt[] {
     return checks.map((check) => {
-      const receipt = standing(this.read(check), check, now);
+      const receipt = this.inspect(check, now);
       const { blockMs } = check.rule;
       if (blockMs === 0 || receipt.fits || receipt.blockedMs > 0) return receipt;
       if (receipt.outcomes.some((outcome) => outcome.retryAfterMs === Infinity)) return receipt;
@@ -153,7 +160,7 @@ export class MemoryStore implements Store {
 
   private write(check: Check, counter: Counter): void {
     // The copy leaves out any spare capacity.
-    if (expiryOf(counter) > 0) this.counters.set(check.key, counter.slice());
+    if (expiryOf(counter) > 0) this.counters.keep(check, counter.slice());
     else this.counters.delete(check.key);
   }
 }

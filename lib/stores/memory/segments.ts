@@ -1,5 +1,5 @@
 // How a counter is laid out. Twin of lua/segments.lua.
-import type { Step } from '../../core/algorithm.js';
+import type { Step, Taken } from '../../core/algorithm.js';
 import type { Limit } from '../../core/limit.js';
 
 /** A generation, then a segment for each limit: id, expiry time, length, and the algorithm's state. */
@@ -11,21 +11,19 @@ const LENGTH = 2;
 const STATE = 3;
 const TEXT = 5;
 const BLOCK_ID = 0;
-
-export function stateStart(from: number): number {
-  return from + STATE;
-}
+/** A state before its first hit. The NaN makes V8 store it as it does a counter. */
+const BLANK = [0, 0, NaN];
+const NO_TEXT: readonly number[] = [];
 
 export function segmentEnd(counter: Counter, from: number): number {
   return from + counter[from + LENGTH];
 }
 
-/** Whether it holds a live segment for each limit, in order, and nothing else. It usually does. */
-export function isArranged(counter: Counter, limits: readonly Limit[], now: number): boolean {
+/** Whether it holds a segment for each limit, in order, and nothing else. It usually does. */
+export function isArranged(counter: Counter, limits: readonly Limit[]): boolean {
   let from = FIRST_SEGMENT;
   for (let position = 0; position < limits.length; position++) {
     if (from === counter.length || counter[from] !== limits[position].id) return false;
-    if (counter[from + EXPIRY] <= now) return false;
     from = segmentEnd(counter, from);
   }
   return from === counter.length;
@@ -58,7 +56,7 @@ export function arranged(
   counter: Counter,
   limits: readonly Limit[],
   now: number,
-  blockedMs: number,
+  blockedMs = blockedFor(counter, now),
 ): Counter {
   const copy = [counter[0]];
   for (const limit of limits) {
@@ -74,25 +72,35 @@ export function arranged(
   return copy;
 }
 
-/** Writes a step to the segment at `from`. The counter is a new one if that changes its length. */
-export function withStep(counter: Counter, from: number, step: Step, now: number): Counter {
+/** What a limit's algorithm makes of the segment at `from`. */
+export function stepAt(
+  counter: Counter,
+  from: number,
+  now: number,
+  limit: Limit,
+  amount: number,
+  taken: Taken | undefined,
+): Step {
+  const live = counter[from + EXPIRY] > now;
+  const start = live ? from + STATE : 0;
+  const end = live ? segmentEnd(counter, from) : TEXT - STATE;
+  return limit.algorithm.decide(live ? counter : BLANK, start, end, now, limit, amount, taken);
+}
+
+/** Moves the later segments if the text's length has changed. */
+export function writeStep(counter: Counter, from: number, step: Step, now: number): void {
+  const text = step.text ?? (counter[from + EXPIRY] > now ? undefined : NO_TEXT);
   counter[from + EXPIRY] = step.resetMs > 0 ? now + step.resetMs : 0;
   counter[from + STATE] = step.time;
   counter[from + STATE + 1] = step.count;
-  return step.text ? withText(counter, from, step.text) : counter;
+  if (text) writeText(counter, from, text);
 }
 
-function withText(counter: Counter, from: number, text: readonly number[]): Counter {
-  const length = TEXT + text.length;
-  if (length !== counter[from + LENGTH]) {
-    const end = segmentEnd(counter, from);
-    counter = counter.slice();
-    counter.splice(from + TEXT, end - from - TEXT, ...text);
-    counter[from + LENGTH] = length;
-  } else {
-    for (let index = 0; index < text.length; index++) counter[from + TEXT + index] = text[index];
-  }
-  return counter;
+function writeText(counter: Counter, from: number, text: readonly number[]): void {
+  const length = counter[from + LENGTH] - TEXT;
+  counter[from + LENGTH] = TEXT + text.length;
+  if (text.length !== length) counter.splice(from + TEXT, length, ...text);
+  else for (let index = 0; index < length; index++) counter[from + TEXT + index] = text[index];
 }
 
 export function blockedFor(counter: Counter, now: number): number {
@@ -100,6 +108,11 @@ export function blockedFor(counter: Counter, now: number): number {
     if (counter[from] === BLOCK_ID) return Math.max(0, counter[from + EXPIRY] - now);
   }
   return 0;
+}
+
+/** Of an arranged counter that has a block, which is its last segment. */
+export function liftBlock(counter: Counter): void {
+  counter.length -= STATE;
 }
 
 export function expiryOf(counter: Counter): number {
