@@ -11,13 +11,18 @@ import type { Fallback } from './fallback.js';
 import { OwedSettlements } from './owed-settlements.js';
 import { StoreWrapper } from './store-wrapper.js';
 
+/** Hears what a store has answered, and answers for it when it fails. */
+export interface Standby {
+  note(receipt: Receipt): void;
+  consume(checks: readonly Check[]): Receipt[];
+}
+
 /** The store at the far end. */
 export interface Remote extends Store {
-  /** A failure goes to `recover`. */
   consume<Result>(
     checks: readonly Check[],
     next?: Next<Result>,
-    recover?: () => MaybePromise<Result>,
+    standby?: Standby,
   ): MaybePromise<Result>;
   /** Whether it is known to be unable to take this check. */
   isDown(check: Check): boolean;
@@ -36,9 +41,9 @@ export class FailoverStore extends StoreWrapper {
   }
 
   consume<Result>(checks: readonly Check[], next: Next<Result> = asTheyAre): MaybePromise<Result> {
-    const withoutRedis = (): MaybePromise<Result> => next(this.fallback.consume(checks));
-    if (this.remote.isDown(checks[0])) return withoutRedis();
-    return this.remote.consume(checks, (receipts) => next(this.noteAll(receipts)), withoutRedis);
+    return this.remote.isDown(checks[0])
+      ? next(this.fallback.consume(checks))
+      : this.remote.consume(checks, next, this.fallback);
   }
 
   override peek(check: Check): MaybePromise<Receipt> {
@@ -80,9 +85,4 @@ export class FailoverStore extends StoreWrapper {
     this.fallback.note(receipt);
     return receipt;
   };
-
-  private noteAll(receipts: Receipt[]): Receipt[] {
-    for (const receipt of receipts) this.fallback.note(receipt);
-    return receipts;
-  }
 }

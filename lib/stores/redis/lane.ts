@@ -1,7 +1,8 @@
 import { performance } from 'node:perf_hooks';
 import { causeOf, RateLimitStoreError } from '../../core/errors.js';
-import { rejection, type MaybePromise } from '../../core/maybe-promise.js';
+import { rejection } from '../../core/maybe-promise.js';
 import { asTheyAre, type Check, type Clock, type Next, type Receipt } from '../../core/store.js';
+import type { Standby } from '../failover-store.js';
 import { Batch, MAX_BATCH_CHECKS, type Job } from './batch.js';
 import { Breaker } from './breaker.js';
 import type { Connection } from './connection.js';
@@ -59,12 +60,15 @@ export class Lane {
   submit<Result = Receipt[]>(
     job: Job,
     next: Next<Result> = asTheyAre,
-    recover: (error: Error) => MaybePromise<Result> = rejection,
+    standby?: Standby,
   ): Promise<Result> {
     job.error = this.breaker.failure;
-    return (job.error ? Promise.resolve() : this.enqueue(job)).then(() =>
-      job.receipts ? next(job.receipts) : recover(job.error as Error),
-    );
+    return (job.error ? Promise.resolve() : this.enqueue(job)).then(() => {
+      const { receipts } = job;
+      if (!receipts) return standby ? next(standby.consume(job.checks)) : rejection(job.error);
+      if (standby) for (const receipt of receipts) standby.note(receipt);
+      return next(receipts);
+    });
   }
 
   /** Resolves when the job has its answer. */

@@ -3,9 +3,8 @@ import { isConcurrency } from '../../core/decision.js';
 import { RateLimitConfigError } from '../../core/errors.js';
 import type { StoreObserver, StoreStatus } from '../../core/fleet.js';
 import { occasionalWarning, type Log } from '../../core/log.js';
-import type { MaybePromise } from '../../core/maybe-promise.js';
 import type { Check, Clock, Next, Receipt, Settlement } from '../../core/store.js';
-import type { Remote } from '../failover-store.js';
+import type { Remote, Standby } from '../failover-store.js';
 import { consumeApart } from '../splitting-store.js';
 import { Action, jobOf } from './batch.js';
 import type { Channel } from './channel.js';
@@ -97,9 +96,9 @@ export class RedisStore implements Remote {
   consume<Result>(
     checks: readonly Check[],
     next?: Next<Result>,
-    recover?: () => MaybePromise<Result>,
+    standby?: Standby,
   ): Promise<Result> {
-    return this.laneOf(checks[0]).submit(jobOf(Action.consume, checks), next, recover);
+    return this.laneOf(checks[0]).submit(jobOf(Action.consume, checks), next, standby);
   }
 
   peek(check: Check): Promise<Receipt> {
