@@ -5,6 +5,7 @@ import type { Callers } from '../callers/callers.js';
 import type { Log } from '../core/log.js';
 import { parseRanges } from '../policy/parse/ranges.js';
 import { parseCount } from '../policy/parse/values.js';
+import { propertyOf } from './transports/transport.js';
 
 const MAX_HOPS = 32;
 
@@ -49,7 +50,7 @@ export class ClientAddresses {
 
   clientOf(request: IncomingMessage): Address | undefined {
     const peer = this.peerOf(request);
-    const forwarded = request.headers['x-forwarded-for'];
+    const forwarded = propertyOf(request, 'headers')['x-forwarded-for'];
     if (!peer || forwarded === undefined) return peer;
     if (!this.isProxy(peer)) return peer;
 
@@ -75,7 +76,8 @@ export class ClientAddresses {
     return peer !== undefined && this.isProxy(peer);
   }
 
-  private peerOf({ socket }: IncomingMessage): Address | undefined {
+  private peerOf(request: IncomingMessage): Address | undefined {
+    const socket = propertyOf(request, 'socket');
     // An open socket without an address is a Unix socket, which only this host can reach.
     const text = socket.remoteAddress ?? (socket.destroyed ? undefined : '127.0.0.1');
     return text === undefined ? undefined : this.callers.address(text);

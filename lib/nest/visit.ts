@@ -7,7 +7,7 @@ import type { Ending } from './ending.js';
 import type { HeaderStyle } from './module-options.js';
 import type { RequestCaller } from './request-caller.js';
 import { meteredPolicies, type Route, type Use } from './routes/route.js';
-import type { Exchange, PlatformResponse } from './transports/transport.js';
+import { propertyOf, type Exchange, type PlatformResponse } from './transports/transport.js';
 
 const VISIT = Symbol.for('nestjs-sluice:visit');
 const WRITER = Symbol.for('nestjs-sluice:headers');
@@ -35,7 +35,7 @@ export class Visit {
   }
 
   static at(anchor: object): Visit | undefined {
-    return (anchor as { [VISIT]?: Visit })[VISIT];
+    return propertyOf(anchor as { [VISIT]?: Visit }, VISIT);
   }
 
   /** The edge has charged a GraphQL request already. Its first field makes that claim its own. */

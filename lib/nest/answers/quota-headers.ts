@@ -8,7 +8,7 @@ import {
   type LimitOutcome,
 } from '../../core/decision.js';
 import type { HeaderStyle } from '../module-options.js';
-import { rawResponse, type PlatformResponse } from '../transports/transport.js';
+import { propertyOf, rawResponse, type PlatformResponse } from '../transports/transport.js';
 
 const NONE: readonly LimitOutcome[] = [];
 const EXPOSE = 'Access-Control-Expose-Headers';
@@ -73,7 +73,6 @@ function exposeToBrowsers(response: ServerResponse, styles: readonly HeaderStyle
 export class QuotaHeaders {
   private shown = NONE;
   private retryAfterMs = 0;
-  /** Express gives each response a shape of its own, so every look at one is slow. */
   private readonly raw: ServerResponse;
 
   constructor(
@@ -82,12 +81,12 @@ export class QuotaHeaders {
     private readonly styles: readonly HeaderStyle[],
   ) {
     this.raw = rawResponse(response);
-    if (request.headers.origin !== undefined) exposeToBrowsers(this.raw, styles);
+    if (propertyOf(request, 'headers').origin !== undefined) exposeToBrowsers(this.raw, styles);
   }
 
   /** @param replaced The limits of an earlier state of the same decision. */
   show({ limits, retryAfterMs }: Decision, replaced = NONE): void {
-    if (this.raw.headersSent) return;
+    if (propertyOf(this.raw, 'headersSent')) return;
     if (retryAfterMs > this.retryAfterMs && retryAfterMs < Infinity) {
       this.retryAfterMs = retryAfterMs;
       this.set(RETRY_AFTER, seconds(retryAfterMs));
@@ -124,7 +123,7 @@ export class QuotaHeaders {
 
   private set(header: Header, value: string | number): void {
     const { response, raw } = this;
-    if (response === raw) raw.setHeader(header[0], `${value}`);
+    if (response === raw) propertyOf(raw, 'setHeader').call(raw, header[0], `${value}`);
     else response.header?.(header[1], `${value}`);
   }
 }

@@ -1,8 +1,8 @@
 import type { IncomingMessage } from 'node:http';
-import type { Transport } from './transport.js';
+import { propertyOf, type Transport } from './transport.js';
 
 export function httpAnchor(request: unknown): IncomingMessage {
-  return ((request as { raw?: unknown }).raw ?? request) as IncomingMessage;
+  return (propertyOf(request as { raw?: unknown }, 'raw') ?? request) as IncomingMessage;
 }
 
 export const http: Transport = {

@@ -22,6 +22,15 @@ export interface Transport {
   exchangeOf(context: ExecutionContext, anchor: object): Exchange;
 }
 
+/**
+ * Reads a property of a request or response. Express gives each a shape of its own, so with a dot V8
+ * would spend half a microsecond on a cache entry that it never uses again.
+ */
+export const propertyOf = Reflect.get as <Holder extends object, Key extends keyof Holder>(
+  holder: Holder,
+  key: Key,
+) => Holder[Key];
+
 export function rawRequest(request: unknown): IncomingMessage | undefined {
   const raw = ((request as { raw?: unknown } | undefined)?.raw ?? request) as
     IncomingMessage | undefined;
@@ -29,7 +38,7 @@ export function rawRequest(request: unknown): IncomingMessage | undefined {
 }
 
 export function rawResponse(response: PlatformResponse): ServerResponse {
-  return response.raw ?? (response as ServerResponse);
+  return propertyOf(response, 'raw') ?? (response as ServerResponse);
 }
 
 /** The request, with the `user` that a guard has left on one of the objects around it. */
