@@ -16,7 +16,8 @@
 --          A repeated check has one answer if all of its repeats pass. Otherwise it has ONE_BY_ONE,
 --          then an answer for each. Past the deadline, the reply is Redis's time alone.
 --
--- A batch with one key and no rules is a probe. decision-script.ts lists the files of the script.
+-- A batch with one key and no rules is a probe. decision-script.ts lists the files of the script,
+-- of which lone-check.lua may have answered already.
 
 -- CONTINUE is a CONSUME whose request goes on with the next check.
 local CONSUME, CONTINUE, PEEK, SETTLE = 1, 2, 3, 4

@@ -1,6 +1,6 @@
 import { flood, startUp } from '../measures/requests.mjs';
 import { BARE, DECISIONS, FLOOD, HOT, PEERS, REFUSALS, REQUESTS, RLF } from './terms.mjs';
-import { RLF_BLOCK, SLUICE, sluiceWith, THROTTLER, times } from './terms.mjs';
+import { RLF_BLOCK, SLUICE, sluiceWith, STACKED, THROTTLER, times } from './terms.mjs';
 
 const algorithm = (name) => ({
   id: name,
@@ -26,6 +26,7 @@ export const FROM_CODE = [
   decisionsWith('by-api-key', 'by API key', { by: 'apiKey' }),
   decisionsWith('by-own-key', "by a key of the app's own", { by: 'key' }),
   decisionsWith('in-flight-8', '8 in flight', { inFlight: 8 }),
+  decisionsWith('in-flight-32', '32 in flight', { inFlight: 32 }),
   decisionsWith('in-flight-256', '256 in flight', { inFlight: 256 }),
   decisionsWith('in-flight-1024', '1,024 in flight', { inFlight: 1024 }),
   decisionsWith('callers-100', '100 callers', { callers: 100 }),
@@ -34,6 +35,8 @@ export const FROM_CODE = [
   decisionsWith('cluster', 'Cluster of three masters', { store: 'cluster' }),
   decisionsWith('cluster-1024', 'Cluster, 1,024 in flight', { store: 'cluster', inFlight: 1024 }),
   decisionsWith('cluster-hot', 'Cluster, one hot caller', { store: 'cluster', ...HOT }),
+  decisionsWith('in-process-stacked', 'in-process, three stacked limits',
+    { store: 'memory', ...STACKED }),
   // The other two peers have no fallback.
   { ...decisionsWith('fallback', 'from the fallback, with Redis killed', { outage: true }),
     entrants: [SLUICE, RLF] },

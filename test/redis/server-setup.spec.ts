@@ -114,5 +114,8 @@ it.each([
     [3, 4, 2, 3].map((remaining) => ({ remaining, degraded: false })),
   );
   expect(await server.admin.pttl(key)).toBeGreaterThan(0);
+
+  await spoil(server.admin, key);
+  expect(await limiter.consume('api', 'spoilt')).toMatchObject({ remaining: 4, degraded: false });
   expect(warnings(logs)).toEqual([]);
 });

@@ -1,4 +1,3 @@
-import type { LimitOutcome } from '../../core/decision.js';
 import { ruleOf, type Limit } from '../../core/limit.js';
 import type { MaybePromise } from '../../core/maybe-promise.js';
 import { RecordMap } from '../../core/record-map.js';
@@ -22,6 +21,11 @@ export interface Standing {
   readonly at: number;
   readonly remaining: number;
   readonly resetMs: number;
+}
+
+/** A copy of a counter after a charge. */
+interface Trial extends Omit<Standing, 'at'> {
+  readonly counter: Counter;
 }
 
 /** The stored counter itself if that will do, else a copy. */
@@ -91,15 +95,11 @@ export class MemoryStore implements Store {
   adopt(base: Check, limit: Limit, seen: Standing): void {
     const check = { ...base, rule: ruleOf(base.rule.policy, [limit]), cost: 0 };
     const stored = this.read(check);
-    const run = (
-      from: Counter,
-      amount: number,
-      at: number,
-    ): LimitOutcome & { counter: Counter } => {
+    const run = (from: Counter, amount: number, at: number): Trial => {
       const counter = arranged(from, [limit], at);
       const settlement = { cost: amount, slots: amount };
       const { outcomes } = correct(counter, { check, at, generation: from[0] }, settlement, at);
-      return { ...outcomes[0], counter };
+      return { counter, remaining: outcomes[0].remaining, resetMs: outcomes[0].resetMs };
     };
     const missing = run(stored, 0, seen.at).remaining - seen.remaining;
     if (missing <= 0) return;
