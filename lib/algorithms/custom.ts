@@ -6,15 +6,17 @@ export function adapted(algorithm: Algorithm): StoreAlgorithm {
     name: algorithm.name,
     lua: algorithm.lua,
     decide(counter, from, end, now, limit, cost, taken) {
-      const text = counter.slice(from + 2, end);
+      // Its state is the text, which follows a time and a count that it does not use.
+      const before = counter.slice(from + 2, end);
       const { retryAfterMs, remaining, resetMs, state } = algorithm.decide(
-        text,
+        before,
         now,
         limit,
         cost,
         taken,
       );
-      return { retryAfterMs, remaining, resetMs, time: 0, count: 0, text: state };
+      // The copy makes a bad answer fail here, before the counter has changed.
+      return { retryAfterMs, remaining, resetMs, time: 0, count: 0, text: [...state] };
     },
   };
 }

@@ -55,8 +55,8 @@ export interface Algorithm {
 }
 
 /**
- * An algorithm as the stores call it. A state is a time, a count, and a text of any further numbers,
- * which can be long and seldom changes. A new state is two zeros.
+ * An algorithm as the stores call it. A state is a time, a count, and any further numbers, which can
+ * be long and seldom change. Those are its text, as they are in Lua. A new state is two zeros.
  */
 export interface StoreAlgorithm {
   readonly name: string;

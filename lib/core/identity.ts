@@ -63,6 +63,7 @@ export function idOf(kind: CallerKind, text: string): string {
  */
 export class Identity implements CallerInfo, PolicyBookmark {
   readonly spread: number;
+  // Those of the bookmark, which `bookmarkUnder` gives.
   prefix: string | undefined = undefined;
   key = '';
   map: object | undefined = undefined;

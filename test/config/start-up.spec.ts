@@ -1,5 +1,6 @@
 import { Controller, Get, Injectable, UseGuards } from '@nestjs/common';
 import { Test } from '@nestjs/testing';
+import { Cluster } from 'ioredis';
 import {
   RateLimit,
   RateLimitConfigError,
@@ -147,4 +148,9 @@ describe('a decorator that could never take effect stops start-up', () => {
     const module = await Test.createTestingModule({ controllers }).compile();
     await expect(module.init()).rejects.toThrow('Add RateLimitModule.forRoot()');
   });
+});
+
+it('refuses a Cluster client whose keyPrefix turns hash tags off', async () => {
+  const redis = new Cluster([], { lazyConnect: true, keyPrefix: 'shop{}:' });
+  expect(await mistakeIn({ redis })).toMatch(/keyPrefix is 'shop{}:'.*Take them out/);
 });

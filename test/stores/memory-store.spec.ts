@@ -1,3 +1,4 @@
+import { adapted } from '../../lib/algorithms/custom';
 import { MemoryStore } from '../../lib/stores/memory/memory-store';
 import { testClock } from '../support/app';
 import { check, rule } from './bare-stores';
@@ -63,4 +64,41 @@ describe('the in-process store', () => {
       expect(store.size).toBe(cap);
     },
   );
+});
+
+describe("an app's algorithm in the in-process store", () => {
+  /** Counts up to 5. `change` may spoil its answer. */
+  function counting(change) {
+    const plain = rule('5/m');
+    const decide = ([used = 0], _now, _limit, cost) =>
+      change({ retryAfterMs: 0, remaining: 5 - used - cost, resetMs: 1000, state: [used + cost] });
+    const algorithm = adapted({ name: 'counting', lua: '', decide });
+    return { ...plain, limits: [{ ...plain.limits[0], algorithm }] };
+  }
+
+  it('is asked once for a request that passes', () => {
+    const change = jest.fn((step) => step);
+    const store = new MemoryStore(100, testClock());
+    store.consume([check('first', rule('5/m')), check('second', counting(change))]);
+    expect(change).toHaveBeenCalledTimes(1);
+  });
+
+  it.each([undefined, 7])('fails with %s for a state, and keeps the usage', (state) => {
+    let calls = 0;
+    const limits = counting((step) => (++calls === 2 ? { ...step, state } : step));
+    const store = new MemoryStore(100, testClock());
+    const remaining = () => store.consume([check('caller', limits)])[0].outcomes[0].remaining;
+    expect(remaining()).toBe(4);
+    expect(remaining).toThrow('not iterable');
+    expect(remaining()).toBe(3);
+  });
+
+  it('is forgotten when it says that its limit is whole', () => {
+    let calls = 0;
+    const limits = counting((step) => (++calls === 2 ? { ...step, resetMs: 0 } : step));
+    const store = new MemoryStore(100, testClock());
+    store.consume([check('caller', limits)]);
+    store.consume([check('caller', limits)]);
+    expect(store.size).toBe(0);
+  });
 });

@@ -22,6 +22,8 @@ import {
 /** What a check or a settlement asks of a counter. */
 interface Order extends Settlement {
   readonly taken: Taken | undefined;
+  /** Charges the request's later checks once this one is known to fit, and says if they did too. */
+  readonly chargeRest: (() => boolean) | undefined;
 }
 
 /**
@@ -48,12 +50,11 @@ function apply(
     taken,
   );
   if (step.retryAfterMs > 0 && !taken) return false;
-  const isLast = position + 1 === outcomes.length;
-  if (
-    !isLast &&
-    !apply(counter, rule, order, now, outcomes, position + 1, segmentEnd(counter, from))
-  )
-    return false;
+  const restFit =
+    position + 1 < outcomes.length
+      ? apply(counter, rule, order, now, outcomes, position + 1, segmentEnd(counter, from))
+      : (order.chargeRest?.() ?? true);
+  if (!restFit) return false;
   outcomes[position] = outcomeOf(rule, limit, now, step.retryAfterMs, step.remaining, step.resetMs);
   writeStep(counter, from, step, now);
   return true;
@@ -63,13 +64,19 @@ function blockUnder({ blockMs }: Rule, counter: Counter, now: number): number {
   return blockMs > 0 ? blockedFor(counter, now) : 0;
 }
 
-/** Charges an arranged counter, unless the check has to wait. */
-export function charge(counter: Counter, check: Check, now: number): Receipt | undefined {
+/** Charges an arranged counter, unless the check or the rest of its request has to wait. */
+export function charge(
+  counter: Counter,
+  check: Check,
+  now: number,
+  chargeRest: Order['chargeRest'],
+): Receipt | undefined {
   const { rule, cost } = check;
   if (blockUnder(rule, counter, now) > 0) return undefined;
+  const generation = counter[0];
   const outcomes = new Array<LimitOutcome>(rule.limits.length);
-  return apply(counter, rule, { cost, slots: 1, taken: undefined }, now, outcomes)
-    ? receiptOf(check, outcomes, 0, now, counter[0])
+  return apply(counter, rule, { cost, slots: 1, taken: undefined, chargeRest }, now, outcomes)
+    ? receiptOf(check, outcomes, 0, now, generation)
     : undefined;
 }
 
@@ -81,7 +88,7 @@ export function inspect(counter: Counter, check: Check, now: number): Receipt {
     const limit = rule.limits[position];
     const step = stepAt(counter, from, now, limit, limit.concurrent ? 1 : check.cost, undefined);
     const { remaining, resetMs } =
-      step.retryAfterMs > 0 ? step : stepAt(counter, from, now, limit, 0, undefined);
+      step.retryAfterMs === 0 ? stepAt(counter, from, now, limit, 0, undefined) : step;
     outcomes[position] = outcomeOf(rule, limit, now, step.retryAfterMs, remaining, resetMs);
     from = segmentEnd(counter, from);
   }
@@ -108,6 +115,7 @@ export function correct(
   }
 
   const outcomes = new Array<LimitOutcome>(rule.limits.length);
-  apply(counter, rule, { cost, slots, taken: { at, cost: check.cost } }, now, outcomes);
+  const taken = { at, cost: check.cost };
+  apply(counter, rule, { cost, slots, taken, chargeRest: undefined }, now, outcomes);
   return receiptOf(check, outcomes, blockUnder(rule, counter, now), now, counter[0]);
 }

@@ -33,9 +33,18 @@ function arrangedFor(stored: Counter, { rule: { limits } }: Check, now: number):
   return isArranged(stored, limits) ? stored : arranged(stored, limits, now);
 }
 
-/** Whether a changed counter has to be stored anew. Most change in place. */
-function isDisplaced(stored: Counter, formerLength: number, counter: Counter): boolean {
-  return counter !== stored || (counter.length > formerLength && formerLength < SHORT_COUNTER);
+/** Whether a change in place is not enough: the counter is a copy, has grown, or is empty now. */
+function needsWriting(
+  stored: Counter,
+  formerLength: number,
+  counter: Counter,
+  { outcomes }: Receipt,
+): boolean {
+  return (
+    counter !== stored ||
+    (counter.length > formerLength && formerLength < SHORT_COUNTER) ||
+    (outcomes[0].resetMs === 0 && expiryOf(counter) === 0)
+  );
 }
 
 /** Counts in this process, with the answers of lua/driver.lua. */
@@ -61,13 +70,8 @@ export class MemoryStore implements Store {
 
   decide(checks: readonly Check[]): Receipt[] {
     const now = this.clock();
-    const first =
-      (checks.length === 1 || this.othersFit(checks, now)) && this.charge(checks[0], now);
-    if (!first) return this.refuse(checks, now);
-    const receipts = [first];
-    for (let index = 1; index < checks.length; index++)
-      receipts.push(this.charge(checks[index], now) as Receipt);
-    return receipts;
+    const receipts = new Array<Receipt>(checks.length);
+    return this.charge(checks, 0, now, receipts) ? receipts : this.refuse(checks, now);
   }
 
   peek(check: Check): Receipt {
@@ -81,7 +85,7 @@ export class MemoryStore implements Store {
     const counter = arrangedFor(stored, check, now);
     const { length } = counter;
     const receipt = correct(counter, earlier, settlement, now);
-    if (isDisplaced(stored, length, counter) || expiryOf(counter) === 0) this.write(check, counter);
+    if (needsWriting(stored, length, counter, receipt)) this.write(check, counter);
     if (settlement.cost < 0 || settlement.slots < 0) this.onFreed?.(check.key);
     return receipt;
   }
@@ -123,23 +127,30 @@ export class MemoryStore implements Store {
     this.clear();
   }
 
-  private charge(check: Check, now: number): Receipt | undefined {
+  /** Charges the checks from `index` on. Their counters change only if none of them has to wait. */
+  private charge(
+    checks: readonly Check[],
+    index: number,
+    now: number,
+    receipts: Receipt[],
+  ): boolean {
+    const check = checks[index];
     const stored = this.read(check);
     const counter = arrangedFor(stored, check, now);
     const { length } = counter;
-    const receipt = charge(counter, check, now);
-    if (!receipt) return undefined;
-    if (isDisplaced(stored, length, counter) || (check.cost === 0 && expiryOf(counter) === 0))
-      this.write(check, counter);
-    return receipt;
+    const chargeRest =
+      index + 1 < checks.length
+        ? this.charge.bind(this, checks, index + 1, now, receipts)
+        : undefined;
+    const receipt = charge(counter, check, now, chargeRest);
+    if (!receipt) return false;
+    if (needsWriting(stored, length, counter, receipt)) this.write(check, counter);
+    receipts[index] = receipt;
+    return true;
   }
 
   private inspect(check: Check, now: number): Receipt {
     return inspect(arrangedFor(this.read(check), check, now), check, now);
-  }
-
-  private othersFit(checks: readonly Check[], now: number): boolean {
-    return checks.every((check, index) => index === 0 || this.inspect(check, now).fits);
   }
 
   /** Gives a refused request's figures as they stand, and starts the blocks that it has earned. */

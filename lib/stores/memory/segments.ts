@@ -1,8 +1,8 @@
-// How a counter is laid out. Twin of lua/segments.lua.
+// How a counter is laid out. It does the job of lua/segments.lua, with numbers for bytes.
 import type { Step, Taken } from '../../core/algorithm.js';
 import type { Limit } from '../../core/limit.js';
 
-/** A generation, then a segment for each limit: id, expiry time, length, and the algorithm's state. */
+/** A generation, then a segment for each limit: id, expiry time, the segment's length, and a state. */
 export type Counter = number[];
 
 export const FIRST_SEGMENT = 1;
@@ -11,7 +11,7 @@ const LENGTH = 2;
 const STATE = 3;
 const TEXT = 5;
 const BLOCK_ID = 0;
-/** A state before its first hit. The NaN makes V8 store it as it does a counter. */
+/** A new state. The unused NaN makes it an array of doubles, so that V8 sees one kind of array. */
 const BLANK = [0, 0, NaN];
 const NO_TEXT: readonly number[] = [];
 
@@ -98,9 +98,9 @@ export function writeStep(counter: Counter, from: number, step: Step, now: numbe
 
 function writeText(counter: Counter, from: number, text: readonly number[]): void {
   const length = counter[from + LENGTH] - TEXT;
-  counter[from + LENGTH] = TEXT + text.length;
   if (text.length !== length) counter.splice(from + TEXT, length, ...text);
   else for (let index = 0; index < length; index++) counter[from + TEXT + index] = text[index];
+  counter[from + LENGTH] = TEXT + text.length;
 }
 
 export function blockedFor(counter: Counter, now: number): number {

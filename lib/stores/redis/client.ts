@@ -1,4 +1,5 @@
 import { Cluster, Redis, type RedisOptions } from 'ioredis';
+import { mistake } from '../../core/errors.js';
 import { ignore } from '../../core/maybe-promise.js';
 
 export type Client = Redis | Cluster;
@@ -100,5 +101,12 @@ export function keyPrefixOf(source: RedisSource): string {
   if (typeof source === 'string')
     return new URLSearchParams(source.split('?')[1]).get('keyPrefix') ?? '';
   const options = isClient(source) ? source.options : source;
-  return options.keyPrefix || (isCluster(source) && source.options.redisOptions?.keyPrefix) || '';
+  if (!isCluster(source)) return options.keyPrefix || '';
+  const prefix = options.keyPrefix || source.options.redisOptions?.keyPrefix || '';
+  if (!/^[^{]*\{\}/.test(prefix)) return prefix;
+  throw mistake(
+    "The Cluster client's keyPrefix",
+    prefix,
+    'its empty braces turn hash tags off, which a script needs. Take them out.',
+  );
 }
