@@ -105,12 +105,12 @@ export function receiptOf(
   return { check, fits, outcomes, blockedMs, at, generation, source, recalled: false };
 }
 
-function fits(receipt: Receipt): boolean {
+function isFitting(receipt: Receipt): boolean {
   return receipt.fits;
 }
 
 export function allFit(receipts: readonly Receipt[]): boolean {
-  return receipts.every(fits);
+  return receipts.every(isFitting);
 }
 
 /** Undoes a charge without waiting, and gives the figures as they will then stand. */
