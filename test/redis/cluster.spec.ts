@@ -215,15 +215,18 @@ it('moves its subscription away from a frozen node', async () => {
 });
 
 it('starts while the whole Cluster is absent, and uses it once it is there', async () => {
-  const { cluster, start, module } = await onOwnCluster({ policies: { api } });
+  const { cluster, start, module } = await onOwnCluster({ policies: { api }, timeout: '5s' });
   await module.close();
   await Promise.all(cluster.masters.map((master) => master.kill()));
   const instance = await start();
   expect(await instance.limiter.consume('api', 'a')).toMatchObject({ degraded: true });
   await Promise.all(cluster.masters.map((master) => master.start()));
   await untilStore('up', instance);
-  expect(await instance.limiter.consume('api', 'a')).toMatchObject({ degraded: false });
-  expect(warnings(instance.logs)).toEqual([expect.stringContaining('is unavailable')]);
+  const { degraded } = await instance.limiter.consume('api', 'a');
+  expect([degraded, ...warnings(instance.logs)]).toEqual([
+    false,
+    expect.stringContaining('is unavailable'),
+  ]);
 });
 
 it('warns when there are more masters than hash tags', async () => {
