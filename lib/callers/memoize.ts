@@ -1,6 +1,7 @@
 import { detached } from '../core/identity.js';
 
 const MAX_SIZE = 24_000;
+const CROWD = 12_000;
 const ADMITTED_SHARE = 1 / 16;
 const MAX_TEXT_LENGTH = 256;
 
@@ -16,11 +17,9 @@ export function memoize<Value>(compute: (text: string) => Value): (text: string)
   function learn(text: string): Value {
     const value = compute(text);
     if (value === undefined) return value;
-    if (texts.length === MAX_SIZE) {
-      // Under a crowd, keeping every newcomer would only make garbage. A regular soon gets in.
-      if (Math.random() > ADMITTED_SHARE) return value;
-      values.delete(texts[next]);
-    }
+    // Under a crowd, keeping every newcomer would only make garbage. A regular soon gets in.
+    if (texts.length >= CROWD && Math.random() > ADMITTED_SHARE) return value;
+    if (texts.length === MAX_SIZE) values.delete(texts[next]);
     values.set((texts[next] = text), value);
     next = (next + 1) % MAX_SIZE;
     return value;

@@ -12,17 +12,23 @@ describe('the memory of recent callers', () => {
     recall = memoize((text) => ({ text, ordinal: ++computed }));
   });
 
-  it('works out each of 20,000 callers once', () => {
-    expect([visit(20_000), visit(20_000)]).toEqual([20_000, 0]);
+  it('works out each of 12,000 callers once', () => {
+    expect([visit(12_000), visit(12_000)]).toEqual([12_000, 0]);
+  });
+
+  it('keeps few of the strangers that come after those', () => {
+    visit(12_000);
+    visit(10_000, 'stranger');
+    expect(visit(10_000, 'stranger')).toBeGreaterThan(9000);
   });
 
   it('holds at most 24,000 of a crowd', () => {
-    visit(100_000);
-    expect(visit(100_000)).toBeGreaterThanOrEqual(76_000);
+    visit(500_000);
+    expect(visit(500_000)).toBeGreaterThanOrEqual(476_000);
   });
 
   it('lets a regular in among a crowd', () => {
-    visit(100_000);
+    visit(300_000);
     for (let call = 0; call < 1000; call++) visit(1, 'regular');
     expect(visit(1, 'regular')).toBe(0);
   });
