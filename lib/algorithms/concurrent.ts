@@ -1,4 +1,4 @@
-import type { LimitParameters, Step, StoreAlgorithm, Taken } from '../core/algorithm.js';
+import type { Step, StoreAlgorithm } from '../core/algorithm.js';
 import { LUA } from '../generated/lua.js';
 import { SlidingLog } from './sliding-log.js';
 
@@ -14,16 +14,8 @@ export class Concurrent implements StoreAlgorithm {
   readonly lua = LUA.concurrent;
   private readonly slidingLog = new SlidingLog();
 
-  decide(
-    counter: readonly number[],
-    from: number,
-    end: number,
-    now: number,
-    limit: LimitParameters,
-    cost: number,
-    taken?: Taken,
-  ): Step {
-    const step = this.slidingLog.decide(counter, from, end, now, limit, cost, taken);
+  decide(...given: Parameters<StoreAlgorithm['decide']>): Step {
+    const step = this.slidingLog.decide(...given);
     const waits = step.retryAfterMs > 0 && step.retryAfterMs < Infinity;
     return waits ? { ...step, retryAfterMs: RETRY_MS } : step;
   }
