@@ -146,13 +146,11 @@ export class LeasingStore extends StoreWrapper {
     const { seen } = holding;
     const { rule, cost } = check;
     let block: Block | undefined;
-    let left = -cost;
-    for (const candidate of holding.blocks) {
-      left += candidate.left;
+    for (const candidate of holding.blocks)
       if (candidate.left >= cost && candidate.endsAt > now) block ??= candidate;
-    }
     if (!block || !seen) return undefined;
     block.left -= cost;
+    const left = leftIn(holding);
     if (left * 2 <= (rule.lease as Lease).size) this.fetchIfLow(holding, check);
 
     const outcomes = new Array<LimitOutcome>(rule.limits.length);
