@@ -1,11 +1,5 @@
 import { Logger, Module, type DynamicModule, type Provider, type Type } from '@nestjs/common';
-import {
-  ApplicationConfig,
-  ExternalContextCreator,
-  HttpAdapterHost,
-  ModuleRef,
-  ModulesContainer,
-} from '@nestjs/core';
+import { HttpAdapterHost, ModuleRef, ModulesContainer } from '@nestjs/core';
 import { platformTrust } from './http/platform-trust.js';
 import { createEngine, type Engine } from './limiter/engine.js';
 import { RateLimitEvents } from './limiter/events.js';
@@ -18,10 +12,14 @@ import { parseSettings } from './limiter/settings.js';
 import type { Algorithm } from './model/algorithm.js';
 import { mistake, RateLimitConfigError } from './model/errors.js';
 import type { RateLimitAsyncOptions, RateLimitOptionsFactory } from './nest/async-options.js';
+import { DrainModule } from './nest/events/drain.module.js';
+import { EventGate } from './nest/events/event-gate.js';
 import { providedAs } from './nest/internals.js';
+import { RateLimitGuard } from './nest/rate-limit.guard.js';
+import { RateLimitInterceptor } from './nest/rate-limit.interceptor.js';
 import { RoutePlanner } from './nest/routes/route-planner.js';
 import { RouteTable } from './nest/routes/route-table.js';
-import { ENGINE, OPTIONS, ROUTES, TEST_OPTIONS } from './nest/tokens.js';
+import { ENGINE, EVENT_GATE, OPTIONS, ROUTES, TEST_OPTIONS } from './nest/tokens.js';
 import { Wiring } from './nest/wiring.js';
 import { parseFields, parseRecord } from './policy/parse/values.js';
 
@@ -72,17 +70,13 @@ const PROVIDERS: Provider[] = [
       new RouteTable(modules, new RoutePlanner(engine)),
   },
   {
-    provide: Wiring,
-    inject: [
-      ENGINE,
-      ROUTES,
-      ExternalContextCreator,
-      ModulesContainer,
-      HttpAdapterHost,
-      ApplicationConfig,
-    ],
-    useFactory: (...parts: ConstructorParameters<typeof Wiring>): Wiring => new Wiring(...parts),
+    provide: EVENT_GATE,
+    inject: [ENGINE],
+    useFactory: (engine: Engine): EventGate => new EventGate(engine),
   },
+  Wiring,
+  RateLimitGuard,
+  RateLimitInterceptor,
   {
     provide: RateLimitEvents,
     inject: [ENGINE],
@@ -119,13 +113,20 @@ function optionsProviders(given: RateLimitAsyncOptions): Provider[] {
   ];
 }
 
-function moduleWith(options: Provider[], imports?: DynamicModule['imports']): DynamicModule {
+function moduleWith(options: Provider[], imports: DynamicModule['imports'] = []): DynamicModule {
   return {
     module: RateLimitModule,
     global: true,
-    imports,
+    imports: [...imports, DrainModule],
     providers: [...options, ...PROVIDERS],
-    exports: [...SERVICES, RateLimitEvents, ENGINE],
+    exports: [
+      ...SERVICES,
+      RateLimitEvents,
+      RateLimitGuard,
+      RateLimitInterceptor,
+      ENGINE,
+      EVENT_GATE,
+    ],
   };
 }
 

@@ -1,11 +1,4 @@
--- Names that the driver and the built-in algorithms share. Twin of lib/algorithms/arithmetic.ts.
-
-local pack, unpack_at, sub = struct.pack, struct.unpack, string.sub
-
--- The build writes each upper-case constant's literal in place of its name.
-local NEVER = 1e999
--- Debts and waits stop growing here, so that they fit six bytes.
-local MAX_COUNT, MAX_MS = 1e14, 1e13
+-- Comes before each algorithm that needs it. Twin of lib/algorithms/arithmetic.ts.
 
 -- A count after a refund, or after a charge that is not refused.
 local function corrected(count, cost)

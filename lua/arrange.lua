@@ -7,6 +7,16 @@
 local BLOCK_ID, LEAD_ID = 0, 1
 local MAX_LEAD, MAX_OTHERS = 60000, 32
 
+-- A rule's counter before its first hit.
+local function blank(rule)
+  microseconds = microseconds + 1
+  local counter = pack(GENERATION, microseconds % 65536)
+  for _, limit in ipairs(rule) do
+    counter = counter .. pack(HEADER, limit.id, 0, 0, 0, 0)
+  end
+  return counter
+end
+
 local function is_plain(counter, rule)
   local from = FIRST_SEGMENT_AT
   for position = 1, #rule do
@@ -59,7 +69,7 @@ end
 
 -- The rest has the counter's own time as `now`.
 local function take_apart(counter, rule)
-  counter = counter or rule.blank or blank(rule)
+  counter = counter or blank(rule)
   local rest = { now = now, blocked_ms = 0, paused = false }
   if is_plain(counter, rule) then
     return counter, rest

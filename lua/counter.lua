@@ -2,9 +2,6 @@
 -- reply, and one that changes the counter gives its TTL and its new value.
 -- Twin of lib/stores/memory/counter.ts.
 
--- Marks that are added to the generation, with which an answer starts.
-local WITH_WAITS, WITH_BLOCK, WITH_TIME = 65536, 131072, 262144
-
 local function answer(figure)
   replied = replied + 1
   reply[replied] = figure
@@ -22,16 +19,12 @@ end
 
 -- Gives nothing if the order has to wait.
 local function charge(counter, rule, order)
-  local ttl, updated = apply(counter or rule.blank or blank(rule), rule, order, now)
-  if ttl ~= MIXED then
-    return ttl, updated
-  end
   local plain, rest = take_apart(counter, rule)
   if is_blocked(rule, rest) then
     return
   end
   local answer_at = replied + 1
-  ttl, updated = apply(plain, rule, order, rest.now, true)
+  local ttl, updated = apply(plain, rule, order, rest.now, true)
   if ttl and rest.now ~= now then
     answer_with(WITH_TIME, rest.now, answer_at)
   end

@@ -6,6 +6,9 @@ return function(decide)
     -- As the app's TypeScript twin gets them.
     limit.slots, limit.monthly = limit.max_entries, limit.monthly or false
     local wait, remaining, reset, new_text, new_time, new_count = decide(text, now, limit, cost, taken, time, count)
+    if wait > 0 and not taken then
+      new_text, new_time, new_count = text, time, count
+    end
     new_time, new_count = new_time or 0, new_count or 0
     local refill = 0
     if reset > 0 and remaining < limit.burst then

@@ -4,16 +4,16 @@
 -- KEYS     the counters of the batch, each once, then its record if it has a number: see read.lua
 -- ARGV[1]  packed, with a byte for each count, index and kind, two for a position, and else a double:
 --            its number or 0, the deadline, a test clock's time or -1, the count of rules, and the
---            positions at which the requests end and the rules start
---            each request:  action, the count of checks, times repeated
---              each check:  key index, rule index, the position of its order
+--            positions at which the checks end and the rules start
+--            each check:    action, how many more its request has, times repeated, key index,
+--                           rule index, the position of its order
 --            each order:    cost; when a settlement was made, or a grant expires; its kind. Then for a
 --                           settlement or a pause: slots; when a block that it brings ends; what credits
 --                           have paid of it; the time, cost and generation of the charge that it
 --                           corrects; the lots of credits that it returns, led by their size
 --            each rule:     block ms, the position of the limit that credits extend or 0, the count of limits
---              each limit:  id, quota, window, burst, most entries, slice, kind; and if it has periods
---                           of its own, four edges
+--              each limit:  id, quota, burst, most entries, slice, kind; and if it has periods of its
+--                           own, four edges
 -- Reply    packed doubles: the number, Redis's time, the time used, an answer for each check but a reset
 --            the generation; then for each limit: remaining, which is below 0 in debt, reset, refill
 --            WITH_WAITS added to the generation: each limit's wait comes before its other figures
@@ -25,11 +25,34 @@
 --          A repeated request has one answer, for the last of its repeats, or else it has
 --          ONE_BY_ONE, then an answer for each. Past the deadline, the time used is LATE.
 --
--- A WRITE_BACK is a settlement that only adds use. A batch with no number and no requests is a probe.
--- Below, `first` and `last` are where the first and the last check of a request start in `requests`.
+-- A WRITE_BACK is a settlement that only adds use. A batch with no number and no checks is a probe.
+-- Below, `first` and `last` are where the first and the last check of a request start in the batch.
 
 local FAILED, ONE_BY_ONE = -1, -2
 local GRANTED, REPEATED, FULL, GRANT_ID_TTL = 0, 1, 2, 34560000000
+local SETTLEMENT_ORDER, PAUSE_ORDER = 1, 2
+
+local function read_order(from)
+  local cost, time, kind, details_at = unpack_at('<ddB', batch, from)
+  if kind < SETTLEMENT_ORDER then
+    return { cost = cost, slots = 1, expires_at = time }
+  end
+  local slots, blocked_until, paid, at, charged, generation, returned = unpack_at('<ddddddI2c0', batch, details_at)
+  return {
+    cost = cost, slots = slots, made_at = time, blocked_until = blocked_until, pauses = kind == PAUSE_ORDER,
+    taken = { at = at, cost = charged, generation = generation }, returned = returned, paid = paid,
+  }
+end
+
+local orders = {}
+
+-- Gives the key, the rule and the order of the check that starts at `at`.
+local function check_at(at)
+  local key, rule, high, low = string.byte(batch, at + 3, at + 6)
+  local from = high * 256 + low
+  orders[from] = orders[from] or read_order(from)
+  return key, rules[rule], orders[from]
+end
 
 -- The counters change only if no check has to wait.
 local function charge_all(first, last)
@@ -84,10 +107,6 @@ local function reset(at)
     return
   end
   ttls[key], counters[key] = only_credits(counters[key])
-  -- The next counter under this key needs another generation.
-  for _, rule in ipairs(rules) do
-    rule.blank, rule.with_credits = false, nil
-  end
 end
 
 -- The second check's key, if there is one, records that the grant has been made.
@@ -112,8 +131,8 @@ local actions =
   { [CONSUME] = consume, [PEEK] = peek, [SETTLE] = settle, [RESET] = reset, [GRANT] = grant, [WRITE_BACK] = settle }
 
 -- Gives false, and leaves no answer, if the request raises an error.
-local function run(first, last)
-  local before, action, times = replied, actions[requests[head + ACTION]], requests[head + TIMES]
+local function run(action, times, first, last)
+  local before = replied
   if times > 1 then
     answer(ONE_BY_ONE)
   end
@@ -137,12 +156,12 @@ local function forget_unreadable_counters(first, last)
   replied = before
 end
 
-while head < #requests do
-  local first = head + HEAD_SIZE
-  local last = first + (requests[head + CHECK_COUNT] - 1) * CHECK_SIZE
-  if not run(first, last) then
-    forget_unreadable_counters(first, last)
-    if not run(first, last) then
+while head < checks_end do
+  local action, more, times = string.byte(batch, head, head + 2)
+  local last = head + more * CHECK_SIZE
+  if not run(actions[action], times, head, last) then
+    forget_unreadable_counters(head, last)
+    if not run(actions[action], times, head, last) then
       answer(FAILED)
     end
   end

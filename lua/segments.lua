@@ -1,8 +1,8 @@
 -- How a counter is laid out: its generation, then a segment for each limit. A segment is an id, an
 -- expiry time, and the algorithm's state, which is a time, a count and a text led by its size.
 --
--- A plain counter holds a segment for each limit of its rule, in order, and nothing else. Nearly
--- all are plain. arrange.lua deals with the rest, which are mixed.
+-- A plain counter holds any live credits, a segment for each limit of its rule, in order, and nothing
+-- else. Nearly all are plain. arrange.lua deals with the rest, which are mixed.
 
 local GENERATION, FIRST_SEGMENT_AT = '<I2', 3
 local HEADER, SEGMENT = '<I6I6I6I6I2', '<I6I6I6I6I2c0'
@@ -10,51 +10,58 @@ local HEADER, SEGMENT = '<I6I6I6I6I2', '<I6I6I6I6I2c0'
 local FIRST_HEADER, FIRST_SEGMENT = '<I2I6I6I6I6I2', '<I2I6I6I6I6I2c0'
 -- `pack` copies a text byte by byte, so one of this size is quicker to join on.
 local LONG_TEXT = 80
-local MIXED = -1
+-- No small number, so that a search for its bytes rules out nearly every other counter.
+local CREDITS_ID = 206360949
 -- A state whose time is further ahead than this was written before the clock stepped back. An app's
 -- own algorithm may mean anything by its time.
 local CLOCK_JITTER, FIRST_CUSTOM_ID = 50, 2 ^ 40
 
--- A rule's counter before its first hit. The rule keeps it, since many of a batch may be new.
-local function blank(rule)
-  -- The generation tells this counter from the one that stood under its key before a reset.
-  microseconds = microseconds + 1
-  local counter = pack(FIRST_SEGMENT, microseconds % 65536, rule[1].id, 0, 0, 0, 0, '')
-  for position = 2, #rule do
-    counter = counter .. pack(SEGMENT, rule[position].id, 0, 0, 0, 0, '')
-  end
-  rule.blank = counter
-  return counter
-end
-
--- Runs an order through each limit of a plain counter, and adds the answer to the reply. Gives the
--- TTL and the new counter, which is false if it is empty. Gives nothing if a limit has to wait, and
--- MIXED if the counter is not plain, unless it is known to be `arranged`.
+-- Runs an order through each limit of a counter, and adds the answer to the reply. Gives the TTL and
+-- the new counter, which is false if it is empty. Gives nothing if a limit has to wait, or if the
+-- counter is neither plain nor known to be `arranged`.
 --
 -- A text can be long and seldom changes, so it is not copied out. An algorithm gets the counter and
 -- where its text lies, and gives a text back only if it has changed.
 local function apply(counter, rule, order, at, arranged)
-  local generation, id, expires_at, time, count, size, from = unpack_at(FIRST_HEADER, counter)
-  local reply, last, limit_count, taken, ttl, updated = reply, replied + 1, #rule, order.taken, 0, false
-  reply[last] = generation
+  local reply, answer_at, taken, ttl, updated, lots = reply, replied + 1, order.taken, 0, false, false
+  local generation, id, expires_at, time, count, size, from
+  if counter then
+    generation, id, expires_at, time, count, size, from = unpack_at(FIRST_HEADER, counter)
+  else
+    -- The generation tells this counter from the one that stood under its key before a reset.
+    microseconds = microseconds + 1
+    generation, expires_at, from = microseconds % 65536, 0, 0
+  end
+  if id == CREDITS_ID then
+    lots = sub(counter, from, from + size - 1)
+    if taken or unpack_at(LOT, lots) <= now then
+      return
+    end
+    rule, updated = load_credits().open(lots, rule, order), ''
+    id, expires_at, time, count, size, from = unpack_at(HEADER, counter, from + size)
+  end
+  reply[answer_at] = generation
 
+  local last, limit_count = answer_at, #rule
   for position = 1, limit_count do
-    if position > 1 then
-      id, expires_at, time, count, size, from = unpack_at(HEADER, counter, from)
+    local limit, state, stop = rule[position], counter, 0
+    if counter then
+      if position > 1 then
+        id, expires_at, time, count, size, from = unpack_at(HEADER, counter, from)
+      end
+      stop = from + size - 1
+      if id ~= limit.id or position == limit_count and stop ~= #counter then
+        return
+      elseif time > now + CLOCK_JITTER and id < FIRST_CUSTOM_ID and not arranged then
+        return
+      end
     end
-    local limit, state, stop = rule[position], counter, from + size - 1
-    if id ~= limit.id or (stop == #counter) ~= (position == limit_count) then
-      return MIXED
-    elseif time > now + CLOCK_JITTER and id < FIRST_CUSTOM_ID and not arranged then
-      return MIXED
-    elseif expires_at <= at then
-      state, time, count, size, expires_at = false, 0, 0, 0, 0
+    if expires_at <= at then
+      state, id, time, count, size, expires_at = false, limit.id, 0, 0, 0, 0
     end
 
-    local amount = limit.concurrent and order.slots or order.cost
-    local wait, remaining, reset, refill, text
-    wait, remaining, reset, refill, text, time, count =
-      limit.decide(state, at, limit, amount, taken, time, count, from, size, expires_at)
+    local wait, remaining, reset, refill, text, time, count =
+      limit.decide(state, at, limit, limit.concurrent and order.slots or order.cost, taken, time, count, from, size, expires_at)
     if wait > 0 and not taken then
       return
     end
@@ -74,5 +81,8 @@ local function apply(counter, rule, order, at, arranged)
     from = stop + 1
   end
   replied = last
+  if lots then
+    return loaded_credits.put(ttl, generation, loaded_credits.spend(lots, answer_at, true), updated)
+  end
   return ttl, updated
 end

@@ -105,11 +105,13 @@ return function(counter, now, limit, cost, taken, newest_at, newest, from, size)
       newest_at = now
     elseif now > newest_at then
       if now - now % limit.slice > newest_at then
-        local older, entry = sum > 0 and sub(counter, live, stop) or '', pack(ENTRY, newest_at, newest)
-        if #older < limit.max_entries * ENTRY_SIZE then
-          text, oldest_at = pack(SUM, used) .. older .. entry, oldest_at or newest_at
+        if sum == 0 then
+          text, oldest_at = pack(SUM_AND_ENTRY, used, newest_at, newest), newest_at
+        elseif stop - live + 1 < limit.max_entries * ENTRY_SIZE then
+          text = pack(SUM, used) .. sub(counter, live, stop) .. pack(ENTRY, newest_at, newest)
         else
-          text, oldest_at = text_of(older .. entry, used, limit.max_entries), nil
+          text = text_of(sub(counter, live, stop) .. pack(ENTRY, newest_at, newest), used, limit.max_entries)
+          oldest_at = nil
         end
         newest = 0
       end

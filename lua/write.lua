@@ -3,12 +3,13 @@
 
 local RECORD_TTL = '86400000'
 
+local is_empty = checks_end < checks_at
 local packed_reply = pack('<' .. string.rep('d', replied), unpack(reply, 1, replied))
-if number == 0 and #requests == 0 then
+if number == 0 and is_empty then
   -- Redis answers PING when it is full or read-only, or when its ACL refuses one of these.
   call('PSETEX', keys[1], 1000, '')
   call('DEL', keys[1])
-elseif number > 0 and (ttls[1] or next(ttls, 1) or #requests == 0) then
+elseif number > 0 and (ttls[1] or next(ttls, 1) or is_empty) then
   -- First, since a Redis that refuses writes refuses the first. A batch that changes nothing needs none.
   call('PSETEX', keys[#keys], RECORD_TTL, packed_reply)
 end

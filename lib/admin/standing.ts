@@ -115,15 +115,11 @@ export async function standingUnder(
       period: periodOf(claim.rule.limits[index]),
       soft: claim.rule.limits[index].soft,
     })),
-    credits: claim?.receipt?.credits?.left ?? 0,
-    hold: claim?.receipt?.blockedMs
-      ? claim.rule.blockMs > 0
-        ? 'Blocked or paused'
-        : 'Paused'
-      : undefined,
+    credits: claim?.credits?.left ?? 0,
+    hold: claim?.blockedMs ? (claim.rule.blockMs > 0 ? 'Blocked or paused' : 'Paused') : undefined,
     refuses: claim?.refuses ?? false,
     retryAfterMs: decision.retryAfterMs,
-    degraded: claim?.receipt !== undefined && claim.receipt.source !== 'store',
+    degraded: claim?.isDegraded ?? false,
     noEffect:
       planMode && planMode !== 'enforce'
         ? `its plan has the mode ${planMode}`

@@ -10,17 +10,17 @@ export function adapted(algorithm: Algorithm): StoreAlgorithm {
       const before = counter.slice(from + 2, end);
       const parameters = { ...limit, slots: limit.maxEntries };
       const { retryAfterMs, remaining, resetMs, state } = algorithm.decide(
-        before,
+        [...before],
         now,
         parameters,
         cost,
         taken,
       );
       // The copy makes a bad answer fail here, before the counter has changed.
-      const text = [...state];
+      const text = retryAfterMs > 0 && !taken ? before : [...state];
       const wait =
         resetMs > 0 && remaining < limit.burst
-          ? algorithm.decide([...state], now, parameters, Math.max(0, remaining) + 1).retryAfterMs
+          ? algorithm.decide([...text], now, parameters, Math.max(0, remaining) + 1).retryAfterMs
           : 0;
       const refillMs = Math.min(wait, resetMs);
       return { retryAfterMs, remaining, resetMs, refillMs, time: 0, count: 0, text };

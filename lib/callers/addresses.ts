@@ -17,7 +17,7 @@ export class Address extends Identity {
     readonly text: string,
     network = text,
   ) {
-    super('ip', 'i:', network, network);
+    super('ip', network, false, network);
   }
 
   get isPublic(): boolean {

@@ -1,7 +1,7 @@
 import { Identity, type CallerKind, type Customer } from '../model/identity.js';
 import { occasionalWarning, type Log, type Warn } from '../model/log.js';
 import { allOf, andThen, type MaybePromise } from '../model/maybe-promise.js';
-import type { Clock } from '../model/store.js';
+import type { Clock } from '../model/clock.js';
 import { countryCode } from '../policy/parse/countries.js';
 import type { CallerKey } from '../policy/policy-options.js';
 import type { Policy } from '../policy/policy.js';
@@ -21,12 +21,14 @@ export interface CallerSettings {
 }
 
 const GLOBAL = Identity.of('global', 'all');
-const [userIdentity, orgIdentity, countryIdentity, ownIdentity] = (
-  ['user', 'org', 'country', 'key'] as const
-).map(
-  (kind: CallerKind) => (text: string | undefined) =>
-    text === undefined ? undefined : Identity.of(kind, text),
-);
+
+function identityOf(
+  kind: CallerKind,
+  text: MaybePromise<string | undefined>,
+): MaybePromise<Identity | undefined> {
+  if (typeof text === 'string') return Identity.of(kind, text);
+  return text?.then((known) => identityOf(kind, known));
+}
 
 function accountIdentity(account: Account | undefined): Identity | undefined {
   return account?.identity;
@@ -122,12 +124,23 @@ export class Callers {
     }));
   }
 
+  /** The caller's own organisation, or else that of its API key. */
+  private orgIdentity(
+    org: MaybePromise<string | undefined>,
+    policy: Policy,
+    source: CallerSource,
+  ): MaybePromise<Identity | undefined> {
+    if (typeof org === 'string') return Identity.of('org', org);
+    if (org) return org.then((known) => this.orgIdentity(known, policy, source));
+    return andThen(this.accounts.of(source), (account) => this.orgOf(account, policy));
+  }
+
   private orgOf(account: Account | undefined, { by, context }: Policy): Identity | undefined {
     if (account && account.org === undefined && by.at(-1) === 'org') {
       const warning = `An API key has no org, so '${context.name}' counts it by address. Have identify.apiKey.verify give { id, org }.`;
       this.warn(warning, warning);
     }
-    return orgIdentity(account?.org);
+    return account?.org === undefined ? undefined : Identity.of('org', account.org);
   }
 
   private identityBy(
@@ -139,23 +152,19 @@ export class Callers {
       case 'ip':
         return source.address;
       case 'user':
-        return andThen(source.user(), userIdentity);
+        return identityOf('user', source.user());
       case 'org':
-        return andThen(source.org(), (org) =>
-          org === undefined
-            ? andThen(this.accounts.of(source), (account) => this.orgOf(account, policy))
-            : orgIdentity(org),
-        );
+        return this.orgIdentity(source.org(), policy, source);
       case 'apiKey':
         return andThen(this.accounts.of(source), accountIdentity);
       case 'country':
-        return andThen(this.countryOf(source), countryIdentity);
+        return identityOf('country', this.countryOf(source));
       case 'server':
         return this.server;
       case 'global':
         return GLOBAL;
       default:
-        return andThen(source.ownKey(key, policy), ownIdentity);
+        return identityOf('key', source.ownKey(key, policy));
     }
   }
 }

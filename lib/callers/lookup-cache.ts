@@ -2,7 +2,7 @@ import { LRUCache } from 'lru-cache';
 import { causeOf } from '../model/errors.js';
 import { detached, digest } from '../model/identity.js';
 import { andThen, ignore, inTime, isThenable, type MaybePromise } from '../model/maybe-promise.js';
-import type { Clock } from '../model/store.js';
+import type { Clock } from '../model/clock.js';
 import type { Refreshes } from './refreshes.js';
 
 const MAX_KEY_LENGTH = 256;

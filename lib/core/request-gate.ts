@@ -3,7 +3,7 @@ import { rawOf, type Exchange, type PlatformResponse } from '../http/exchange.js
 import { isPreflight } from '../http/preflight.js';
 import { answerTo, httpRefusal } from '../http/refusal-body.js';
 import type { RequestCaller } from '../http/request-caller.js';
-import { followHandler } from '../http/response-end.js';
+import { followCallbacks } from '../http/response-end.js';
 import { sendJson } from '../http/send.js';
 import { Admission } from '../limiter/admission.js';
 import type { Engine } from '../limiter/engine.js';
@@ -112,7 +112,7 @@ export class RequestGate {
     }
     if (this.followsHandler || !claims.some(({ hold }) => hold)) return true;
     this.followsHandler = true;
-    followHandler(this.exchange.raw as IncomingMessage, rawOf(this.response), ending.hold());
+    followCallbacks(this.exchange.raw as IncomingMessage, rawOf(this.response), ending.hold());
     return true;
   }
 

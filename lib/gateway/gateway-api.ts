@@ -48,7 +48,9 @@ export class GatewayApi {
   async settle(body: Fields): Promise<Answer> {
     const { reservation: text, cost } = parseFields(body, 'the body', ['reservation', 'cost']);
     const reservation = await this.reservations.open(text);
-    const decision = new TrackedDecision(reservation.claims, { metered: reservation.metered });
+    const decision = new TrackedDecision(reservation.claims, undefined, {
+      metered: reservation.metered,
+    });
     // A cost that is not valid must not use the reservation up.
     actualCosts(this.engine.registry, decision, cost);
     await this.reservations.spend(reservation);

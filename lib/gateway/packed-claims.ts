@@ -1,10 +1,10 @@
 import { Claim } from '../limiter/claim.js';
+import type { Engine } from '../limiter/engine.js';
+import type { Answer } from '../model/answer.js';
 import { Identity } from '../model/identity.js';
 import type { Rule } from '../model/limit.js';
 import { Periods } from '../model/periods.js';
-import type { Receipt } from '../model/store.js';
 import { Level } from '../policy/binding.js';
-import type { PolicyRegistry } from '../policy/policy-registry.js';
 
 interface Packed {
   readonly caller: string;
@@ -12,13 +12,18 @@ interface Packed {
   readonly isMetered: boolean;
   /** The limits that were charged, whatever has become of the policy or the caller's plan since. */
   readonly rule: Rule;
-  readonly receipt: Omit<Receipt, 'check'>;
+  readonly receipt: Answer;
 }
 
 export interface Reserved {
   readonly claims: readonly Claim[];
   /** Those that a settlement corrects if it names no policy. */
   readonly metered: readonly Claim[];
+}
+
+function answerIn(claim: Claim): Answer {
+  const { fits, outcomes, blockedMs, at, generation, chargedAt, credits, source } = claim;
+  return { fits, outcomes, blockedMs, at, generation, chargedAt, credits, source };
 }
 
 /** Writes charged claims as JSON, so that another process can settle them. It holds no secret. */
@@ -28,13 +33,12 @@ export function pack({ claims, metered }: Reserved): string {
     cost: claim.cost,
     isMetered: metered.includes(claim),
     rule: claim.rule,
-    // Its entry in this process's journal means nothing to another.
-    receipt: { ...claim.receipt, check: undefined, use: undefined, bundle: undefined },
+    receipt: answerIn(claim),
   }));
   return JSON.stringify(packed, (key, value) => (key === 'algorithm' ? value.name : value));
 }
 
-export function unpack(text: string, registry: PolicyRegistry): Reserved {
+export function unpack(text: string, { registry, counters }: Engine): Reserved {
   const packed: Packed[] = JSON.parse(text, (key, value) => {
     if (key === 'algorithm') return registry.catalog.named(value);
     return key === 'periods' ? Periods.fromJSON(value) : (value ?? Infinity);
@@ -42,8 +46,9 @@ export function unpack(text: string, registry: PolicyRegistry): Reserved {
   const claims = packed.map(({ caller, cost, rule, receipt }) => {
     const entry = registry.get(rule.policy, "The reservation's policy");
     const binding = { entry, prefix: entry.prefix, cost, level: Level.method };
-    const claim = new Claim(binding, Identity.fromId(caller) as Identity, rule, cost);
-    claim.receipt = { ...receipt, check: claim };
+    const identity = Identity.fromId(caller) as Identity;
+    const counter = counters.of(entry.prefix, identity);
+    const claim = new Claim(binding, identity, counter, rule, cost).answerAs(receipt);
     claim.charged = true;
     return claim;
   });

@@ -2,12 +2,12 @@ import { randomBytes } from 'node:crypto';
 import { deflateRawSync, inflateRawSync } from 'node:zlib';
 import { BadRequestException, ConflictException, GoneException } from '@nestjs/common';
 import { LRUCache } from 'lru-cache';
-import type { Claim } from '../limiter/claim.js';
 import type { Engine } from '../limiter/engine.js';
 import { RateLimitStoreError } from '../model/errors.js';
 import { Identity } from '../model/identity.js';
 import { MARK, ruleOf, type Rule } from '../model/limit.js';
 import { parseLimits } from '../policy/parse/limits.js';
+import { Check } from '../stores/check.js';
 import { pack, unpack, type Reserved } from './packed-claims.js';
 import { Signer } from './signer.js';
 
@@ -43,9 +43,9 @@ export class Reservations {
     const id = randomBytes(12).toString('base64url');
     const expiresAt = Math.floor(this.engine.coordinator.clock()) + LIFETIME_MS;
     const charged = claims.filter((claim) => claim.charged);
-    await Promise.all(charged.map((claim) => this.locate(claim)));
+    await Promise.all(charged.map(async (claim) => this.engine.store.locate?.(claim)));
     const reserved = { claims: charged, metered };
-    if (charged.some(({ receipt }) => receipt?.source !== 'store')) this.kept.set(id, reserved);
+    if (charged.some(({ source }) => source !== 'store')) this.kept.set(id, reserved);
     const packed = deflateRawSync(pack(reserved));
     return this.signer.sign([FORMAT, id, expiresAt, packed.toString('base64url')].join('.'));
   }
@@ -58,19 +58,16 @@ export class Reservations {
     if (format !== FORMAT || Number(expiresAt) <= this.engine.coordinator.clock())
       throw new GoneException('The reservation has expired, so the cost that it reserved stands.');
     const json = inflateRawSync(Buffer.from(packed, 'base64url')).toString();
-    return { id, ...(this.kept.get(id) ?? unpack(json, this.engine.registry)) };
+    return { id, ...(this.kept.get(id) ?? unpack(json, this.engine)) };
   }
 
   /** Rejects for all but the first call about a reservation, on whichever instance. */
   async spend({ id }: Reservation): Promise<void> {
     const { spread } = Identity.of('key', id);
-    const mark = { key: SETTLED + id, spread, rule: this.once, cost: 1 };
-    const [{ fits, source }] = await this.engine.store.consume([mark]);
+    const mark = new Check(this.engine.counters.mark(SETTLED + id, spread), this.once, 1);
+    await this.engine.store.consume([mark]);
+    const { fits, source } = mark;
     if (source !== 'store') throw new RateLimitStoreError('Redis cannot be reached. Try again.');
     if (!fits) throw new ConflictException('The reservation has been settled already.');
-  }
-
-  private async locate(claim: Claim): Promise<void> {
-    claim.receipt &&= await this.engine.store.locate(claim.receipt);
   }
 }

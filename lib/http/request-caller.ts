@@ -41,66 +41,69 @@ function idIn(answer: unknown): string | undefined {
   throw new TypeError(`it gave ${kindOfValue(answer)}, and an id is ${ID_FORMS}`);
 }
 
+function usualId(user: Record<string, unknown> | undefined): string | undefined {
+  if (!user) return undefined;
+  const id = idText(user.id) ?? idText(user.sub) ?? idText(user.userId) ?? idText(user._id);
+  if (id !== undefined) return id;
+  throw new Error('it has no id, sub, userId or _id. Set identify.user');
+}
+
+const WITHOUT_ID = {
+  user: ['req.user', 'the request has no user'],
+  org: ['req.user.orgId', 'it gives no organisation'],
+};
+
 /** The caller of a request on any transport, as the request and the app's functions tell of it. */
 export class RequestCaller implements CallerSource {
   readonly tier = undefined;
   readonly account = undefined;
-  readonly address: Address | undefined;
   /** The second argument of the app's functions. There is none at the edge. */
   context: unknown = undefined;
   /** The arguments of a GraphQL field, or the payload of a message. */
   input: unknown = undefined;
   stage: Stage = 'edge';
+  private knownAddress: Address | undefined = undefined;
 
   constructor(
     private readonly exchange: Exchange,
     private readonly tools: CallerTools,
-  ) {
-    this.address = exchange.raw && tools.addresses.clientOf(exchange.raw);
+  ) {}
+
+  get address(): Address | undefined {
+    const { raw } = this.exchange;
+    return (this.knownAddress ??= raw && this.tools.addresses.clientOf(raw));
   }
 
   get request(): unknown {
     return this.exchange.request;
   }
 
-  costUnder(binding: Binding): MaybePromise<number | undefined> {
-    const { name, current } = binding.entry;
-    const { skip } = current;
-    if (!skip) return this.costOf(binding);
-    const skipped = attempt(
-      () => this.ask(skip),
-      (error) => this.warn(`The skip of '${name}'`, error, 'the request is limited'),
-    );
-    return andThen(skipped, (skips) => (skips ? undefined : this.costOf(binding)));
+  /** Whether an interceptor has yet to parse the body, as Multer's does. */
+  get awaitsBody(): boolean {
+    const { raw, endsWithResponse } = this.exchange;
+    if (!raw || !endsWithResponse) return false;
+    return isUnparsed(raw, readableBody(raw, (this.request as { body?: unknown }).body));
   }
 
-  identityUnder({ entry, level }: Binding): MaybePromise<Identity | undefined> {
-    return andThen(this.tools.callers.identify(entry.current, this), (identity) => {
-      if (identity?.kind === 'ip' && entry.current.by.at(-1) === 'org')
-        this.warnOfMissingOrg(entry.name);
-      // A global policy is written for clients, and must not put all of a service's peers in one counter.
-      if (identity || (level === Level.global && !this.exchange.raw)) return identity;
-      const warning = `'${entry.name}' found neither an identity nor an address. Such calls share one counter.`;
-      if (!isTentative(this.stage)) this.tools.warn(warning, warning);
-      return Identity.UNKNOWN;
-    });
+  costUnder(binding: Binding): MaybePromise<number | undefined> {
+    const { skip, cost: own = 1 } = binding.entry.current;
+    const cost = binding.cost ?? own;
+    if (skip) return this.costUnlessSkipped(binding, skip);
+    return typeof cost === 'number' ? cost : this.costOf(binding);
+  }
+
+  identityUnder(binding: Binding): MaybePromise<Identity | undefined> {
+    const identity = this.tools.callers.identify(binding.entry.current, this);
+    if (identity instanceof Identity && identity.kind !== 'ip') return identity;
+    return this.asLastResort(binding, identity);
   }
 
   user(): MaybePromise<string | undefined> {
-    const find = this.tools.callers.settings.identify.user;
-    return attempt(
-      () => andThen(find ? this.ask(find) : this.usualUser(), idIn),
-      (error) => this.warn(find ? 'identify.user' : 'req.user', error, 'the request has no user'),
-    );
+    return this.idOf('user');
   }
 
   org(): MaybePromise<string | undefined> {
-    const find = this.tools.callers.settings.identify.org;
-    return attempt(
-      () => andThen(find ? this.ask(find) : this.userObject?.orgId, idIn),
-      (error) =>
-        this.warn(find ? 'identify.org' : 'req.user.orgId', error, 'it gives no organisation'),
-    );
+    return this.idOf('org');
   }
 
   /** Gives a test of whether the request has gained a user since now. */
@@ -145,25 +148,48 @@ export class RequestCaller implements CallerSource {
   }
 
   private get userObject(): Record<string, unknown> | undefined {
-    const request = this.request as UserHolder | undefined;
+    const request = this.exchange.request as UserHolder | undefined;
     // On Fastify, middleware gets only Node's request.
     return request?.user ?? (request?.raw === this.exchange.raw ? request?.raw?.user : undefined);
   }
 
-  /** Whether an interceptor has yet to parse the body, as Multer's does. */
-  private get awaitsBody(): boolean {
-    const { raw, endsWithResponse } = this.exchange;
-    if (!raw || !endsWithResponse || this.stage !== 'afterGuards') return false;
-    return isUnparsed(raw, readableBody(raw, (this.request as { body?: unknown }).body));
+  private idOf(kind: 'user' | 'org'): MaybePromise<string | undefined> {
+    const { identify } = this.tools.callers.settings;
+    const find = kind === 'user' ? identify.user : identify.org;
+    try {
+      if (!find) return kind === 'user' ? usualId(this.userObject) : idIn(this.userObject?.orgId);
+      const answer = this.ask(find);
+      return answer instanceof Promise ? this.lateId(kind, answer) : idIn(answer);
+    } catch (error) {
+      return this.withoutId(kind, error);
+    }
   }
 
-  private usualUser(): unknown {
-    const user = this.userObject;
-    if (!user) return undefined;
-    const ids = [user.id, user.sub, user.userId, user._id];
-    const id = ids.find((value) => idText(value) !== undefined);
-    if (id !== undefined) return id;
-    throw new Error('it has no id, sub, userId or _id. Set identify.user');
+  private lateId(kind: 'user' | 'org', answer: Promise<unknown>): Promise<string | undefined> {
+    return answer.then(idIn).catch((error: unknown) => this.withoutId(kind, error));
+  }
+
+  private withoutId(kind: 'user' | 'org', error: unknown): undefined {
+    const [usualPlace, outcome] = WITHOUT_ID[kind];
+    const place = this.tools.callers.settings.identify[kind] ? `identify.${kind}` : usualPlace;
+    return this.warn(place, error, outcome);
+  }
+
+  /** Warns where the address, or not even that, has to stand in for the caller. */
+  private asLastResort(
+    binding: Binding,
+    identity: MaybePromise<Identity | undefined>,
+  ): MaybePromise<Identity | undefined> {
+    if (identity instanceof Promise)
+      return identity.then((known) => this.asLastResort(binding, known));
+    const { entry, level } = binding;
+    if (identity?.kind === 'ip' && entry.current.by.at(-1) === 'org')
+      this.warnOfMissingOrg(entry.name);
+    // A global policy is written for clients, and must not put all of a service's peers in one counter.
+    if (identity || (level === Level.global && !this.exchange.raw)) return identity;
+    const warning = `'${entry.name}' found neither an identity nor an address. Such calls share one counter.`;
+    if (!isTentative(this.stage)) this.tools.warn(warning, warning);
+    return Identity.UNKNOWN;
   }
 
   private warnOfMissingOrg(policy: string): void {
@@ -209,6 +235,18 @@ export class RequestCaller implements CallerSource {
     return endsWithResponse && queryOf(raw?.url ?? '');
   }
 
+  private costUnlessSkipped(
+    binding: Binding,
+    skip: RequestFunction<unknown>,
+  ): MaybePromise<number | undefined> {
+    const { name } = binding.entry;
+    const skipped = attempt(
+      () => this.ask(skip),
+      (error) => this.warn(`The skip of '${name}'`, error, 'the request is limited'),
+    );
+    return andThen(skipped, (skips) => (skips ? undefined : this.costOf(binding)));
+  }
+
   private costOf(binding: Binding): MaybePromise<number> {
     const cost = costIn(binding) ?? 1;
     if (typeof cost === 'number') return cost;
@@ -219,7 +257,7 @@ export class RequestCaller implements CallerSource {
       (error) => {
         // Such a call still counts, and the error that it gets is that of the app's guard.
         if (isTentative(stage)) return 1;
-        if (this.awaitsBody)
+        if (stage === 'afterGuards' && this.awaitsBody)
           this.tools.warn(
             `${place} failed before the body was parsed. It is asked again after your interceptors, so allow for that, as in req.files?.length ?? 1.`,
             place,

@@ -48,7 +48,7 @@ function beforeCall(response: ServerResponse, name: 'write' | 'end', listener: (
  * Calls `onStop` when a handler that is out of our sight has stopped. One whose client leaves before
  * its answer has begun works on, and is taken to have stopped once it tries to answer.
  */
-export function followHandler(
+export function followCallbacks(
   request: IncomingMessage,
   response: ServerResponse,
   onStop: () => void,

@@ -23,13 +23,25 @@ class Unclaimed {
 
 type Claimed = Claim | Unclaimed | undefined;
 
+const NO_CLAIMS: readonly Claim[] = [];
+
+function itself(decision: TrackedDecision): TrackedDecision {
+  return decision;
+}
+
 /**
  * One request on its way through its policies, or one call from code. Each stage is a call of
  * `decide`, which goes: caller, cost and rule, checks, store, decision, headers and events.
  */
 export class Admission<Source extends CallerSource = CallerSource> {
   /** Those of all stages so far, one for each policy. */
-  claims: Claim[] = [];
+  claims = NO_CLAIMS;
+  /** Those of the handler that the request has reached. */
+  bindings: readonly Binding[] | undefined = undefined;
+  /** Says which claims to drop, where a later stage may find a better caller than the address. */
+  postpones: { test(claim: Claim, caller: Source): boolean }['test'] | undefined = undefined;
+  /** The policies of those claims. */
+  postponed: Binding[] | undefined = undefined;
   private shown: readonly LimitOutcome[] | undefined = undefined;
   private end: Ending | undefined = undefined;
 
@@ -62,26 +74,36 @@ export class Admission<Source extends CallerSource = CallerSource> {
 
   /** Charges these policies, all or nothing, and gives the decision over all stages so far. */
   decide(bindings: readonly Binding[], stage: Stage = 'handler'): MaybePromise<TrackedDecision> {
+    return this.decideThen(bindings, stage, itself);
+  }
+
+  /** The same, and goes on with the decision in the turn of the microtask queue in which it is made. */
+  decideThen<T>(
+    bindings: readonly Binding[],
+    stage: Stage,
+    next: (decision: TrackedDecision) => MaybePromise<T>,
+  ): MaybePromise<T> {
     const claims = this.claimsFor(bindings, stage);
     return claims instanceof Promise
-      ? claims.then((made) => this.decideOn(made, stage))
-      : this.decideOn(claims, stage);
+      ? claims.then((made) => this.decideOn(made, stage, next))
+      : this.decideOn(claims, stage, next);
   }
 
   /** The first half of `decide`, for a call that tries again until it passes. Gives the new claims. */
-  charge(bindings: readonly Binding[], stage: Stage = 'handler'): MaybePromise<Claim[]> {
-    return andThen(this.claimsFor(bindings, stage), (claims) =>
-      this.engine.ledger.charge(claims, (allowed) => this.keep(claims, allowed, stage)),
-    );
+  async charge(bindings: readonly Binding[], stage: Stage = 'handler'): Promise<readonly Claim[]> {
+    const found = this.claimsFor(bindings, stage);
+    const claims = found instanceof Promise ? await found : found;
+    const allowed = this.engine.ledger.charge(claims);
+    return this.keep(claims, allowed instanceof Promise ? await allowed : allowed, stage);
   }
 
   /** The second half of `decide`: statistics, events and headers. */
   report(claims: readonly Claim[]): TrackedDecision {
-    const decision = new TrackedDecision(this.claims, { caller: this.caller });
+    const decision = new TrackedDecision(this.claims, this.caller);
     this.engine.recorder.record(claims, decision.allowed, this.caller);
     if (!this.exchange) return decision;
     this.show(decision);
-    if (claims.some(({ policy }) => policy.needsEnd)) this.ending.concludeIfOver();
+    for (const { policy } of claims) if (policy.needsEnd) this.ending.concludeIfOver();
     return decision;
   }
 
@@ -98,8 +120,7 @@ export class Admission<Source extends CallerSource = CallerSource> {
     const atEdge =
       this.exchange?.endsWithResponse && this.exchange.response ? this.engine.edge : [];
     const onlyAtEdge = atEdge.filter(({ entry }) => bindings.every((own) => own.entry !== entry));
-    return new TrackedDecision(this.claims.filter(isMeant), {
-      caller: this.caller,
+    return new TrackedDecision(this.claims.filter(isMeant), this.caller, {
       bindings: [...onlyAtEdge, ...bindings].filter(isMeant),
       onSettled: () => this.show(new TrackedDecision(this.claims)),
     });
@@ -108,17 +129,25 @@ export class Admission<Source extends CallerSource = CallerSource> {
   private correctBeforeEnd(response: ServerResponse): void {
     beforeEnd(response, () => {
       const ending = this.exchange?.endsWithResponse ? this.end : undefined;
-      return andThen(ending?.concludeNow(response.statusCode), () => this.engine.store.corrected());
+      return andThen(ending?.concludeNow(response.statusCode), () =>
+        this.engine.ledger.corrected(),
+      );
     });
   }
 
-  private decideOn(claims: Claim[], stage: Stage): MaybePromise<TrackedDecision> {
-    return this.engine.ledger.charge(claims, (allowed) =>
-      this.report(this.keep(claims, allowed, stage)),
-    );
+  private decideOn<T>(
+    claims: readonly Claim[],
+    stage: Stage,
+    next: (decision: TrackedDecision) => MaybePromise<T>,
+  ): MaybePromise<T> {
+    const answer = this.engine.ledger.charge(claims);
+    return typeof answer === 'boolean'
+      ? next(this.report(this.keep(claims, answer, stage)))
+      : answer.then((allowed) => next(this.report(this.keep(claims, allowed, stage))));
   }
 
-  private keep(claims: Claim[], allowed: boolean, stage: Stage): Claim[] {
+  private keep(claims: readonly Claim[], allowed: boolean, stage: Stage): readonly Claim[] {
+    this.engine.ledger.accept(claims, allowed);
     if (!allowed) {
       this.takeBack(stage);
       for (const claim of claims) claim.shortenUnsureWait();
@@ -132,24 +161,28 @@ export class Admission<Source extends CallerSource = CallerSource> {
     const claimed = new Array<MaybePromise<Claimed>>(bindings.length);
     let areNew = this.claims.length === 0 && !this.edge;
     for (let index = 0; index < bindings.length; index++) {
-      claimed[index] = this.claim(bindings[index]);
-      areNew &&= claimed[index] instanceof Claim;
+      const binding = bindings[index];
+      try {
+        const claim = claimFor(binding, this.caller, this.engine);
+        areNew &&= claim instanceof Claim && !this.postpones?.(claim, this.caller);
+        claimed[index] = claim instanceof Promise ? this.caught(binding, claim) : claim;
+      } catch (error) {
+        areNew = false;
+        claimed[index] = this.failed(binding, error);
+      }
     }
-    if (areNew) return claimed as Claim[];
-    return andThen(allOf(claimed), (all) => this.newAmong(bindings, all, stage));
+    return areNew ? (claimed as Claim[]) : this.newAmong(bindings, claimed, stage);
   }
 
-  private claim(binding: Binding): MaybePromise<Claimed> {
-    try {
-      const claim = claimFor(binding, this.caller, this.engine);
-      return claim instanceof Promise ? claim.catch((error) => this.failed(binding, error)) : claim;
-    } catch (error) {
-      return this.failed(binding, error);
-    }
+  private caught(binding: Binding, claim: Promise<Claimed>): Promise<Claimed> {
+    // The client may hang up meanwhile, and a closed socket has no address.
+    void this.caller.address;
+    return claim.catch((error) => this.failed(binding, error));
   }
 
   private failed(binding: Binding, error: unknown): Claimed {
-    if (error instanceof UnclearCaller) return unclearClaim(binding, this.caller, error.message);
+    if (error instanceof UnclearCaller)
+      return unclearClaim(binding, this.caller, error.message, this.engine);
     const { name, current } = binding.entry;
     if (current.mode === 'enforce' || !this.exchange) return new Unclaimed(error);
     this.engine.warn(`The shadow policy '${name}' left a request out: ${causeOf(error)}`, name);
@@ -157,7 +190,14 @@ export class Admission<Source extends CallerSource = CallerSource> {
   }
 
   /** A policy is charged once. A later claim that differs takes the place of its earlier one. */
-  private newAmong(bindings: readonly Binding[], claimed: Claimed[], stage: Stage): Claim[] {
+  private newAmong(
+    bindings: readonly Binding[],
+    pending: MaybePromise<Claimed>[],
+    stage: Stage,
+  ): MaybePromise<Claim[]> {
+    const claimed = allOf(pending);
+    if (claimed instanceof Promise)
+      return claimed.then((all) => this.newAmong(bindings, all, stage));
     const claims: Claim[] = [];
     claimed.forEach((claim, index) => {
       if (claim instanceof Unclaimed) {
@@ -168,9 +208,11 @@ export class Admission<Source extends CallerSource = CallerSource> {
       const { entry } = bindings[index];
       // The edge has charged a GraphQL request already. Its first field makes that claim its own.
       const earlier = this.remove(entry) ?? this.edge?.remove(entry);
-      if (earlier && claim?.repeats(earlier)) return void this.claims.push(earlier);
+      if (earlier && claim?.repeats(earlier)) return void (this.claims = [...this.claims, earlier]);
       if (earlier) this.engine.ledger.takeBack([earlier]);
-      if (claim) claims.push(claim);
+      if (claim && this.postpones?.(claim, this.caller))
+        this.postponed = [...new Set(this.postponed).add(bindings[index])];
+      else if (claim) claims.push(claim);
     });
     return claims;
   }

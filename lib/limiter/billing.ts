@@ -1,17 +1,17 @@
 // What the app's code tells the limiter, rather than asks it: charges, grants and pauses.
 import type { GivenCaller } from '../callers/given-caller.js';
+import type { Settlement } from '../model/answer.js';
 import { MAX_LOTS, NEVER_EXPIRES } from '../model/credits.js';
 import { causeOf, mistake, RateLimitStoreError } from '../model/errors.js';
 import { digest } from '../model/identity.js';
 import { MAX_QUOTA, NO_RULE, showsLimits } from '../model/limit.js';
-import { receiptOf } from '../model/receipt.js';
-import { NO_GENERATION, type Receipt, type Settlement } from '../model/store.js';
 import type { Binding } from '../policy/binding.js';
 import { parseChangeOptions, type ChangeOptions } from '../policy/history.js';
 import { parseEnd, parsePause } from '../policy/parse/ends.js';
 import { optional, parseCount, parseFields } from '../policy/parse/values.js';
 import type { PolicyEntry } from '../policy/policy-entry.js';
 import type { Duration } from '../policy/policy-options.js';
+import { Check } from '../stores/check.js';
 import { claimFor, type Claim } from './claim.js';
 import type { Engine } from './engine.js';
 import { TrackedDecision } from './tracked-decision.js';
@@ -27,9 +27,11 @@ export interface GrantOptions extends ChangeOptions {
   expires?: Duration | Date | null;
 }
 
-async function impose(claim: Claim, settlement: Settlement, engine: Engine): Promise<Receipt> {
-  const nothing = receiptOf(claim, [], 0, engine.coordinator.clock(), NO_GENERATION);
-  return engine.store.settle(nothing, settlement);
+/** A settlement of no earlier charge. */
+async function impose(claim: Claim, settlement: Settlement, engine: Engine): Promise<Check> {
+  const nothing = claim.askedAgain();
+  nothing.chargedAt = engine.coordinator.clock();
+  return engine.ledger.correct(nothing, settlement);
 }
 
 export async function charge(
@@ -39,11 +41,12 @@ export async function charge(
 ): Promise<TrackedDecision> {
   const claim = await claimFor({ ...binding, ignoresBans: true }, caller, engine);
   if (!claim) return new TrackedDecision([]);
-  const receipt = await impose(claim, { cost: claim.cost, slots: 0 }, engine);
-  const outcomes = receipt.outcomes.map((outcome) => ({ ...outcome, retryAfterMs: 0 }));
-  claim.receipt = { ...receipt, outcomes, fits: true, blockedMs: 0 };
+  const settled = await impose(claim, { cost: claim.cost, slots: 0 }, engine);
+  claim.passedWith(settled);
+  claim.outcomes = settled.outcomes.map((outcome) => ({ ...outcome, retryAfterMs: 0 }));
+  claim.use = settled.use;
   claim.charged = true;
-  const decision = new TrackedDecision([claim], { caller });
+  const decision = new TrackedDecision([claim], caller);
   engine.recorder.record([claim], decision.allowed, caller);
   return decision;
 }
@@ -79,7 +82,7 @@ export async function grant(
   caller: GivenCaller,
   credits: unknown,
   options: GrantOptions,
-  { store, coordinator, history }: Engine,
+  { store, counters, coordinator, history }: Engine,
 ): Promise<boolean> {
   const amount = parseCount(credits, 'The number of credits', 1, MAX_QUOTA);
   const { expires, author, note } = parseFields(options, 'the options of grant', [
@@ -96,14 +99,15 @@ export async function grant(
     throw mistake('The policy', entry.name, 'it has perRoute, so there is no one quota to extend.');
 
   const identity = await caller.identityUnder({ entry });
-  const key = entry.prefix + identity.id;
-  const idKey = optional(id, (text) => `${key}~grant:${digest(text)}`);
+  const counter = counters.of(entry.prefix, identity);
+  const idKey = optional(id, (text) => `${counter.key}~grant:${digest(text)}`);
   let result;
   try {
-    result = await store.grant(
-      { key, spread: identity.spread, rule: NO_RULE, cost: 0 },
-      { amount, expiresAt: expiresAt ?? NEVER_EXPIRES, idKey },
-    );
+    result = await store.grant(new Check(counter, NO_RULE, 0), {
+      amount,
+      expiresAt: expiresAt ?? NEVER_EXPIRES,
+      idKey,
+    });
   } catch (error) {
     throw new RateLimitStoreError(
       `Redis did not confirm the grant: ${causeOf(error)}. With an id, it is safe to try again.`,

@@ -2,7 +2,7 @@
 import type { PolicyName } from '../model/declared-types.js';
 import { mistake } from '../model/errors.js';
 import { MAX_QUOTA } from '../model/limit.js';
-import { MAX_CHECKS_PER_REQUEST } from '../model/store.js';
+import { MAX_CHECKS_PER_REQUEST } from '../model/limit.js';
 import { Level, type Binding } from '../policy/binding.js';
 import { isRecord, optional, parseCount, requireKnownFields } from '../policy/parse/values.js';
 import { limitText } from '../policy/plan.js';

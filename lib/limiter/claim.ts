@@ -4,31 +4,22 @@ import type { RefusalReason } from '../model/decision.js';
 import { Identity } from '../model/identity.js';
 import { NO_RULE, type Rule } from '../model/limit.js';
 import { andThen, type MaybePromise } from '../model/maybe-promise.js';
-import type { Check, Receipt } from '../model/store.js';
 import type { Binding } from '../policy/binding.js';
 import type { PolicyEntry } from '../policy/policy-entry.js';
 import type { Policy } from '../policy/policy.js';
 import { provisional, standingIn, whileUnsure } from '../policy/standing-in.js';
+import { Check } from '../stores/check.js';
+import type { Counter } from '../stores/table/counter.js';
 import type { Engine } from './engine.js';
+import type { Hold } from './slot-keeper.js';
 
 const UNSURE_WAIT_MS = 1000;
 
-/** The concurrency slot that a claim has taken. */
-export interface Hold {
-  readonly first: Receipt;
-  /** Of the latest renewal. Nothing once the slot has been given back. */
-  latest: MaybePromise<Receipt | undefined>;
-  renewAt: number;
-}
-
-/** One policy's part in one request: a check, and what became of it. */
-export class Claim implements Check {
+/** One policy's part in one request: a check, with the policy and caller behind it. */
+export class Claim extends Check {
   readonly entry: PolicyEntry;
   readonly policy: Policy;
-  readonly key: string;
-  readonly spread: number;
   readonly enforced: boolean;
-  receipt: Receipt | undefined = undefined;
   /** Its cost stands in the store, and can still be settled. */
   charged = false;
   /** Above 0 for a ban or a denied country, which the store is not asked about. */
@@ -44,42 +35,51 @@ export class Claim implements Check {
   constructor(
     readonly binding: Binding,
     readonly identity: Identity,
-    readonly rule: Rule,
-    readonly cost: number,
+    counter: Counter,
+    rule: Rule,
+    cost: number,
     mode = binding.entry.current.mode,
   ) {
-    const { entry, prefix } = binding;
-    this.entry = entry;
-    this.policy = entry.current;
-    this.key = prefix + identity.id;
-    this.spread = identity.spread;
+    super(counter, rule, cost);
+    this.entry = binding.entry;
+    this.policy = binding.entry.current;
     this.enforced = mode === 'enforce';
   }
 
   get refuses(): boolean {
-    return this.deniedMs > 0 || this.receipt?.fits === false;
+    return this.deniedMs > 0 || !this.fits;
   }
 
   /** Why it refuses, if it does. */
   get reason(): RefusalReason {
     if (this.deniedMs > 0) return this.unclear === undefined ? 'denied' : 'invalid';
-    return this.receipt?.source === 'none' ? 'outage' : 'limit';
+    return this.source === 'none' ? 'outage' : 'limit';
+  }
+
+  get isDegraded(): boolean {
+    return this.source === 'fallback' || this.source === 'none';
+  }
+
+  /** Takes the figures of a settlement. The request has passed, whatever has happened to the caller since. */
+  passedWith(settled: Check): void {
+    this.answerAs(settled).rule = settled.rule;
+    this.fits = true;
+    this.blockedMs = 0;
   }
 
   /** The caller may well have more than this rule gives, so it is told to try again soon. */
   shortenUnsureWait(): void {
-    const { receipt } = this;
-    if (!receipt || !this.unsure) return;
-    const outcomes = receipt.outcomes.map((outcome) => ({
+    if (!this.unsure) return;
+    this.outcomes = this.outcomes.map((outcome) => ({
       ...outcome,
       retryAfterMs: Math.min(outcome.retryAfterMs, UNSURE_WAIT_MS),
     }));
-    this.receipt = { ...receipt, outcomes };
   }
 
   /** Whether `earlier` has paid for just this, so that there is nothing more to charge. */
-  repeats({ key, rule, cost, charged, enforced }: Claim): boolean {
-    return key === this.key && rule === this.rule && cost === this.cost && (charged || !enforced);
+  repeats({ counter, rule, cost, charged, enforced }: Claim): boolean {
+    const isSame = counter.key === this.counter.key && rule === this.rule && cost === this.cost;
+    return isSame && (charged || !enforced);
   }
 }
 
@@ -93,16 +93,16 @@ export function claimFor(
   const isExempt = exempt && caller.address && exempt(caller.address.text);
   if (!engine.enabled || mode === 'off' || isExempt) return undefined;
   const cost = caller.costUnder(binding);
-  return cost instanceof Promise
-    ? cost.then((known) => atCost(binding, caller, engine, known))
-    : atCost(binding, caller, engine, cost);
+  return typeof cost === 'number'
+    ? forIdentity(binding, caller, caller.identityUnder(binding), cost, engine)
+    : cost?.then((known) => atLateCost(binding, caller, known, engine));
 }
 
-function atCost(
+function atLateCost(
   binding: Binding,
   caller: CallerSource,
-  engine: Engine,
   cost: number | undefined,
+  engine: Engine,
 ): MaybePromise<Claim | undefined> {
   if (cost === undefined) return undefined;
   return forIdentity(binding, caller, caller.identityUnder(binding), cost, engine);
@@ -115,24 +115,31 @@ export function forIdentity(
   cost: number,
   engine: Engine,
 ): MaybePromise<Claim | undefined> {
-  const { plan, hasTiers, hasCountries } = binding.entry.current;
-  const hasTerms = (hasTiers || plan) && !binding.ruling;
-  if (identity instanceof Identity && !hasTerms && !hasCountries)
-    return underRule(binding, identity, cost, engine);
+  if (!(identity instanceof Identity))
+    return identity?.then((known) => forIdentity(binding, caller, known, cost, engine));
+  const { entry, prefix, ruling } = binding;
+  const { fixedRule, plan, hasTiers, hasCountries } = entry.current;
+  const counter = engine.counters.of(prefix, identity);
+  if (fixedRule && !ruling && entry.overrides.size === 0)
+    return new Claim(binding, identity, counter, fixedRule, cost);
 
-  return andThen(identity, (known) => {
-    if (!known) return undefined;
-    const terms = hasTerms ? engine.terms.find(binding.entry, caller, known) : undefined;
-    const country = hasCountries ? engine.callers.countryOf(caller) : undefined;
-    return andThen(terms, (found) =>
-      andThen(country, (code) => underRule(binding, known, cost, engine, found, code)),
-    );
-  });
+  const hasTerms = (hasTiers || plan) && !ruling;
+  const terms = hasTerms ? engine.terms.find(entry, caller, identity) : undefined;
+  const country = hasCountries ? engine.callers.countryOf(caller) : undefined;
+  return andThen(terms, (found) =>
+    andThen(country, (code) => underRule(binding, identity, counter, cost, engine, found, code)),
+  );
 }
 
 /** Refuses a request that cannot be counted. Events show it by its address. */
-export function unclearClaim(binding: Binding, caller: CallerSource, why: string): Claim {
-  const claim = new Claim(binding, caller.address ?? Identity.UNKNOWN, NO_RULE, 0);
+export function unclearClaim(
+  binding: Binding,
+  caller: CallerSource,
+  why: string,
+  { counters }: Engine,
+): Claim {
+  const identity = caller.address ?? Identity.UNKNOWN;
+  const claim = new Claim(binding, identity, counters.of(binding.prefix, identity), NO_RULE, 0);
   claim.deniedMs = Infinity;
   claim.unclear = why;
   return claim;
@@ -146,6 +153,7 @@ function hasNoAnswer({ failed, value }: Terms['lookups'][number]): boolean {
 function underRule(
   binding: Binding,
   identity: Identity,
+  counter: Counter,
   cost: number,
   { coordinator }: Engine,
   terms?: Terms,
@@ -155,7 +163,7 @@ function underRule(
   const policy = entry.current;
   const override =
     entry.overrides.size > 0 && !policy.denies(country)
-      ? entry.overrides.get(identity.id)
+      ? entry.overrides.get(counter.callerId)
       : undefined;
   const overrideMs = override ? override.expiresAt - coordinator.clock() : 0;
   const isOverridden = override && overrideMs > 0;
@@ -174,7 +182,7 @@ function underRule(
   if (ruling === 'unlimited' || mode === 'off') return undefined;
 
   const rule = ruling === 'deny' ? NO_RULE : mode === 'shadow' ? provisional(ruling) : ruling;
-  const claim = new Claim(binding, identity, rule, cost, mode);
+  const claim = new Claim(binding, identity, counter, rule, cost, mode);
   claim.unsure = unsure;
   if (ruling === 'deny') claim.deniedMs = overrideMs > 0 ? overrideMs : Infinity;
   claim.terms = terms;

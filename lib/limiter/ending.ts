@@ -111,7 +111,7 @@ export class Ending {
     if (!this.isOver) return;
     clearTimeout(this.overtime);
     for (const claim of this.admission.claims) {
-      void this.engine.ledger.slots.release(claim);
+      void this.engine.ledger.slots.release(claim.hold);
       if (claim.policy.count === 'all' || !claim.charged || this.judged.has(claim)) continue;
       const judged = attempt(
         () => andThen(this.counts(claim), (counts) => counts || this.refund(claim)),
@@ -145,8 +145,10 @@ export class Ending {
 
   /** An error that `failed` lets off proves no password, so it clears nothing. */
   private refund(claim: Claim): MaybePromise<unknown> {
-    const { ledger, store } = this.engine;
-    return resets(claim) && !this.isError ? store.reset(claim, true) : ledger.settle(claim, 0);
+    const { ledger } = this.engine;
+    return resets(claim) && !this.isError
+      ? ledger.reset(claim.askedAgain(), true)
+      : ledger.settle(claim, 0);
   }
 
   private warnOfKeptCharge({ entry }: Claim, error: unknown): void {

@@ -5,14 +5,15 @@ import { TermsFinder } from '../callers/terms.js';
 import { ClientAddresses, type Trust } from '../http/client-address.js';
 import type { Algorithm } from '../model/algorithm.js';
 import type { Coordinator, StoreObserver } from '../model/coordinator.js';
-import { occasionalWarning, type Log, type Warn } from '../model/log.js';
+import { occasionalWarning, warnOfFailure, type Log, type Warn } from '../model/log.js';
 import { Shedder } from '../overload/shedder.js';
 import type { Binding } from '../policy/binding.js';
 import { History } from '../policy/history.js';
 import { LiveSettings } from '../policy/live-settings.js';
 import { PolicyRegistry } from '../policy/policy-registry.js';
 import { createBackend } from '../stores/backend.js';
-import { CorrectionWatch } from '../stores/correction-watch.js';
+import type { Store } from '../stores/store.js';
+import type { CounterTable } from '../stores/table/counter-table.js';
 import { Telemetry } from '../telemetry/telemetry.js';
 import { EventStreams } from './events.js';
 import { Ledger } from './ledger.js';
@@ -35,7 +36,8 @@ export interface Engine {
   readonly callers: Callers;
   readonly terms: TermsFinder;
   readonly addresses: ClientAddresses;
-  readonly store: CorrectionWatch;
+  readonly counters: CounterTable;
+  readonly store: Store;
   readonly coordinator: Coordinator;
   readonly ledger: Ledger;
   readonly recorder: Recorder;
@@ -85,14 +87,24 @@ export function createEngine(settings: Settings, surroundings: Surroundings): En
     entryDropped: (policy) => telemetry.tallyOf(policy).droppedEntries++,
   };
   const backend = createBackend(settings, catalog, observer, log);
-  const { coordinator } = backend;
-  const store = new CorrectionWatch(backend.store);
+  const { counters, store, coordinator } = backend;
   const telemetry = new Telemetry(settings.telemetry, coordinator);
   const callers = new Callers(settings, coordinator.clock, log);
-  const recorder = new Recorder(telemetry, events, callers, store, coordinator.clock, warn);
+  const recorder = new Recorder(
+    telemetry,
+    events,
+    callers,
+    store,
+    counters,
+    coordinator.clock,
+    warn,
+  );
   const ledger = new Ledger(store, recorder, coordinator.clock, warn);
   const queues = new WaitQueues(coordinator.clock);
-  coordinator.onFreed((key) => queues.wake(key));
+  coordinator.onFreed((key, wasReset) => {
+    if (wasReset) ledger.slots.wasReset(key).catch(warnOfFailure(warn, 'Freeing a slot'));
+    queues.wake(key);
+  });
   coordinator.onManyFreed(() => queues.wakeAll());
   coordinator.onRefreshed((id) => {
     callers.refreshes.add(id);
@@ -136,7 +148,7 @@ export function createEngine(settings: Settings, surroundings: Surroundings): En
     shedder?.close();
     telemetry.close();
     await ledger.slots.close();
-    await store.corrected();
+    await ledger.corrected();
     await store.close();
     await coordinator.close();
     recorder.clear();
@@ -154,6 +166,7 @@ export function createEngine(settings: Settings, surroundings: Surroundings): En
     callers,
     terms,
     addresses,
+    counters,
     store,
     coordinator,
     ledger,

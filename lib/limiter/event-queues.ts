@@ -18,11 +18,11 @@ export function awaitedKey(decision: TrackedDecision): string | undefined {
   const { allowed, reason, retryAfterMs, policy, claims } = decision;
   if (allowed || reason === 'denied' || retryAfterMs === Infinity || isDropped(decision))
     return undefined;
-  return claims.find(({ entry }) => entry.name === policy)?.key;
+  return claims.find(({ entry }) => entry.name === policy)?.counter.key;
 }
 
 function lineOf(claims: readonly (Claim | undefined)[]): string {
-  return JSON.stringify(claims.flatMap((claim) => claim?.key ?? []));
+  return JSON.stringify(claims.flatMap((claim) => claim?.counter.key ?? []));
 }
 
 /**

@@ -1,35 +1,23 @@
-import type { Identity } from '../model/identity.js';
+import type { Settlement } from '../model/answer.js';
+import type { Clock } from '../model/clock.js';
 import {
   MAX_REQUEST_WEIGHT,
   MAX_RULE_WEIGHT,
-  NO_RULE,
   requireLightEnough,
   type Rule,
 } from '../model/limit.js';
 import { warnOfFailure, type Warn } from '../model/log.js';
-import { allOf, andThen, attempt, type MaybePromise } from '../model/maybe-promise.js';
-import { allFit, withMoreRemaining } from '../model/receipt.js';
-import type { Clock, Receipt, Store } from '../model/store.js';
+import { allOf, andThen, attempt, ignore, type MaybePromise } from '../model/maybe-promise.js';
+import type { Check } from '../stores/check.js';
+import type { Store } from '../stores/store.js';
 import type { Claim } from './claim.js';
 import type { Recorder } from './recorder.js';
 import { SlotKeeper } from './slot-keeper.js';
 
-function isPlain(claim: Claim): boolean {
-  return claim.enforced && claim.deniedMs === 0;
-}
-
-function holdsSlot({ rule }: Claim): boolean {
-  return rule.holdsSlot;
-}
-
-function receiptUnder(rule: Rule, receipt: Receipt): Receipt {
-  const { key, spread, cost, rule: charged } = receipt.check;
-  return rule === charged ? receipt : { ...receipt, check: { key, spread, rule, cost } };
-}
-
 /** Charges claims to the store, and corrects the charges afterwards. */
 export class Ledger {
   readonly slots: SlotKeeper;
+  private readonly corrections = new Set<Promise<unknown>>();
 
   constructor(
     private readonly store: Store,
@@ -37,31 +25,34 @@ export class Ledger {
     clock: Clock,
     private readonly warn: Warn,
   ) {
-    this.slots = new SlotKeeper(store, clock, warn);
+    const settle: Store['settle'] = (charge, settlement) => this.correct(charge, settlement);
+    this.slots = new SlotKeeper({ settle, peek: (check) => store.peek(check) }, clock, warn);
   }
 
-  /** Charges all of the claims or none, and tells `next` which. A shadow claim affects no other. */
-  charge<T>(claims: readonly Claim[], next: (allowed: boolean) => T): MaybePromise<T> {
-    if (claims.every(isPlain)) return this.ask(claims, next);
-    if (claims.some((claim) => claim.enforced && claim.deniedMs > 0)) return next(false);
-    const answer = this.ask(claims.filter(isPlain), Boolean);
-    if (answer === false) return next(false);
+  /** Charges all of the claims or none, and says which. `accept` has to follow. */
+  charge(claims: readonly Claim[]): MaybePromise<boolean> {
+    let holdsSlot = false;
+    for (let index = 0; index < claims.length; index++) {
+      const { enforced, deniedMs, rule } = claims[index];
+      if (!enforced || deniedMs > 0) return this.chargeMixed(claims);
+      holdsSlot ||= rule.holdsSlot;
+    }
+    if (holdsSlot) this.slots.renewDue();
+    return this.ask(claims);
+  }
 
-    const shadows = claims.filter((claim) => !claim.enforced && claim.deniedMs === 0);
-    const watched = shadows.map((claim) =>
-      attempt(
-        () => this.ask([claim], Boolean),
-        warnOfFailure(this.warn, `The shadow policy '${claim.entry.name}'`),
-      ),
-    );
-    return andThen(allOf([answer, ...watched]), ([allowed]) => {
-      if (!allowed) this.takeBack(shadows);
-      return next(allowed === true);
-    });
+  /** Notes what the store has taken. A shadow claim affects no other, and goes with a refused request. */
+  accept(claims: readonly Claim[], allowed: boolean): void {
+    for (let index = 0; index < claims.length; index++) {
+      const claim = claims[index];
+      claim.charged = claim.source !== undefined && (claim.enforced ? allowed : claim.fits);
+      if (claim.charged && claim.rule.holdsSlot) claim.hold = this.slots.hold(claim);
+    }
+    if (!allowed) this.takeBack(claims);
   }
 
   async peek(claim: Claim): Promise<void> {
-    if (claim.deniedMs === 0) claim.receipt = await this.store.peek(claim);
+    if (claim.deniedMs === 0) await this.store.peek(claim);
   }
 
   /**
@@ -73,16 +64,15 @@ export class Ledger {
     actualCost: number,
     ruleNow?: (claim: Claim) => MaybePromise<Rule>,
   ): MaybePromise<unknown> {
-    const { receipt, charged, cost, rule } = claim;
-    if (!charged || !receipt) return undefined;
+    const { charged, cost, rule } = claim;
+    if (!charged) return undefined;
     claim.charged = false;
     if (actualCost === cost || rule.limits.every((limit) => limit.concurrent)) return undefined;
     const answer = andThen(ruleNow && actualCost > cost ? ruleNow(claim) : rule, (present) =>
-      this.store.settle(receiptUnder(present, receipt), { cost: actualCost - cost, slots: 0 }),
+      this.correct(claim.copy(present), { cost: actualCost - cost, slots: 0 }),
     );
     return andThen(answer, (settled) => {
-      // The request has passed, whatever has happened to the caller or to Redis since.
-      if (settled.source !== 'none') claim.receipt = { ...settled, fits: true, blockedMs: 0 };
+      if (settled.source !== 'none') claim.passedWith(settled);
       if (actualCost > cost) this.recorder.watch(claim);
     });
   }
@@ -90,42 +80,64 @@ export class Ledger {
   /** Undoes claims without waiting, because a later policy has refused their request. */
   takeBack(claims: readonly Claim[]): void {
     for (const claim of claims) {
-      const { receipt, charged } = claim;
-      if (!charged || !receipt) continue;
+      if (!claim.charged) continue;
+      const charge = claim.copy();
       void attempt(
         () => this.settle(claim, 0),
         warnOfFailure(this.warn, `A refund under '${claim.entry.name}'`),
       );
-      void this.slots.release(claim);
-      claim.receipt = withMoreRemaining(receipt, claim.cost, 1);
+      void this.slots.release(claim.hold);
+      claim.answerBefore(charge, claim.cost, 1);
     }
   }
 
-  /** A reset takes the whole counter, whichever limits have written to it. */
-  reset({ id, spread }: Identity, prefix: string): MaybePromise<void> {
-    return this.store.reset({ key: prefix + id, spread, rule: NO_RULE, cost: 0 });
+  correct(charge: Check, settlement: Settlement): MaybePromise<Check> {
+    return this.watch(this.store.settle(charge, settlement));
   }
 
-  private ask<T>(claims: readonly Claim[], next: (allowed: boolean) => T): MaybePromise<T> {
-    if (claims.length === 0) return next(true);
+  reset(check: Check, mayWait?: boolean): MaybePromise<void> {
+    return this.watch(this.store.reset(check, mayWait));
+  }
+
+  /** Notes a correction that is under way, which a process has to wait for before it is frozen or closed. */
+  watch<Answer>(answer: MaybePromise<Answer>): MaybePromise<Answer> {
+    if (!(answer instanceof Promise)) return answer;
+    const { corrections } = this;
+    const ended: Promise<unknown> = answer.catch(ignore).then(() => corrections.delete(ended));
+    corrections.add(ended);
+    return answer;
+  }
+
+  /** Each correction so far has an answer by then, or has timed out. */
+  corrected(): MaybePromise<unknown> {
+    return this.corrections.size > 0 ? Promise.all(this.corrections) : undefined;
+  }
+
+  /** For claims of which some are denied, or in shadow mode. */
+  private chargeMixed(claims: readonly Claim[]): MaybePromise<boolean> {
+    if (claims.some((claim) => claim.enforced && claim.deniedMs > 0)) return false;
+    if (claims.some(({ rule }) => rule.holdsSlot)) this.slots.renewDue();
+    const answer = this.ask(claims.filter((claim) => claim.enforced));
+    if (answer === false) return false;
+
+    const shadows = claims.filter((claim) => !claim.enforced && claim.deniedMs === 0);
+    const watched = shadows.map((claim) =>
+      attempt(
+        () => this.ask([claim]),
+        warnOfFailure(this.warn, `The shadow policy '${claim.entry.name}'`),
+      ),
+    );
+    return andThen(allOf([answer, ...watched]), ([allowed]) => allowed === true);
+  }
+
+  private ask(claims: readonly Claim[]): MaybePromise<boolean> {
+    if (claims.length === 0) return true;
     // Start-up has checked the code's limits, but live changes and overrides can add up to more.
     if (claims.length * MAX_RULE_WEIGHT > MAX_REQUEST_WEIGHT)
       requireLightEnough(
         claims.map(({ rule }) => rule),
         "This request's limits",
       );
-    if (claims.some(holdsSlot)) this.slots.renewDue();
-    return andThen(this.store.consume(claims), (receipts) => next(this.accept(claims, receipts)));
-  }
-
-  private accept(claims: readonly Claim[], receipts: Receipt[]): boolean {
-    const allowed = allFit(receipts);
-    for (let index = 0; index < claims.length; index++) {
-      const claim = claims[index];
-      claim.receipt = receipts[index];
-      claim.charged = allowed;
-      if (allowed && claim.rule.holdsSlot) this.slots.hold(claim, receipts[index]);
-    }
-    return allowed;
+    return this.store.consume(claims);
   }
 }

@@ -1,10 +1,13 @@
+import { LRUCache } from 'lru-cache';
 import type { CallerSource } from '../callers/caller.js';
 import { isConcurrency, type LimitOutcome } from '../model/decision.js';
-import { ExpiringMap } from '../model/expiring-map.js';
 import { MARK, ruleOf, withQuota, type Limit, type Rule } from '../model/limit.js';
 import { warnOfFailure, type Warn } from '../model/log.js';
 import { andThen, attempt } from '../model/maybe-promise.js';
-import type { Clock, Receipt, Store } from '../model/store.js';
+import type { Clock } from '../model/clock.js';
+import { Check } from '../stores/check.js';
+import type { Store } from '../stores/store.js';
+import type { CounterTable } from '../stores/table/counter-table.js';
 import type { NearLimitEvent } from '../telemetry/report.js';
 import type { Claim } from './claim.js';
 
@@ -22,25 +25,28 @@ function turnOf({ algorithm, window }: Limit, at: number): string {
  * itself a limit in the store, with a quota of one and the same algorithm and window.
  */
 export class NearLimitWatch {
-  private readonly quietUntil: ExpiringMap<number>;
+  private readonly quietUntil = new LRUCache<string, number>({
+    maxSize: MAX_QUIET_KEYS,
+    sizeCalculation: () => 1,
+  });
   private readonly alertRules = new WeakMap<Limit, Rule>();
 
   constructor(
     private readonly store: Store,
+    private readonly counters: CounterTable,
     private readonly clock: Clock,
     private readonly warn: Warn,
     private readonly alert: (event: NearLimitEvent, claim: Claim, caller?: CallerSource) => void,
-  ) {
-    this.quietUntil = new ExpiringMap(MAX_QUIET_KEYS, clock, (until) => until);
-  }
+  ) {}
 
-  inspect(claim: Claim, { check, outcomes, source }: Receipt, caller?: CallerSource): void {
+  inspect(claim: Claim, caller?: CallerSource): void {
+    const { rule, outcomes, source } = claim;
     if (source !== 'store') return;
     for (let position = 0; position < outcomes.length; position++) {
       const outcome = outcomes[position];
       const used = (outcome.quota - outcome.remaining) / outcome.quota;
       if (!(used >= claim.policy.nearLimit) || isConcurrency(outcome)) continue;
-      this.raiseOnce(claim, check.rule.limits[position], outcome, caller);
+      this.raiseOnce(claim, rule.limits[position], outcome, caller);
     }
   }
 
@@ -57,7 +63,7 @@ export class NearLimitWatch {
     const at = this.clock();
     // No refusal tells of a soft limit that is used up, so that has an alert of its own.
     const stage = limit.soft && remaining === 0 ? '~spent' : '';
-    const key = `${claim.key}~${limit.id}~${quota}${turnOf(limit, at)}${stage}`;
+    const key = `${claim.counter.key}~${limit.id}~${quota}${turnOf(limit, at)}${stage}`;
     if (at < (this.quietUntil.get(key) ?? 0)) return;
     this.quietUntil.set(key, at + ASKING_MS);
 
@@ -67,8 +73,9 @@ export class NearLimitWatch {
         limit,
         (rule = ruleOf(policy, [withQuota({ ...limit, soft: false }, 1, 1)], MARK)),
       );
-    const check = { key, spread: claim.spread, rule, cost: 1 };
-    const onAnswer = ([{ fits, source, outcomes }]: Receipt[]): void => {
+    const check = new Check(this.counters.mark(key, claim.counter.spread), rule, 1);
+    const onAnswer = (): void => {
+      const { fits, source, outcomes } = check;
       if (source !== 'store') return;
       this.quietUntil.set(key, at + outcomes[0].resetMs);
       if (fits)

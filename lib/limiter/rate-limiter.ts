@@ -3,12 +3,13 @@ import { GivenCaller } from '../callers/given-caller.js';
 import type { Decision } from '../model/decision.js';
 import type { AnyPolicyName, PolicyName } from '../model/declared-types.js';
 import { causeOf, mistake, RateLimitStoreError } from '../model/errors.js';
-import { MAX_QUOTA } from '../model/limit.js';
-import { allOf, andThen } from '../model/maybe-promise.js';
+import { MAX_QUOTA, NO_RULE } from '../model/limit.js';
+import { allOf } from '../model/maybe-promise.js';
 import { parseChangeOptions, type ChangeOptions } from '../policy/history.js';
 import { parseWait } from '../policy/parse/duration.js';
 import { parseCount, parseFields } from '../policy/parse/values.js';
 import type { Count, Duration } from '../policy/policy-options.js';
+import { Check } from '../stores/check.js';
 import { Admission } from './admission.js';
 import { charge, grant, pause, type GrantOptions } from './billing.js';
 import {
@@ -40,12 +41,9 @@ export class RateLimiter {
     try {
       const bindings = bindingsOf(this.engine.registry, policy, options);
       const admission = this.admit(caller);
-      const decision = admission.decide(bindings);
-      return Promise.resolve(
-        bindings.length === 1
-          ? decision
-          : andThen(decision, () => admission.decision(bindings, undefined)),
-      );
+      if (bindings.length === 1) return Promise.resolve(admission.decide(bindings));
+      const ofAll = (): Decision => admission.decision(bindings, undefined);
+      return Promise.resolve(admission.decideThen(bindings, 'handler', ofAll));
     } catch (error) {
       return Promise.reject(error);
     }
@@ -116,14 +114,14 @@ export class RateLimiter {
 
   /** Forgets a caller's usage, block and pause, on every route. Credits stay. It needs Redis. */
   async reset(policy: AnyPolicyName, caller: Caller, options?: ChangeOptions): Promise<void> {
-    const { registry, callers, ledger, history } = this.engine;
+    const { registry, callers, counters, ledger, history } = this.engine;
     const signed = parseChangeOptions(options);
     const entry = registry.get(policy);
     const identity = await new GivenCaller(caller, callers).identityUnder({ entry });
     try {
       await Promise.all(
         [entry.prefix, ...entry.routePrefixes].map(async (prefix) =>
-          ledger.reset(identity, prefix),
+          ledger.reset(new Check(counters.of(prefix, identity), NO_RULE, 0)),
         ),
       );
     } catch (error) {
@@ -143,14 +141,16 @@ export class RateLimiter {
     const costs = actualCosts(this.engine.registry, reserved, actualCost);
     const { caller } = reserved;
     const ruleNow = caller && ((claim: Claim) => presentRule(claim, caller, this.engine));
-    const { store, ledger } = this.engine;
-    await store.watch(allOf(costs.map(([claim, cost]) => ledger.settle(claim, cost, ruleNow))));
+    const { ledger } = this.engine;
+    await ledger.watch(allOf(costs.map(([claim, cost]) => ledger.settle(claim, cost, ruleNow))));
     if (reserved.allowed) reserved.settled();
   }
 
   /** Frees the concurrency slots that a decision holds. Only the first call counts. */
   async release(decision: Decision): Promise<void> {
-    await allOf(tracked(decision).claims.map((claim) => this.engine.ledger.slots.release(claim)));
+    await allOf(
+      tracked(decision).claims.map((claim) => this.engine.ledger.slots.release(claim.hold)),
+    );
   }
 
   /** Waits until the cost fits, first come first served within this process, and charges it. */
@@ -181,13 +181,12 @@ export class RateLimiter {
     if (!first) return new TrackedDecision([]);
     const decision = await queues.join({
       policy,
-      key: first.key,
+      key: first.counter.key,
       cost: first.cost,
       maxWaitMs,
       signal,
       // Claimed anew each time, so that a live change reaches those who are waiting.
-      attempt: async () =>
-        new TrackedDecision(await admission.charge([binding]), { caller: admission.caller }),
+      attempt: async () => new TrackedDecision(await admission.charge([binding]), admission.caller),
       undo: ({ claims }) => ledger.takeBack(claims),
     });
     this.engine.recorder.record(decision.claims, decision.allowed, admission.caller);

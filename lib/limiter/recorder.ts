@@ -5,19 +5,17 @@ import { bindingOutcome } from '../model/decision.js';
 import { shortLabel, type Customer, type Identity } from '../model/identity.js';
 import type { Warn } from '../model/log.js';
 import { andThen, attempt, ignore } from '../model/maybe-promise.js';
-import type { Clock, Store } from '../model/store.js';
+import type { Clock } from '../model/clock.js';
+import type { Store } from '../stores/store.js';
+import type { CounterTable } from '../stores/table/counter-table.js';
 import type { Result, SeenTerms } from '../telemetry/report.js';
 import type { Telemetry } from '../telemetry/telemetry.js';
 import type { Claim } from './claim.js';
 import type { EventStreams, RefusedEvent } from './events.js';
 import { NearLimitWatch } from './near-limit.js';
 
-function isDegraded({ receipt }: Claim): boolean {
-  return receipt !== undefined && receipt.source !== 'store';
-}
-
 function resultOf(claim: Claim, refused: boolean): Result {
-  if (isDegraded(claim)) return 'degraded';
+  if (claim.isDegraded) return 'degraded';
   if (!refused) return 'allowed';
   return claim.enforced ? 'refused' : 'shadow';
 }
@@ -26,10 +24,9 @@ function seenTerms({ terms, country }: Claim): SeenTerms | undefined {
   return terms || country ? { tier: terms?.tier, plan: terms?.plan?.text, country } : undefined;
 }
 
-function isSpent({ receipt, cost }: Claim): boolean {
-  if (!receipt || (receipt.credits?.left ?? 0) >= Math.max(1, cost)) return false;
-  const { limits } = receipt.check.rule;
-  return receipt.outcomes.some(({ remaining }, index) => remaining < cost && !limits[index].soft);
+function isSpent({ credits, outcomes, rule, cost }: Claim): boolean {
+  if ((credits?.left ?? 0) >= Math.max(1, cost)) return false;
+  return outcomes.some(({ remaining }, index) => remaining < cost && !rule.limits[index].soft);
 }
 
 function doubt({ lookups }: Terms): void {
@@ -43,17 +40,15 @@ function customerIn({ kind, id, label }: Identity): Customer {
 }
 
 function refusedEvent(claim: Claim): RefusedEvent {
-  const { entry, identity, cost, deniedMs, receipt, reason } = claim;
+  const { entry, identity, cost, deniedMs, blockedMs, outcomes, reason } = claim;
   return {
     policy: entry.name,
     caller: identity.toInfo(),
     reason,
     cost,
-    retryAfterMs: receipt
-      ? Math.max(receipt.blockedMs, bindingOutcome(receipt.outcomes)?.retryAfterMs ?? 0)
-      : deniedMs,
+    retryAfterMs: deniedMs || Math.max(blockedMs, bindingOutcome(outcomes)?.retryAfterMs ?? 0),
     shadow: !claim.enforced,
-    degraded: isDegraded(claim),
+    degraded: claim.isDegraded,
   };
 }
 
@@ -66,10 +61,11 @@ export class Recorder {
     private readonly events: EventStreams,
     private readonly callers: Callers,
     store: Store,
+    counters: CounterTable,
     clock: Clock,
     warn: Warn,
   ) {
-    this.nearLimit = new NearLimitWatch(store, clock, warn, (event, claim, source) =>
+    this.nearLimit = new NearLimitWatch(store, counters, clock, warn, (event, claim, source) =>
       this.withCustomer(event, claim, source, (named) => {
         telemetry.alerted({ ...named, ...seenTerms(claim) });
         events.nearLimit.emit(named);
@@ -82,14 +78,17 @@ export class Recorder {
     for (let index = 0; index < claims.length; index++) {
       const claim = claims[index];
       const refused = claim.refuses;
-      if (allowed || refused) this.recordClaim(claim, refused, source);
+      if (!allowed && !refused) continue;
+      if (this.telemetry.enabled) this.count(claim, refused);
+      if (refused) this.tellOfRefusal(claim, source);
+      else this.watch(claim, source);
+      if (claim.terms && (refused || isSpent(claim))) doubt(claim.terms);
     }
   }
 
   watch(claim: Claim, source?: CallerSource): void {
     const wanted = this.telemetry.showsAlerts || this.events.nearLimit.observed;
-    if (wanted && claim.receipt && claim.enforced && !claim.unsure)
-      this.nearLimit.inspect(claim, claim.receipt, source);
+    if (wanted && claim.enforced && !claim.unsure) this.nearLimit.inspect(claim, source);
   }
 
   clear(): void {
@@ -114,17 +113,17 @@ export class Recorder {
     });
   }
 
-  private recordClaim(claim: Claim, refused: boolean, source?: CallerSource): void {
-    const { telemetry, events } = this;
-    if (telemetry.enabled) {
-      const tally = telemetry.tallyOf(claim.entry.name);
-      const terms = seenTerms(claim);
-      tally.count(resultOf(claim, refused), claim.identity, terms);
-      if (refused) tally.countRefusal(claim.enforced, claim.identity, terms);
-    }
-    if (!refused) this.watch(claim, source);
-    else if (events.refused.observed)
-      this.withCustomer(refusedEvent(claim), claim, source, (event) => events.refused.emit(event));
-    if (claim.terms && (refused || isSpent(claim))) doubt(claim.terms);
+  private count(claim: Claim, refused: boolean): void {
+    const { entry, identity, counter } = claim;
+    const tally = this.telemetry.tallyOf(entry.name);
+    const terms = seenTerms(claim);
+    tally.count(resultOf(claim, refused), identity, counter.spread, terms);
+    if (refused) tally.countRefusal(claim.enforced, identity, counter.spread, terms);
+  }
+
+  private tellOfRefusal(claim: Claim, source: CallerSource | undefined): void {
+    const { refused } = this.events;
+    if (refused.observed)
+      this.withCustomer(refusedEvent(claim), claim, source, (event) => refused.emit(event));
   }
 }

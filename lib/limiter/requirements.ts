@@ -2,7 +2,7 @@
 import type { IdentifySettings } from '../callers/identify-settings.js';
 import { mistake, RateLimitConfigError } from '../model/errors.js';
 import { requireLightEnough } from '../model/limit.js';
-import { MAX_CHECKS_PER_REQUEST } from '../model/store.js';
+import { MAX_CHECKS_PER_REQUEST } from '../model/limit.js';
 import { Level, type Binding } from '../policy/binding.js';
 import { isField } from '../policy/parse/policy-fields.js';
 import { listOf } from '../policy/parse/values.js';

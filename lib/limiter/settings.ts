@@ -5,7 +5,7 @@ import { parseTrust, type Trust } from '../http/client-address.js';
 import type { HeaderStyle } from '../http/quota-headers.js';
 import { problemDetails } from '../http/refusal-body.js';
 import { mistake } from '../model/errors.js';
-import type { Clock } from '../model/store.js';
+import type { Clock } from '../model/clock.js';
 import { parseOverload, type OverloadSettings } from '../overload/overload-options.js';
 import { parseDuration } from '../policy/parse/duration.js';
 import {

@@ -5,7 +5,6 @@ import {
   type LimitOutcome,
   type RefusalReason,
 } from '../model/decision.js';
-import type { Receipt } from '../model/store.js';
 import { meteredAmong, type Binding } from '../policy/binding.js';
 import type { PolicyEntry } from '../policy/policy-entry.js';
 import type { Claim } from './claim.js';
@@ -13,29 +12,29 @@ import type { Claim } from './claim.js';
 const NO_LIMITS: readonly LimitOutcome[] = Object.freeze([]);
 
 /** A client that reads what remains must not hold back while it has credits. */
-function withCredits(receipt: Receipt, credits: number): Receipt {
-  const outcomes = [...receipt.outcomes];
-  const position = receipt.check.rule.credited;
-  const longest = outcomes[position];
-  if (longest) outcomes[position] = { ...longest, remaining: longest.remaining + credits, credits };
-  return { ...receipt, outcomes };
+function withCredits({ outcomes, rule }: Claim, credits: number): readonly LimitOutcome[] {
+  return outcomes.map((outcome, position) =>
+    position === rule.credited
+      ? { ...outcome, remaining: outcome.remaining + credits, credits }
+      : outcome,
+  );
 }
 
-function outcomesOf(receipt: Receipt): readonly LimitOutcome[] {
-  if (receipt.source === 'none') return NO_LIMITS;
-  if (receipt.credits) receipt = withCredits(receipt, receipt.credits.left);
-  const { unshown } = receipt.check.rule;
-  const outcomes = receipt.blockedMs === 0 ? receipt.outcomes : withBlock(receipt);
-  return unshown === 0 ? outcomes : outcomes.slice(0, -unshown);
+function shownBy(claim: Claim): readonly LimitOutcome[] {
+  const { source, credits, blockedMs, rule } = claim;
+  if (source === 'none') return NO_LIMITS;
+  let outcomes = credits ? withCredits(claim, credits.left) : claim.outcomes;
+  if (blockedMs > 0) outcomes = withBlock(outcomes, claim);
+  return rule.unshown === 0 ? outcomes : outcomes.slice(0, -rule.unshown);
 }
 
-function withoutWaits({ outcomes, check }: Receipt): LimitOutcome[] {
-  const shown = outcomes.slice(0, outcomes.length - check.rule.unshown);
+function withoutWaits({ outcomes, rule }: Claim): LimitOutcome[] {
+  const shown = outcomes.slice(0, outcomes.length - rule.unshown);
   return shown.map((outcome) => ({ ...outcome, retryAfterMs: 0 }));
 }
 
 /** A block shows as a longer wait on the limit that binds. */
-function withBlock({ outcomes, blockedMs, at }: Receipt): LimitOutcome[] {
+function withBlock(outcomes: readonly LimitOutcome[], { blockedMs, at }: Claim): LimitOutcome[] {
   const binding = bindingOutcome(outcomes);
   return outcomes.map((outcome) => {
     if (outcome !== binding) return outcome;
@@ -58,8 +57,6 @@ function neverFits({ cost }: Claim, { quota, credits = 0 }: LimitOutcome): strin
 }
 
 export interface TrackingOptions {
-  /** For a settlement to find out its limits again. */
-  readonly caller?: CallerSource;
   /** A handler's policies, those that left this request out included. */
   readonly bindings?: readonly Binding[];
   /** For a decision that has come without its bindings. */
@@ -83,10 +80,13 @@ export class TrackedDecision implements Decision {
   detail: string | undefined = undefined;
   // Private in the language's own way, so that a decision can be logged or sent as it is.
   readonly #claims: readonly Claim[];
+  readonly #caller: CallerSource | undefined;
   readonly #options: TrackingOptions | undefined;
 
-  constructor(claims: readonly Claim[], options?: TrackingOptions) {
+  /** @param caller For a settlement to find out its limits again. */
+  constructor(claims: readonly Claim[], caller?: CallerSource, options?: TrackingOptions) {
     this.#claims = claims;
+    this.#caller = caller;
     this.#options = options;
     this.sumUp();
   }
@@ -96,7 +96,7 @@ export class TrackedDecision implements Decision {
   }
 
   get caller(): CallerSource | undefined {
-    return this.#options?.caller;
+    return this.#caller;
   }
 
   get peeked(): boolean {
@@ -143,20 +143,18 @@ export class TrackedDecision implements Decision {
     let stopper: Claim | undefined;
     for (let index = 0; index < claims.length; index++) {
       const claim = claims[index];
-      const { receipt } = claim;
       if (!claim.enforced) {
-        if (receipt && this.peeked) limits = withoutWaits(receipt);
+        if (claim.source && this.peeked) limits = withoutWaits(claim);
         continue;
       }
-      if (claim.deniedMs > 0 || (receipt?.fits === false && outcomesOf(receipt).length === 0))
-        stopper ??= claim;
-      if (!receipt) continue;
-      if (receipt.source !== 'store') this.degraded = true;
-      limits = limits === NO_LIMITS ? outcomesOf(receipt) : limits.concat(outcomesOf(receipt));
+      const shown = shownBy(claim);
+      if (claim.deniedMs > 0 || (!claim.fits && shown.length === 0)) stopper ??= claim;
+      if (claim.source !== 'store' && claim.source !== undefined) this.degraded = true;
+      limits = limits.length === 0 ? shown : limits.concat(shown);
     }
 
     this.limits = limits;
-    const binding = bindingOutcome(limits);
+    const binding = limits.length === 1 ? limits[0] : bindingOutcome(limits);
     if (binding) this.bindTo(binding);
     if (stopper) this.stopBy(stopper);
     this.allowed = this.reason === undefined;
@@ -174,13 +172,11 @@ export class TrackedDecision implements Decision {
     this.detail = claim && neverFits(claim, binding);
   }
 
-  private stopBy({ entry, deniedMs, receipt, reason, unclear }: Claim): void {
+  private stopBy({ entry, deniedMs, blockedMs, outcomes, reason, unclear }: Claim): void {
     this.reason = reason;
     this.detail = unclear;
     this.policy = entry.name;
-    this.retryAfterMs = this.resetMs = receipt
-      ? Math.max(receipt.blockedMs, receipt.outcomes[0].retryAfterMs)
-      : deniedMs;
+    this.retryAfterMs = this.resetMs = deniedMs || Math.max(blockedMs, outcomes[0].retryAfterMs);
     this.quota = this.remaining = 0;
   }
 }

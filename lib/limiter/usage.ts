@@ -39,12 +39,14 @@ export async function claimsOf(
 }
 
 function fullest(claims: readonly Claim[]): TrackedDecision {
-  const decisions = claims.map((claim) => new TrackedDecision([claim], { peeked: true }));
+  const decisions = claims.map(
+    (claim) => new TrackedDecision([claim], undefined, { peeked: true }),
+  );
   const binding = bindingOutcome(decisions.flatMap(({ limits }) => limits));
   return (
     decisions.find(({ limits }) => binding && limits.includes(binding)) ??
     decisions[0] ??
-    new TrackedDecision([], { peeked: true })
+    new TrackedDecision([], undefined, { peeked: true })
   );
 }
 
@@ -64,29 +66,28 @@ function endOfUnused(limit: Limit, now: number): number {
   return isCalendar(limit) ? boundsAt(now, limit)[1] : now;
 }
 
-function usagesIn({ receipt, unsure, rule }: Claim): Usage[] {
-  if (!receipt) return [];
+function usagesIn({ source, outcomes, credits, unsure, rule }: Claim): Usage[] {
+  if (!source) return [];
   const shown = rule.limits.slice(0, rule.limits.length - rule.unshown);
   return shown.map((limit, position) => {
-    const { policy, name, quota, used, remaining, resetAt } = receipt.outcomes[position];
+    const { policy, name, quota, used, remaining, resetAt } = outcomes[position];
     return {
       policy,
       name,
       quota,
       used,
       remaining,
-      credits: (position === longestIn(shown) && receipt.credits?.left) || 0,
+      credits: (position === longestIn(shown) && credits?.left) || 0,
       resetAt: used > 0 ? resetAt : endOfUnused(limit, resetAt),
-      degraded: unsure || receipt.source !== 'store',
+      degraded: unsure || source !== 'store',
     };
   });
 }
 
 /** The outage modes that count nothing have no figures. The fallback has those that Redis last gave. */
 async function withLastSeen(claim: Claim, { store }: Engine): Promise<void> {
-  const { key, spread, rule, cost, receipt } = claim;
-  if (receipt?.source !== 'none') return;
-  claim.receipt = await store.peek({ key, spread, cost, rule: { ...rule, outage: 'local' } });
+  if (claim.source !== 'none') return;
+  claim.answerAs(await store.peek(claim.askedAgain({ ...claim.rule, outage: 'local' })));
 }
 
 export async function usageOf(caller: GivenCaller, engine: Engine): Promise<Usage[]> {

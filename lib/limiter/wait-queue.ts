@@ -1,5 +1,5 @@
 import { isConcurrency } from '../model/decision.js';
-import type { Clock } from '../model/store.js';
+import type { Clock } from '../model/clock.js';
 import { TrackedDecision } from './tracked-decision.js';
 import { Round, type Wait, type Waiter } from './wait-round.js';
 
@@ -17,7 +17,7 @@ function certainEnd({ claims, limits, reason, retryAfterMs }: TrackedDecision): 
   const onSlots = limits.some(
     (limit) => isConcurrency(limit) && limit.retryAfterMs === retryAfterMs,
   );
-  const at = claims[0]?.receipt?.at;
+  const at = claims[0]?.source && claims[0].at;
   return reason === 'limit' && !onSlots && at !== undefined ? at + retryAfterMs : undefined;
 }
 

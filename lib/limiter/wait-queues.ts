@@ -1,4 +1,4 @@
-import type { Clock } from '../model/store.js';
+import type { Clock } from '../model/clock.js';
 import type { TrackedDecision } from './tracked-decision.js';
 import { lineTooLong, WaitQueue } from './wait-queue.js';
 import type { Wait } from './wait-round.js';

@@ -1,4 +1,4 @@
-import type { Clock } from './store.js';
+import type { Clock } from './clock.js';
 
 /** The kind of thing that keeps decisions from reaching Redis. */
 export type StoreFault =

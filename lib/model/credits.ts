@@ -1,3 +1,5 @@
+import type { LimitOutcome } from './decision.js';
+
 /** The expiry time of credits that never expire. It fits six bytes. */
 export const NEVER_EXPIRES = 2 ** 47;
 /** How many different expiry times a caller's credits can have. */
@@ -61,4 +63,11 @@ export function splitSpending(credits: Credits, cost: number): [Credits, Credits
     { left, spent: stay, beyond: Math.max(0, beyond - cost) },
     { left, spent: last, beyond: Math.min(beyond, cost) },
   ];
+}
+
+/** Adds the part of a charge of `cost` that has gone past the quota, if the credits have run out. */
+export function withBeyond(credits: Credits, cost: number, credited: LimitOutcome): Credits {
+  if (credits.left > 0 || credits.spent.length === 0) return credits;
+  const beyond = Math.min(credited.used - credited.quota, cost - sumOf(credits.spent));
+  return { ...credits, beyond: Math.max(0, beyond) };
 }

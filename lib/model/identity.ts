@@ -53,10 +53,6 @@ export function shortLabel(text: string): string {
   return text.length > MAX_LABEL_LENGTH ? detached(text.slice(0, MAX_LABEL_LENGTH)) : text;
 }
 
-function isSecret(kind: CallerKind): boolean {
-  return kind === 'apiKey' || kind === 'key';
-}
-
 export function idOf(kind: CallerKind, text: string): string {
   return Identity.of(kind, text).id;
 }
@@ -78,50 +74,69 @@ function crcOf(text: string, crc = 0): number {
   return crc & 0xffff;
 }
 
-/** The one that a counter belongs to. */
+/** The one that a counter belongs to. Its id is worked out only on demand, since few requests need it. */
 export class Identity implements CallerInfo {
   /** For a caller with neither an identity nor an address, who must not go unlimited. */
   static readonly UNKNOWN = Identity.of('ip', 'unknown');
 
-  readonly id: string;
-  /** Redis's hash slot of the id. */
-  readonly spread: number;
-
-  /** The id comes in two parts, since V8 has to copy a joined string before it can be read. */
+  /** @param name The caller's own text, or its digest. */
   protected constructor(
     readonly kind: CallerKind,
-    prefix: string,
-    private readonly name: string,
+    readonly name: string,
+    readonly isHashed: boolean,
     readonly label: string,
     /** For a key of the app's own, which a `plan` may go by. It is never shown. */
     readonly ownKey?: string,
-  ) {
-    this.id = prefix + name;
-    this.spread = crcOf(name, crcOf(prefix)) & 0x3fff;
-  }
+  ) {}
 
   /** API keys and the app's own keys are always hashed, and other text when it is long or odd. */
   static of(kind: CallerKind, text: string, label?: string): Identity {
-    const isReadable = !isSecret(kind) && READABLE.test(text);
-    const prefix = PREFIXES[kind] + (isReadable ? ':' : '#');
-    const name = isReadable ? text : digest(text);
+    const isSecret = kind === 'apiKey' || kind === 'key';
+    if (!isSecret && text.length <= MAX_LABEL_LENGTH)
+      return new Identity(kind, text, false, label === undefined ? text : shortLabel(label));
+    const name = digest(text);
     return new Identity(
       kind,
-      prefix,
       name,
-      shortLabel(label ?? (isSecret(kind) ? prefix + name : text)),
+      true,
+      shortLabel(label ?? (isSecret ? `${PREFIXES[kind]}#${name}` : text)),
       kind === 'key' && text.length <= MAX_OWN_KEY_LENGTH ? detached(text) : undefined,
     );
   }
 
   static fromId(id: string): Identity | undefined {
     const kind = ID.test(id) ? KINDS.get(id[0]) : undefined;
-    const name = id.slice(2);
-    return kind && new Identity(kind, id.slice(0, 2), name, id[1] === ':' ? name : id);
+    const [name, isHashed] = [id.slice(2), id[1] === '#'];
+    return kind && new Identity(kind, name, isHashed, isHashed ? id : name);
+  }
+
+  /** What stands before `name` in an id. */
+  get idPrefix(): string {
+    return PREFIXES[this.kind] + (this.isHashed ? '#' : ':');
+  }
+
+  get id(): string {
+    const { idPrefix, name } = this.asStored();
+    return idPrefix + name;
+  }
+
+  /** Redis's hash slot of the id. */
+  get spread(): number {
+    const { idPrefix, name } = this.asStored();
+    return crcOf(name, crcOf(idPrefix)) & 0x3fff;
+  }
+
+  /** Itself, unless a key cannot hold its text. */
+  asStored(): Identity {
+    const { kind, name, label } = this;
+    return this.isHashed || READABLE.test(name)
+      ? this
+      : new Identity(kind, digest(name), true, label);
   }
 
   is(other: Identity): boolean {
-    return this.spread === other.spread && this.name === other.name && this.kind === other.kind;
+    if (this.kind !== other.kind) return false;
+    return this.isHashed === other.isHashed ? this.name === other.name : this.id === other.id;
   }
 
   toInfo(): CallerInfo {

@@ -5,6 +5,7 @@ export const MAX_QUOTA = 1e12;
 /** Bounds on `Rule.weight`, for one rule and for one request, which keep a script call short. */
 export const MAX_RULE_WEIGHT = 2048;
 export const MAX_REQUEST_WEIGHT = 4096;
+export const MAX_CHECKS_PER_REQUEST = 32;
 const LIMIT_WEIGHT = 32;
 /** A concurrency slot that is not renewed for this long is free again. */
 export const SLOT_LIFETIME_MS = 25_000;

@@ -2,7 +2,7 @@ import { createParamDecorator, UseFilters, type ExecutionContext, type Type } fr
 import type { AnyPolicyName, PolicyName } from '../model/declared-types.js';
 import { RateLimitConfigError } from '../model/errors.js';
 import type { PolicyOptions } from '../policy/policy-options.js';
-import { decisionIn } from './gate.js';
+import { decisionIn } from './admissions.js';
 import { ModuleCheck } from './module-check.js';
 import {
   declare,

@@ -1,9 +1,18 @@
+// Tells a request's ending how its interceptors and its handler fare.
 import { errorMonitor } from 'node:events';
 import { Stream } from 'node:stream';
 import { isNativeError } from 'node:util/types';
-import { StreamableFile } from '@nestjs/common';
-import { defer, finalize, isObservable, tap, type Observable } from 'rxjs';
+import { HttpException, StreamableFile, type ExecutionContext } from '@nestjs/common';
+import { defer, filter, finalize, Observable, Subscription, tap } from 'rxjs';
+import { rawOf } from '../http/exchange.js';
+import { followCallbacks } from '../http/response-end.js';
+import type { Admission } from '../limiter/admission.js';
 import type { Ending } from '../limiter/ending.js';
+import { markAnswered } from './admissions.js';
+import { givesObservables } from './internals.js';
+import type { Route } from './routes/route.js';
+
+const CLIENT_CLOSED_REQUEST = 499;
 
 function isAsyncIterable(value: unknown): value is AsyncIterable<unknown> {
   return (
@@ -33,60 +42,72 @@ function untilDone(
   return wrapped;
 }
 
-/** Holds the end while `source` has a subscriber. It may never get one. */
-function whileObserved(ending: Ending, source: Observable<unknown>): Observable<unknown> {
-  const subscribed = ending.hold();
-  setImmediate(subscribed);
-  return defer(() => {
-    const release = ending.hold();
-    subscribed();
-    return source.pipe(finalize(release));
-  });
+/** An answer may be an error, which GraphQL takes for one that is thrown, or a stream that fails later. */
+function noteErrorIn(ending: Ending, value: unknown): void {
+  if (isNativeError(value)) ending.threw(value);
+  const stream = value instanceof StreamableFile ? value.getStream() : value;
+  if (stream instanceof Stream) stream.once(errorMonitor, (error) => ending.threw(error));
 }
 
-/** Tells the ending of an error of `work`, or of the observable or stream that it gives. */
-export async function noteErrors(ending: Ending, work: () => Promise<unknown>): Promise<unknown> {
-  const threw = (error: unknown): void => ending.threw(error);
-  try {
-    const result = await work();
-    // GraphQL takes an error that is returned for one that is thrown.
-    if (isNativeError(result)) threw(result);
-    const stream = result instanceof StreamableFile ? result.getStream() : result;
-    if (stream instanceof Stream) stream.once(errorMonitor, threw);
-    return isObservable(result) ? result.pipe(tap({ error: threw })) : result;
-  } catch (error) {
-    threw(error);
-    throw error;
-  }
+/** Follows what the app's interceptors make of a call. Off HTTP, that is its answer. */
+export function followCall(admission: Admission, answer: Observable<unknown>): Observable<unknown> {
+  const { ending } = admission;
+  return answer.pipe(
+    tap({ next: (value) => noteErrorIn(ending, value), error: (error) => ending.threw(error) }),
+    finalize(() => markAnswered(admission)),
+  );
 }
 
-/** Tells the ending what a handler gives, before an interceptor can change it. */
-export async function noteResult(
-  ending: Ending,
-  handler: () => Promise<unknown>,
-): Promise<unknown> {
-  const result = await handler();
-  if (isObservable(result)) return result.pipe(tap((value) => (ending.result = value)));
-  return (ending.result = result);
+/** A handler that has the response may return at once, and answer from a callback. */
+function holdForCallbacks({ exchange, claims, ending }: Admission): void {
+  const { raw, response, endsWithResponse } = exchange ?? {};
+  if (raw && response && endsWithResponse && claims.some(({ hold }) => hold))
+    followCallbacks(raw, rawOf(response), ending.hold());
 }
 
 /**
- * Puts off a request's end until `work` has stopped, whether or not anyone still waits for it.
- * @param subscribes Whether its result is a GraphQL subscription's events.
+ * Puts off a request's end until its handler has stopped. Unsubscribing stops an observable, but not
+ * a promise, so a promise is followed whether or not anyone still waits for it.
  */
-export async function followWork(
-  ending: Ending,
-  work: () => Promise<unknown>,
-  subscribes = false,
-): Promise<unknown> {
-  const release = ending.hold();
-  try {
-    const result = await noteErrors(ending, work);
-    if (isObservable(result)) return whileObserved(ending, result);
-    return subscribes && isAsyncIterable(result)
-      ? untilDone(result, ending.holdSubscription())
-      : result;
-  } finally {
-    release();
-  }
+export function followHandler(
+  admission: Admission,
+  { kind }: Route,
+  context: ExecutionContext,
+  handler: Observable<unknown>,
+): Observable<unknown> {
+  const { ending } = admission;
+  const isObservable$ = givesObservables(context.getHandler());
+  const followed = new Observable<unknown>((subscriber) => {
+    const running = new Subscription(ending.hold());
+    let hasResult = false;
+    const next = (value: unknown): void => {
+      hasResult = true;
+      noteErrorIn(ending, (ending.result = value));
+      if (subscriber.closed && value instanceof StreamableFile) value.getStream().destroy();
+      if (subscriber.closed) return running.unsubscribe();
+      const subscribes = kind === 'subscription' && isAsyncIterable(value);
+      subscriber.next(subscribes ? untilDone(value, ending.holdSubscription()) : value);
+    };
+    const error = (cause: unknown): void => {
+      ending.threw(cause);
+      running.unsubscribe();
+      subscriber.error(cause);
+    };
+    const complete = (): void => {
+      running.unsubscribe();
+      subscriber.complete();
+    };
+    running.add(handler.subscribe({ next, error, complete }));
+    return () => {
+      if (hasResult) running.unsubscribe();
+      else running.add(isObservable$.pipe(filter(Boolean)).subscribe(() => running.unsubscribe()));
+    };
+  });
+  return defer(() => {
+    // Running it now would get round the limit.
+    if (ending.slotsFreed) throw new HttpException('Client Closed Request', CLIENT_CLOSED_REQUEST);
+    ending.handlerStarts();
+    holdForCallbacks(admission);
+    return followed;
+  });
 }

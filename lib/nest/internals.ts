@@ -4,7 +4,9 @@ import { join } from 'node:path';
 import {
   Get,
   RequestMethod,
+  type CanActivate,
   type ExecutionContext,
+  type NestInterceptor,
   type Type,
   type WebSocketAdapter,
 } from '@nestjs/common';
@@ -14,108 +16,122 @@ import {
   type ExternalContextCreator,
   type ModulesContainer,
 } from '@nestjs/core';
-import { finalize, isObservable } from 'rxjs';
+import { RoutePathFactory } from '@nestjs/core/router/route-path-factory.js';
+import { BehaviorSubject, isObservable, throwError, type Observable } from 'rxjs';
 import { causeOf, RateLimitConfigError } from '../model/errors.js';
-import type { MaybePromise } from '../model/maybe-promise.js';
+import { ignore } from '../model/maybe-promise.js';
 
 /** A GraphQL field is one below the root. An event is a microservice message that has no reply. */
 export type HandlerKind =
   'http' | 'graphql' | 'subscription' | 'field' | 'ws' | 'rpc' | 'grpc' | 'event';
 
-/** Runs the app's pipes and its handler. */
-export type Handler = () => Promise<unknown>;
-
-/** Stands in for the app's interceptors, and runs them around a handler. */
-export type Around = (
-  context: ExecutionContext,
-  interceptors: (handler: Handler) => Promise<unknown>,
-  handler: Handler,
-) => Promise<unknown>;
+/** Runs guards as Nest does. */
+export type RunGuards = (guards: CanActivate[], context: ExecutionContext) => Promise<boolean>;
 
 /** How the limiter takes part in the calls of one handler. */
 export interface HandlerHooks {
-  /** Stands in for the app's guards, if it has any, and runs them. */
-  guard(context: ExecutionContext, guards?: () => Promise<boolean>): MaybePromise<boolean>;
-  around(hasInterceptors: boolean): Around | undefined;
+  /** Each gives the list that Nest is to use in place of the one that the app has bound. */
+  guards(bound: readonly CanActivate[], run: RunGuards): readonly CanActivate[];
+  interceptors(bound: readonly NestInterceptor[], isSse: boolean): readonly NestInterceptor[];
   /** Each comes before the app's filters, unless one of those names the same error. */
-  readonly filters?: readonly { readonly type: Type; catch(error: never, host: never): unknown }[];
+  readonly filters: readonly { readonly type: Type; catch(error: never, host: never): unknown }[];
 }
 
 type FindHooks = (instance: object, callback: object) => HandlerHooks | undefined;
-type Enhancers = { exceptionMetatypes?: unknown[] }[] & { around?: Around };
-type Call = [args: unknown[], instance: object, callback: object];
+type Enhancer = CanActivate & NestInterceptor & { exceptionMetatypes?: unknown[] };
 
 /** The parts of Nest that bind and run handlers, which all transports share the classes of. */
 interface Binder {
   guardsContextCreator: {
     container: object;
-    createContext(instance: object, callback: object, key: string, ...rest: unknown[]): Enhancers;
+    createContext(
+      instance: object,
+      callback: object,
+      key: string,
+      ...rest: unknown[]
+    ): readonly object[];
   };
   guardsConsumer: {
-    tryActivate(guards: Enhancers, ...call: [...Call, type: string]): Promise<boolean>;
-  };
-  interceptorsConsumer: {
-    createContext(...call: Call): ExecutionContext & { setType(type: string): void };
-    intercept(list: Enhancers, ...call: [...Call, next: Handler, type: string]): Promise<unknown>;
+    tryActivate(
+      guards: object[],
+      args: unknown[],
+      instance: object,
+      callback: object,
+      type: string,
+    ): Promise<boolean>;
   };
 }
 
 const finders = new WeakMap<object, FindHooks>();
 const patched = new WeakSet<object>();
 
+function containerOf(nest: ExternalContextCreator): object {
+  return (nest as unknown as Binder).guardsContextCreator.container;
+}
+
+/** Replaces the method with which Nest lists a handler's guards, interceptors or filters. */
 function patchBinding({ guardsContextCreator, guardsConsumer }: Binder): void {
   const base: Binder['guardsContextCreator'] = Object.getPrototypeOf(
     Object.getPrototypeOf(guardsContextCreator),
   );
+  if (patched.has(base)) return;
+  patched.add(base);
   const { createContext } = base;
-  base.createContext = function (instance, callback, key, ...rest): Enhancers {
-    const list = createContext.call(this, instance, callback, key, ...rest);
+  base.createContext = function (instance, callback, key, ...rest): readonly object[] {
+    const list = createContext.call(this, instance, callback, key, ...rest) as Enhancer[];
     const hooks = finders.get(this.container)?.(instance, callback);
     if (!hooks) return list;
-    const { guard, around, filters = [] } = hooks;
-    if (key === '__interceptors__') return Object.assign(list, { around: around(list.length > 0) });
-    if (key === '__guards__') {
-      const run = (context: ExecutionContext): Promise<boolean> =>
-        guardsConsumer.tryActivate(list, context.getArgs(), instance, callback, context.getType());
-      const canActivate = (context: ExecutionContext): MaybePromise<boolean> =>
-        guard(context, list.length > 0 ? () => run(context) : undefined);
-      return [{ canActivate }] as object[];
-    }
+    if (key === '__guards__')
+      return hooks.guards(list, (guards, context) =>
+        guardsConsumer.tryActivate(
+          guards,
+          context.getArgs(),
+          instance,
+          callback,
+          context.getType(),
+        ),
+      );
+    if (key === '__interceptors__')
+      return hooks.interceptors(list, Reflect.hasMetadata('__sse__', callback));
     if (key !== '__exceptionFilters__') return list;
     const named = list.flatMap(({ exceptionMetatypes }) => exceptionMetatypes);
-    const ours = filters.filter(({ type }) => !named.includes(type));
+    const ours = hooks.filters.filter(({ type }) => !named.includes(type));
     return [...list, ...ours.map((own) => ({ func: own.catch, exceptionMetatypes: [own.type] }))];
   };
 }
 
-function patchCalling(consumer: Binder['interceptorsConsumer']): void {
-  const { intercept } = consumer;
-  consumer.intercept = function (list, args, instance, callback, next, type): Promise<unknown> {
-    if (!list?.around) return intercept.call(this, list, args, instance, callback, next, type);
-    const context = this.createContext(args, instance, callback);
-    context.setType(type);
-    const run = (handler: Handler): Promise<unknown> =>
-      intercept.call(this, list, args, instance, callback, handler, type);
-    return list.around(context, run, next);
-  };
-}
-
 /**
- * Has Nest ask `find` about each handler of this app that it binds. A guard of ours would never hear
- * that a later one threw, and an interceptor cannot tell whether a handler is still running.
+ * Has Nest ask `find` about each handler of this app that it binds. No public API puts a guard after
+ * a handler's own, or lets one hear that a later guard threw.
  */
 export function hookHandlers(nest: ExternalContextCreator, find: FindHooks): void {
-  const binder = nest as unknown as Binder;
   try {
-    finders.set(binder.guardsContextCreator.container, find);
-    const consumer = Object.getPrototypeOf(binder.interceptorsConsumer);
-    if (patched.has(consumer)) return;
-    patched.add(consumer);
-    patchBinding(binder);
-    patchCalling(consumer);
+    finders.set(containerOf(nest), find);
+    patchBinding(nest as unknown as Binder);
   } catch (error) {
     throw unknownNest(causeOf(error));
   }
+}
+
+const resultKinds = new WeakMap<object, BehaviorSubject<boolean>>();
+
+/**
+ * Whether a handler's latest result was an observable. To an interceptor, one that is silent looks just
+ * like a promise that is pending. Nest calls a handler through its `apply`, which shows the result.
+ */
+export function givesObservables(handler: object): Observable<boolean> {
+  const known = resultKinds.get(handler);
+  if (known) return known;
+  const kinds = new BehaviorSubject(false);
+  const note = (result: unknown): void => kinds.next(isObservable(result));
+  Reflect.set(handler, 'apply', (instance: object, args: unknown[]): unknown => {
+    const result: unknown = Reflect.apply(handler as () => unknown, instance, args);
+    note(result);
+    if (result instanceof Promise) result.then(note, ignore);
+    return result;
+  });
+  resultKinds.set(handler, kinds);
+  return kinds;
 }
 
 // These are the keys that Nest's optional packages write, which we must not import.
@@ -170,10 +186,26 @@ export function providedAs<Value>(modules: ModulesContainer, token: string | sym
   );
 }
 
-/** Has the hooks of the module that provides `token` run first. Nest 10 does not, for a global one. */
-export function startFirst(modules: ModulesContainer, token: string | symbol): void {
+/** What stands for one of our enhancers. `overrideGuard` replaces it as an injectable, and `overrideProvider` as a provider. */
+export function enhancerAs<Enhancer extends object>(
+  modules: ModulesContainer,
+  type: Type<Enhancer>,
+  beside: symbol,
+): Enhancer {
+  const module = [...modules.values()].find(({ providers }) => providers.has(beside));
+  const injectable = module?.injectables.get(type)?.instance as Enhancer | undefined;
+  const isOverridden = injectable && injectable.constructor !== type;
+  return isOverridden ? injectable : (module?.providers.get(type)?.instance as Enhancer);
+}
+
+/** Modules start in falling order of their distance. From Nest 11 on, they are destroyed in rising order. */
+export function setDistance(
+  modules: ModulesContainer,
+  token: Type | symbol,
+  distance: number,
+): void {
   for (const module of modules.values())
-    if (module.providers.has(token)) module.distance = Number.MAX_VALUE;
+    if (module.providers.has(token)) module.distance = distance;
 }
 
 /** Nest registers no filters for the class of a factory's product, and then misses them. */
@@ -199,18 +231,6 @@ export function onSocketAdapter(
   };
 }
 
-/** How the limiter takes part in an app and its microservices. */
-export interface AppHooks {
-  /** Nest's own hooks come after a microservice has waited for its handlers, or in any order. */
-  beforeClose(): Promise<void>;
-  /** Comes before the handlers of each RabbitMQ message. Its context does not tell the settings. */
-  onChannel(channel: object, settings: { queue: string; noAck: boolean }): void;
-  /** For a RabbitMQ message with several handlers. Gives what to call when all have finished. */
-  onSharedMessage(message: object): () => void;
-  /** For each path that a controller's method gets. */
-  onEndpoint?(endpoint: Endpoint): void;
-}
-
 export interface Endpoint {
   readonly type: Type;
   readonly methodName: string;
@@ -221,110 +241,85 @@ export interface Endpoint {
   readonly platform: string;
 }
 
-interface RouterExplorer {
-  routePathFactory: { create(metadata: object, method: RequestMethod): string[] };
-  applyCallbackToRouter(
-    adapter: { getType(): string },
-    route: { path: string[]; requestMethod: RequestMethod; methodName: string },
-    controller: { metatype: Type },
-    moduleKey: string,
-    metadata: object,
-    ...rest: unknown[]
-  ): unknown;
+/** Every path of every controller's method. */
+export function endpointsIn(
+  modules: ModulesContainer,
+  config: ApplicationConfig,
+  platform: string,
+  methodsOf: (type: Type) => readonly { name: string; handler: object }[],
+): Endpoint[] {
+  const factory = new RoutePathFactory(config);
+  const versioningOptions = config.getVersioning();
+  const pathsOn = (target: object): string[] => [Reflect.getMetadata('path', target) ?? []].flat();
+  return [...modules.values()].flatMap(({ metatype: module, controllers }) =>
+    [...controllers.values()].flatMap(({ metatype }) => {
+      const type = metatype as Type;
+      const shared = {
+        globalPrefix: config.getGlobalPrefix(),
+        modulePath:
+          Reflect.getMetadata(`__module_path__${modules.applicationId}`, module) ??
+          Reflect.getMetadata('__module_path__', module),
+        controllerVersion:
+          Reflect.getMetadata('__version__', type) ?? versioningOptions?.defaultVersion,
+        versioningOptions,
+      };
+      return methodsOf(type).flatMap(({ name: methodName, handler }) => {
+        const method: RequestMethod = Reflect.getMetadata('method', handler);
+        const methodVersion = Reflect.getMetadata('__version__', handler);
+        const pathsUnder = (ctrlPath: string): string[] =>
+          pathsOn(handler).flatMap((methodPath) =>
+            factory.create({ ...shared, ctrlPath, methodPath, methodVersion }, method),
+          );
+        return pathsOn(type)
+          .flatMap(pathsUnder)
+          .map((path) => ({ type, methodName, method: RequestMethod[method], path, platform }));
+      });
+    }),
+  );
 }
 
-/** The last is the context. */
-type RabbitArguments = { getMessage(): object }[];
-type Listener = ((...args: RabbitArguments) => Promise<unknown>) & { next?: Listener };
-
-interface RabbitServer {
+/** A microservice's server, which has the last two fields on RabbitMQ. */
+export interface MessageServer {
+  addHandler(pattern: unknown, listener: Listener, ...rest: unknown[]): void;
+  handleMessage(message: unknown, channel: object): unknown;
+  close(): unknown;
   queue: string;
   noAck: boolean;
-  handleMessage(message: unknown, channel: object): unknown;
-  addHandler(pattern: unknown, listener: Listener, ...rest: unknown[]): void;
 }
 
-/** An app or a microservice. The last call of its constructor is `selectContextModule`. */
-interface App extends Record<'close' | 'callDestroyHook', (...args: unknown[]) => unknown> {
+/** Nest links the handlers of one pattern by `next`. */
+export type Listener = ((...args: unknown[]) => Promise<unknown>) & { next?: Listener };
+
+/** A microservice of Nest 10, or of Nest 11.0. The last call of its constructor is `selectContextModule`. */
+interface OlderMicroservice {
   container: object;
-  serverInstance?: RabbitServer;
-  /** The name of `serverInstance` in Nest 10. */
-  server?: RabbitServer;
-  routesResolver?: { routerExplorer?: RouterExplorer };
-  registerRouter?(): unknown;
+  server?: MessageServer;
+  serverInstance?: MessageServer;
   selectContextModule(): void;
 }
 
-const appHooks = new WeakMap<object, AppHooks>();
+const serverListeners = new WeakMap<object, (server: MessageServer) => void>();
 
-function hookRabbit(server: RabbitServer, hooks: AppHooks): void {
-  const { handleMessage, addHandler } = server;
-  server.handleMessage = (message, channel): unknown => {
-    hooks.onChannel(channel, server);
-    return handleMessage.call(server, message, channel);
-  };
-  // Nest links the handlers of a pattern by setting `next`, which a proxy passes on.
-  const apply = (listener: Listener, _this: unknown, args: RabbitArguments): Promise<unknown> => {
-    if (!listener.next) return listener(...args);
-    const finished = hooks.onSharedMessage((args.at(-1) as RabbitArguments[0]).getMessage());
-    return listener(...args).then((joined) =>
-      isObservable(joined) ? joined.pipe(finalize(finished)) : (finished(), joined),
-    );
-  };
-  server.addHandler = (pattern, listener, ...rest): void =>
-    addHandler.call(server, pattern, new Proxy(listener, { apply }), ...rest);
-}
+/** Hears of each microservice's server before it gets its handlers. */
+export function onMessageServer(
+  nest: ExternalContextCreator,
+  modules: ModulesContainer,
+  listener: (server: MessageServer) => void,
+): void {
+  if (typeof modules.getRpcTargetRegistry === 'function')
+    return void modules.getRpcTargetRegistry<MessageServer>().subscribe(listener);
 
-function hookEndpoints({ routesResolver }: App, onEndpoint: (endpoint: Endpoint) => void): void {
-  const explorer = routesResolver?.routerExplorer;
-  if (!explorer?.routePathFactory || !explorer.applyCallbackToRouter)
-    throw unknownNest('its paths are out of reach');
-  const apply = explorer.applyCallbackToRouter.bind(explorer);
-  explorer.applyCallbackToRouter = (...args): unknown => {
-    const [adapter, { path: paths, requestMethod, methodName }, { metatype: type }, , metadata] =
-      args;
-    const endpoint = {
-      type,
-      methodName,
-      method: RequestMethod[requestMethod],
-      platform: adapter.getType(),
-    };
-    for (const methodPath of paths)
-      for (const path of explorer.routePathFactory.create(
-        { ...metadata, methodPath },
-        requestMethod,
-      ))
-        onEndpoint({ ...endpoint, path });
-    return apply(...args);
-  };
-}
-
-function hookApp(app: App, hooks: AppHooks): void {
-  const { registerRouter } = app;
-  const { onEndpoint } = hooks;
-  if (registerRouter && onEndpoint)
-    app.registerRouter = (): unknown => (hookEndpoints(app, onEndpoint), registerRouter.call(app));
-  // A signal does not always go through `close`.
-  for (const name of ['close', 'callDestroyHook'] as const) {
-    const step = app[name].bind(app);
-    app[name] = (...args): unknown => hooks.beforeClose().then(() => step(...args));
-  }
-  const server = app.serverInstance ?? app.server;
-  if (server && 'noAck' in server) hookRabbit(server, hooks);
-}
-
-/** Reaches the apps and microservices that are made of these modules from now on. */
-export function hookApps(nest: ExternalContextCreator, hooks: AppHooks): void {
-  appHooks.set((nest as unknown as Binder).guardsContextCreator.container, hooks);
-  const base = NestApplicationContext.prototype as unknown as App;
+  // Older versions show the server to nobody.
+  serverListeners.set(containerOf(nest), listener);
+  const base = NestApplicationContext.prototype as unknown as OlderMicroservice;
   if (patched.has(base)) return;
-  const { selectContextModule, callDestroyHook } = base;
-  if (!selectContextModule || !callDestroyHook) throw unknownNest('its shutdown is out of reach');
+  const { selectContextModule } = base;
+  if (!selectContextModule) throw unknownNest('its microservices are out of reach');
   patched.add(base);
   base.selectContextModule = function (): void {
     selectContextModule.call(this);
-    const own = appHooks.get(this.container);
-    if (own) hookApp(this, own);
+    const server = this.serverInstance ?? this.server;
+    if (server) serverListeners.get(this.container)?.(server);
   };
 }
 
@@ -350,11 +345,13 @@ export async function checkInternals(
   }
   const probe = new Probe();
   const missing = new Set(['guards', 'interceptors', 'filters', 'routes', 'providers']);
-  const { container } = (nest as unknown as Binder).guardsContextCreator;
+  const container = containerOf(nest);
   const find = finders.get(container) as FindHooks;
   finders.set(container, () => ({
-    guard: () => missing.delete('guards'),
-    around: () => () => (missing.delete('interceptors'), Promise.reject(probe)),
+    guards: () => [{ canActivate: () => missing.delete('guards') }],
+    interceptors: () => [
+      { intercept: () => (missing.delete('interceptors'), throwError(() => probe)) },
+    ],
     filters: [{ type: Probe, catch: () => missing.delete('filters') }],
   }));
   try {

@@ -4,6 +4,7 @@ import { answerTo, refusalBody } from '../http/refusal-body.js';
 import type { Engine } from '../limiter/engine.js';
 import type { TransportName } from '../limiter/options.js';
 import { bindingOutcome, type Decision } from '../model/decision.js';
+import { rejection, type MaybePromise } from '../model/maybe-promise.js';
 
 /** What an HTTP refusal throws. An exception filter can catch it and read the decision. */
 export class RateLimitException extends HttpException {
@@ -99,4 +100,11 @@ export function errorFor(decision: Decision, transport: TransportName, engine: E
     const { code } = answerTo(decision);
     return new RateLimitError(decision, String(message), { code, retryAfter, policy, ...fields });
   });
+}
+
+/** Gives true for a call that may go on, and otherwise rejects with its refusal. */
+export type Answerer = (decision: Decision) => MaybePromise<true>;
+
+export function answerer(transport: TransportName, engine: Engine): Answerer {
+  return (decision) => decision.allowed || rejection(errorFor(decision, transport, engine));
 }

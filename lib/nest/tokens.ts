@@ -3,5 +3,6 @@ export const OPTIONS = Symbol.for('nestjs-sluice:options');
 export const TEST_OPTIONS = Symbol.for('nestjs-sluice:test-options');
 export const ENGINE = Symbol.for('nestjs-sluice:engine');
 export const ROUTES = Symbol.for('nestjs-sluice:routes');
+export const EVENT_GATE = Symbol.for('nestjs-sluice:event-gate');
 /** A controller that is called on others' behalf, so that edge policies leave its routes out. */
 export const BEYOND_EDGE = Symbol.for('nestjs-sluice:beyond-edge');

@@ -1,9 +1,15 @@
-import type {
-  BeforeApplicationShutdown,
-  OnApplicationShutdown,
-  OnModuleInit,
+import type { Server, Socket } from 'node:net';
+import {
+  Inject,
+  Injectable,
+  UseGuards,
+  UseInterceptors,
+  type BeforeApplicationShutdown,
+  type OnApplicationShutdown,
+  type OnModuleDestroy,
+  type OnModuleInit,
 } from '@nestjs/common';
-import type {
+import {
   ApplicationConfig,
   ExternalContextCreator,
   HttpAdapterHost,
@@ -11,66 +17,97 @@ import type {
 } from '@nestjs/core';
 import { mistake } from '../model/errors.js';
 import type { Engine } from '../limiter/engine.js';
+import { EdgeGate } from './edge/edge-gate.js';
 import { guardGateway, guardUpgrades } from './edge/handshake-edge.js';
 import { guardFastify, guardMiddleware, passEdge, type FastifyApp } from './edge/http-edge.js';
 import { behindQueue } from './edge/overload-edge.js';
-import { followChannel, shareMessage } from './events/rabbitmq.js';
-import { Gate } from './gate.js';
+import { Enhancers, type Providers } from './enhancers.js';
+import { Drain } from './events/drain.module.js';
+import type { EventGate } from './events/event-gate.js';
+import { followServer } from './events/servers.js';
 import {
   checkInternals,
+  classesIn,
+  endpointsIn,
+  enhancerAs,
   GRAPHQL_OPTIONS,
-  hookApps,
   hookHandlers,
+  onMessageServer,
   onSocketAdapter,
   providedAs,
   provideFilter,
-  startFirst,
-  type Endpoint,
+  setDistance,
 } from './internals.js';
 import { ModuleCheck } from './module-check.js';
+import { RateLimitGuard } from './rate-limit.guard.js';
+import { RateLimitInterceptor } from './rate-limit.interceptor.js';
+import { hostOf, methodsOf } from './routes/handlers.js';
 import { patternOf } from './routes/paths.js';
-import { prioritiesFor, requireHttpPriorities } from './routes/priorities.js';
+import { declarePriorities, requireHttpPriorities } from './routes/priorities.js';
 import { requireFieldEnhancers } from './routes/requirements.js';
 import type { RouteTable } from './routes/route-table.js';
-import { BEYOND_EDGE, ENGINE } from './tokens.js';
+import { BEYOND_EDGE, ENGINE, EVENT_GATE, ROUTES } from './tokens.js';
 import { keepExchange, keepRequestInContexts, type GraphqlOptions } from './transports/graphql.js';
 import { followAdapter } from './transports/ws.js';
 
-/** Connects the limiter to an app, each part at the moment in Nest's start-up that allows it. */
-export class Wiring implements OnModuleInit, BeforeApplicationShutdown, OnApplicationShutdown {
-  private readonly gate: Gate;
+function hasMessageHandlers(modules: ModulesContainer): boolean {
+  return classesIn(modules, false)
+    .filter(({ isController }) => isController)
+    .flatMap((controller) => hostOf(controller).methods)
+    .some(({ kinds }) => kinds.includes('event') || kinds.includes('rpc'));
+}
+
+/**
+ * Connects the limiter to an app, each part at the moment in Nest's start-up that allows it. Its
+ * decorators have Nest register the two enhancers as such, so that a test can override them.
+ */
+@Injectable()
+@UseGuards(RateLimitGuard)
+@UseInterceptors(RateLimitInterceptor)
+export class Wiring
+  implements OnModuleInit, OnModuleDestroy, BeforeApplicationShutdown, OnApplicationShutdown
+{
+  private readonly edge: EdgeGate;
+  private providers: Providers | undefined;
 
   /** This runs before any handler is bound. */
   constructor(
-    private readonly engine: Engine,
-    private readonly routes: RouteTable,
-    private readonly nest: ExternalContextCreator,
-    private readonly modules: ModulesContainer,
-    private readonly adapterHost: HttpAdapterHost,
-    config: ApplicationConfig,
+    @Inject(ENGINE) private readonly engine: Engine,
+    @Inject(ROUTES) private readonly routes: RouteTable,
+    @Inject(ExternalContextCreator) private readonly nest: ExternalContextCreator,
+    @Inject(ModulesContainer) private readonly modules: ModulesContainer,
+    @Inject(HttpAdapterHost) private readonly adapterHost: HttpAdapterHost,
+    @Inject(ApplicationConfig) private readonly config: ApplicationConfig,
+    @Inject(EVENT_GATE) private readonly events: EventGate,
   ) {
-    const gate = (this.gate = new Gate(engine));
-    startFirst(modules, ENGINE);
+    const edge = (this.edge = new EdgeGate(engine));
+    setDistance(modules, ENGINE, Number.MAX_VALUE);
+    setDistance(modules, Drain, -1);
     provideFilter(modules, new ModuleCheck(engine));
     hookHandlers(nest, (instance, callback) => {
       const found = routes.find(instance, callback);
-      return found.length > 0 ? gate.hooksFor(found) : undefined;
+      return found.length > 0 ? new Enhancers(found, this.enhancers, events) : undefined;
     });
-    hookApps(nest, {
-      beforeClose: () => gate.events.close(),
-      onChannel: followChannel,
-      onSharedMessage: shareMessage,
-      onEndpoint: this.endpointListener(),
-    });
+    if (hasMessageHandlers(modules))
+      onMessageServer(nest, modules, (server) => followServer(server, events));
     onSocketAdapter(config, (adapter) =>
-      followAdapter(adapter, (server) => engine.edge.length > 0 && guardGateway(server, gate)),
+      followAdapter(adapter, (server) => engine.edge.length > 0 && guardGateway(server, edge)),
     );
+  }
+
+  private get enhancers(): Providers {
+    return (this.providers ??= {
+      guard: enhancerAs(this.modules, RateLimitGuard, ENGINE),
+      interceptor: enhancerAs(this.modules, RateLimitInterceptor, ENGINE),
+    });
   }
 
   /** This runs before GraphQL builds its resolvers. */
   async onModuleInit(): Promise<void> {
     this.routes.scan();
     if (this.engine.shedder) requireHttpPriorities(this.modules);
+    this.keepAddresses();
+    this.findEndpoints();
     this.connectGraphql();
     this.connectEdge();
     this.warnOfIdleTiers();
@@ -78,8 +115,12 @@ export class Wiring implements OnModuleInit, BeforeApplicationShutdown, OnApplic
     await this.engine.start();
   }
 
-  async beforeApplicationShutdown(): Promise<void> {
-    await this.gate.events.close();
+  /** Nest 10 destroys modules in the order in which it has started them. */
+  async onModuleDestroy(): Promise<void> {
+    await this.events.close();
+  }
+
+  beforeApplicationShutdown(): void {
     this.engine.queues.close();
   }
 
@@ -88,16 +129,23 @@ export class Wiring implements OnModuleInit, BeforeApplicationShutdown, OnApplic
     await this.engine.close();
   }
 
+  /** Node keeps an address once it is read, and has none to give after the client has hung up. */
+  private keepAddresses(): void {
+    const server: Partial<Server> | undefined = this.adapterHost.httpAdapter?.getHttpServer();
+    for (const event of ['connection', 'secureConnection'])
+      server?.on?.(event, (socket: Socket) => void socket.remoteAddress);
+  }
+
   /** Only for the apps that have to know a request's route before their router does. */
-  private endpointListener(): ((endpoint: Endpoint) => void) | undefined {
+  private findEndpoints(): void {
     const { shedder, edge } = this.engine;
-    const notePriority = shedder && prioritiesFor(shedder);
+    const platform = this.adapterHost.httpAdapter?.getType();
     const beyondEdge = edge.length > 0 ? providedAs(this.modules, BEYOND_EDGE) : [];
-    if (beyondEdge.length === 0) return notePriority;
-    return (endpoint) => {
-      notePriority?.(endpoint);
-      if (beyondEdge.includes(endpoint.type)) this.gate.beyondEdge.push(patternOf(endpoint));
-    };
+    if (!platform || (!shedder && beyondEdge.length === 0)) return;
+    const endpoints = endpointsIn(this.modules, this.config, platform, methodsOf);
+    if (shedder) declarePriorities(shedder, endpoints);
+    for (const endpoint of endpoints)
+      if (beyondEdge.includes(endpoint.type)) this.edge.beyondEdge.push(patternOf(endpoint));
   }
 
   private connectGraphql(): void {
@@ -116,7 +164,7 @@ export class Wiring implements OnModuleInit, BeforeApplicationShutdown, OnApplic
 
   private connectEdge(): void {
     const { httpAdapter } = this.adapterHost;
-    const { engine, gate } = this;
+    const { engine, edge: gate } = this;
     const hasEdge = engine.edge.length > 0;
     if (!(hasEdge || engine.shedder) || !httpAdapter) return;
     const pass = behindQueue(engine, (request, response, next) =>

@@ -2,7 +2,7 @@ import { MAX_HISTORY, type SharedSettings } from '../model/coordinator.js';
 import { causeOf, mistake, RateLimitStoreError } from '../model/errors.js';
 import type { CallerInfo } from '../model/identity.js';
 import type { Warn } from '../model/log.js';
-import type { Clock } from '../model/store.js';
+import type { Clock } from '../model/clock.js';
 import { parseFields } from './parse/values.js';
 import type { LimitOptions, PolicyChanges } from './policy-options.js';
 

@@ -155,7 +155,7 @@ export class LiveSettings {
     try {
       if (callerId === undefined) {
         const changes = checkChanges(JSON.parse(value ?? '{}'), 'The stored change');
-        entry.current = entry.compile(changes);
+        entry.change(entry.compile(changes));
         entry.changes = changes;
       } else if (value === undefined) {
         entry.overrides.delete(callerId);

@@ -50,6 +50,7 @@ export class PolicyEntry {
   /** Otherwise only the app's code calls it. */
   limitsRequests = false;
   changes: PolicyChanges = {};
+  private readonly listeners: (() => void)[] = [];
   private readonly requirements = new Map<string, Requirement>();
 
   constructor(
@@ -65,6 +66,16 @@ export class PolicyEntry {
     this.current = new Policy(code, context);
     this.require('module', requirement);
     if (!this.current.holdsSlots) this.require('slots', requireNoSlots(this.name));
+  }
+
+  /** Puts a live change in force. */
+  change(policy: Policy): void {
+    this.current = policy;
+    for (const listener of this.listeners) listener();
+  }
+
+  onChange(listener: () => void): void {
+    this.listeners.push(listener);
   }
 
   prefixFor(route: string): string {

@@ -105,6 +105,8 @@ export class Policy {
   readonly weight: number;
   /** Whether it has to know when and how a request ends. */
   readonly needsEnd: boolean;
+  /** The rule of every caller without an override, if it is enforced and there is only one. */
+  readonly fixedRule: Rule | undefined;
   private readonly outage: OutageMode;
   private readonly lease: ((limits: readonly Limit[]) => Lease) | undefined;
   private readonly sync: SyncFor | undefined;
@@ -165,6 +167,8 @@ export class Policy {
       field('countries', (value, at) => parseCountries(value, at, this.limitContext)) ?? new Map();
     this.hasTiers = this.tiers.size > 0;
     this.hasCountries = this.countries.size > 0;
+    const varies = this.hasTiers || this.hasCountries || this.plan || this.mode !== 'enforce';
+    this.fixedRule = varies || this.base === 'unlimited' ? undefined : this.base;
     const limitLists = [
       ...this.countries.values(),
       ...[this.base, ...this.tiers.values()].map((rule) =>

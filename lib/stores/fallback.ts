@@ -1,9 +1,21 @@
-import type { Coordinator } from '../model/coordinator.js';
-import { withQuota, type Rule } from '../model/limit.js';
-import { outcomeOf, receiptOf } from '../model/receipt.js';
-import { NO_GENERATION, type Check, type Receipt, type Settlement } from '../model/store.js';
-import type { LastSeen } from './last-seen.js';
+import { NO_GENERATION, outcomeOf, type Settlement } from '../model/answer.js';
+import type { Coordinator, FreedListener } from '../model/coordinator.js';
+import { NEVER_EXPIRES } from '../model/credits.js';
+import { withQuota, type Limit, type Rule } from '../model/limit.js';
+import type { Check } from './check.js';
 import { MemoryStore } from './memory/memory-store.js';
+import { afterTaking, append, blankSegment, setBlock, type Segment } from './memory/segments.js';
+import type { CounterTable } from './table/counter-table.js';
+import type { Counter } from './table/counter.js';
+import {
+  AT,
+  BLOCKED_MS,
+  CREDITS,
+  GENERATION,
+  LIMIT_SIZE,
+  RESET_MS,
+  USED,
+} from './table/last-answer.js';
 
 /** Redis is probed several times a second, so this is a fair time to come back. */
 const RETRY_MS = 1000;
@@ -16,73 +28,79 @@ function shareOf(amount: number, instances: number): number {
   return Math.min(amount, Math.max(1, Math.floor(amount / instances)));
 }
 
-/** Decides in this process, by each rule's outage mode, starting from the usage last seen in Redis. */
+/** Dating the usage back makes it end when the one that it stands for does. */
+function segmentHolding(limit: Limit, used: number, resetMs: number, at: number): Segment {
+  const blank = blankSegment(limit.id);
+  const plain = afterTaking(blank, limit, at, used);
+  const age = Math.max(0, plain.expiresAt - at - resetMs);
+  const backdated = afterTaking(blank, limit, at - age, used);
+  return afterTaking(backdated, limit, at, 0).remaining <= plain.remaining ? backdated : plain;
+}
+
+/** Decides in this process, by each rule's outage mode, starting from Redis's last answer. */
 export class Fallback {
   private readonly local: MemoryStore;
   private readonly shares = new WeakMap<Rule, { instances: number; rule: Rule }>();
 
   constructor(
-    maxKeys: number,
-    private readonly lastSeen: LastSeen,
-    private readonly coordinator: Pick<Coordinator, 'clock' | 'instances'>,
-    onFreed: (key: string) => void,
+    private readonly table: CounterTable,
+    private readonly fleet: Pick<Coordinator, 'clock' | 'instances'>,
+    onFreed: FreedListener,
   ) {
-    this.local = new MemoryStore(maxKeys, coordinator.clock, onFreed);
-    // A local balance never expires, so it would outlast the figures that replace it.
-    lastSeen.onNews = (key): void => this.local.forgetCredits(key);
+    this.local = new MemoryStore(table, fleet.clock, onFreed);
   }
 
-  consume(checks: readonly Check[]): Receipt[] {
-    if (checks.some(({ rule }) => rule.outage === 'deny'))
-      return checks.map((check) => this.peek(check));
+  consume(checks: readonly Check[]): boolean {
+    if (checks.some(({ rule }) => rule.outage === 'deny')) {
+      for (const check of checks) this.peek(check);
+      return false;
+    }
     const counted = checks.filter(countsLocally).map((check) => this.prepared(check));
-    const receipts = counted.length > 0 ? this.local.consume(counted) : [];
+    const allowed = counted.length === 0 || this.local.consume(counted);
     let next = 0;
-    return checks.map((check) =>
-      countsLocally(check) ? this.degraded(check, receipts[next++]) : this.uncounted(check),
-    );
+    for (const check of checks) {
+      if (countsLocally(check)) this.degraded(check, counted[next++]);
+      else this.uncounted(check);
+    }
+    return allowed;
   }
 
-  peek(check: Check): Receipt {
+  peek(check: Check): Check {
     return countsLocally(check)
       ? this.degraded(check, this.local.peek(this.prepared(check)))
       : this.uncounted(check);
   }
 
-  settle(receipt: Receipt, settlement: Settlement): Receipt {
-    if (!countsLocally(receipt.check)) return this.uncounted(receipt.check);
-    const check = this.prepared(receipt.check);
+  settle(charge: Check, settlement: Settlement): Check {
+    if (!countsLocally(charge)) return this.uncounted(charge.askedAgain());
+    const local = this.prepared(charge).moveTo(charge);
     // A charge that was made here is also in any figures from Redis that the counter has taken since.
-    const isFromRedis = receipt.source === 'store' && receipt.generation !== NO_GENERATION;
-    const { generation } = isFromRedis ? receipt : this.local.peek(check);
-    return this.degraded(
-      receipt.check,
-      this.local.settle({ ...receipt, check, generation }, settlement),
-    );
+    if (charge.source !== 'store' || charge.generation === NO_GENERATION)
+      local.generation = local.counter.state?.[0] ?? NO_GENERATION;
+    return this.degraded(charge.askedAgain(), this.local.settle(local, settlement));
   }
 
-  forget(key: string): void {
-    this.local.forget(key);
-  }
-
-  clear(): void {
-    this.local.clear();
-  }
-
-  /** The check to run locally, once what Redis last said has taken the place of the local counter. */
+  /** The check to run locally, under this instance's share. */
   private prepared(check: Check): Check {
-    const instances = check.rule.outage === 'split' ? this.coordinator.instances : 1;
-    const seen = this.lastSeen.take(check.key);
-    if (seen) {
-      const rule = this.share(seen.rule, instances);
-      const usages = seen.usages.map(({ used, resetMs }, position) => {
-        const left = shareOf(seen.rule.limits[position].burst - used, instances);
-        return { used: rule.limits[position].burst - left, resetMs };
-      });
-      const credits = shareOf(seen.credits, instances);
-      this.local.adopt({ ...check, rule }, { ...seen, usages, credits });
-    }
-    return instances > 1 ? { ...check, rule: this.share(check.rule, instances) } : check;
+    const instances = check.rule.outage === 'split' ? this.fleet.instances : 1;
+    check.counter = this.table.current(check.counter);
+    if (!check.counter.state) this.startFromLastAnswer(check.counter, instances);
+    return check.askedAgain(this.share(check.rule, instances));
+  }
+
+  private startFromLastAnswer(counter: Counter, instances: number): void {
+    const { lastAnswer: last, lastRule } = counter;
+    if (!last || !lastRule) return;
+    const state = (counter.state = [last[GENERATION]]);
+    this.share(lastRule, instances).limits.forEach((limit, position) => {
+      const offset = position * LIMIT_SIZE;
+      const left = shareOf(lastRule.limits[position].burst - last[USED + offset], instances);
+      const own = { ...limit, provisional: false };
+      append(state, segmentHolding(own, limit.burst - left, last[RESET_MS + offset], last[AT]));
+    });
+    if (last[BLOCKED_MS] > 0) setBlock(state, last[AT] + last[BLOCKED_MS], lastRule.blockMs === 0);
+    const amount = shareOf(last[CREDITS], instances);
+    counter.lots = amount > 0 ? [{ expiresAt: NEVER_EXPIRES, amount }] : undefined;
   }
 
   private share(rule: Rule, instances: number): Rule {
@@ -97,20 +115,21 @@ export class Fallback {
     return share.rule;
   }
 
-  private degraded(check: Check, receipt: Receipt): Receipt {
+  private degraded(check: Check, local: Check): Check {
+    check.answerAs(local).source = 'fallback';
     // A cost above this instance's share fits again when Redis is back.
-    const outcomes = receipt.outcomes.map((outcome, position) =>
+    check.outcomes = local.outcomes.map((outcome, position) =>
       outcome.retryAfterMs === Infinity &&
       Math.max(1, check.cost) <= check.rule.limits[position].burst
         ? { ...outcome, retryAfterMs: RETRY_MS }
         : outcome,
     );
-    return { ...receipt, check, outcomes, source: 'fallback' };
+    return check;
   }
 
-  private uncounted(check: Check): Receipt {
+  private uncounted(check: Check): Check {
     const { rule } = check;
-    const now = this.coordinator.clock();
+    const now = this.fleet.clock();
     const wait = rule.outage === 'deny' ? RETRY_MS : 0;
     const outcomes = rule.limits.map((limit) =>
       outcomeOf(rule, limit, now, {
@@ -120,6 +139,8 @@ export class Fallback {
         refillMs: wait,
       }),
     );
-    return { ...receiptOf(check, outcomes, 0, now, 0), source: 'none' };
+    check.answer(outcomes, 0, now, 0);
+    check.source = 'none';
+    return check;
   }
 }

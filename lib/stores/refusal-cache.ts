@@ -1,149 +1,144 @@
-import { isConcurrency } from '../model/decision.js';
-import { ExpiringMap } from '../model/expiring-map.js';
-import type { MaybePromise } from '../model/maybe-promise.js';
-import { allFit, MAX_RECALL_AGE_MS, recalled } from '../model/receipt.js';
-import type { Check, Clock, Receipt, Store } from '../model/store.js';
-import { StoreWrapper } from './store-wrapper.js';
+import { performance } from 'node:perf_hooks';
+import { outcomeOf } from '../model/answer.js';
+import type { Clock } from '../model/clock.js';
+import { isConcurrency, type LimitOutcome } from '../model/decision.js';
+import { outsideRequests } from '../model/outside-requests.js';
+import type { Check } from './check.js';
+import type { CachedAnswer, Counter } from './table/counter.js';
 
-const MAX_KEYS = 50_000;
+/** The oldest answer that is repeated, and so the most that its figures can be out of date. */
+const MAX_AGE_MS = 1000;
+const MAX_COUNTERS = 50_000;
 /** One counter may be asked under several costs or tiers. */
-const MAX_ANSWERS_PER_KEY = 4;
+const MAX_ANSWERS_PER_COUNTER = 4;
 
-interface Answer {
-  readonly receipt: Receipt;
-  readonly receivedAt: number;
-  readonly validUntil: number;
-}
-
-function shortestWait({ outcomes, blockedMs }: Receipt): number {
+function shortestWait({ outcomes, blockedMs }: Check): number {
   const waits = [blockedMs, ...outcomes.map((outcome) => outcome.retryAfterMs)];
-  return Math.min(MAX_RECALL_AGE_MS, ...waits.filter((wait) => wait > 0));
+  return Math.min(MAX_AGE_MS, ...waits.filter((wait) => wait > 0));
 }
 
 /** A slot can come free at any moment, and a degraded answer must end with the outage. */
-function isLasting({ source, outcomes }: Receipt): boolean {
+function isLasting({ source, outcomes }: Check): boolean {
   return (
     source === 'store' &&
     !outcomes.some((outcome) => isConcurrency(outcome) && outcome.retryAfterMs > 0)
   );
 }
 
-function isAnswerTo({ rule, cost }: Check, { receipt: { check } }: Answer): boolean {
-  return check.rule === rule && check.cost === cost;
+function cachedFor({ counter, rule, cost }: Check): CachedAnswer | undefined {
+  for (const cached of counter.cachedAnswers ?? [])
+    if (cached.rule === rule && cached.cost === cost) return cached;
+  return undefined;
 }
 
-/** Exists so that a flood never reaches Redis: it repeats a refusal, for a second at most. */
-export class RefusalCache extends StoreWrapper {
-  /** For each key, the latest first. */
-  private readonly answers: ExpiringMap<Answer[]>;
-  /** A refusal that was asked for before its key was freed may be out of date when it arrives. */
-  private readonly freedAt: ExpiringMap<number>;
+/** Answers with the figures as they stand now. */
+function repeat(check: Check, { answer, receivedAt }: CachedAnswer, now: number): void {
+  const { rule } = check;
+  const age = Math.floor(now - receivedAt);
+  const at = answer.at + age;
+  const outcomes = new Array<LimitOutcome>(rule.limits.length);
+  for (let position = 0; position < outcomes.length; position++) {
+    const { retryAfterMs, quota, used, resetMs, refillMs } = answer.outcomes[position];
+    outcomes[position] = outcomeOf(rule, rule.limits[position], at, {
+      retryAfterMs: Math.max(0, retryAfterMs - age),
+      remaining: resetMs <= age ? quota : quota - used,
+      resetMs: Math.max(0, resetMs - age),
+      refillMs: Math.max(0, refillMs - age),
+    });
+  }
+  const blockedMs = Math.max(0, answer.blockedMs - age);
+  check.answer(outcomes, blockedMs, at, answer.generation, at, answer.credits);
+}
+
+/** Repeats a refusal for a second at most, so that a flood never reaches Redis. */
+export class RefusalCache {
+  /** Those that hold answers, which a timer takes away again. */
+  private readonly counters = new Set<Counter>();
+  /** A refusal that was asked for before its counter was freed may be out of date when it arrives. */
+  private readonly freedAt = new Map<Counter, number>();
   private allFreedAt = -Infinity;
-  /** Read once for all that is asked between two answers. Too early a time only caches less. */
-  private askedAt: number | undefined;
+  private timer: NodeJS.Timeout | undefined;
 
-  /** @param hearsRefunds Whether other instances' resets and refunds reach `forget` at present. */
+  /** @param channel Whether other instances' resets and refunds reach `forget` at present. */
   constructor(
-    inner: Store,
-    private readonly clock: Clock,
-    private readonly hearsRefunds: () => boolean,
-  ) {
-    super(inner);
-    this.answers = new ExpiringMap(
-      MAX_KEYS,
-      clock,
-      ([latest]) => latest.receivedAt + MAX_RECALL_AGE_MS,
-    );
-    this.freedAt = new ExpiringMap(MAX_KEYS, clock, (at) => at + MAX_RECALL_AGE_MS);
+    private readonly testClock: Clock | undefined,
+    private readonly channel: { readonly live: boolean },
+  ) {}
+
+  /** Answers the checks, if Redis has just refused the same ones. */
+  recall(checks: readonly Check[]): boolean {
+    const now = this.now();
+    let refuses = false;
+    for (const check of checks) {
+      const cached = cachedFor(check);
+      if (!cached || now >= cached.validUntil || now < cached.receivedAt) return false;
+      refuses ||= !cached.answer.fits;
+    }
+    if (!refuses || !this.channel.live) return false;
+    for (const check of checks) repeat(check, cachedFor(check) as CachedAnswer, now);
+    return true;
   }
 
-  consume(checks: readonly Check[]): MaybePromise<Receipt[]> {
-    const known = this.answers.size > 0 ? this.recall(checks) : undefined;
-    if (known) return known;
-    const answer = this.inner.consume(checks);
-    // An answer that comes at once is from a lease, `sync` or the fallback, and is never a lasting refusal.
-    if (!(answer instanceof Promise)) return answer;
-    const askedAt = (this.askedAt ??= this.clock());
-    return answer.then((receipts) => this.learn(receipts, askedAt));
+  /**
+   * The checks that fit are kept too, because a refusal reports every limit.
+   * @param askedAt From `performance.now()`.
+   */
+  remember(checks: readonly Check[], askedAt: number): void {
+    if (askedAt < this.allFreedAt || !checks.every(isLasting) || !this.channel.live) return;
+    const receivedAt = this.now();
+    for (const check of checks) {
+      const { counter, rule, cost } = check;
+      if (!check.fits && askedAt <= (this.freedAt.get(counter) ?? -Infinity)) continue;
+      if (this.counters.size >= MAX_COUNTERS && !counter.cachedAnswers) continue;
+      const replaced = cachedFor(check);
+      const others = counter.cachedAnswers?.filter((cached) => cached !== replaced) ?? [];
+      // Redis counts whole milliseconds, so its wait may end up to one earlier.
+      const validUntil = (this.testClock ? check.at : askedAt) + shortestWait(check) - 1;
+      const latest = { rule, cost, answer: check.copy(), receivedAt, validUntil };
+      counter.cachedAnswers = [latest, ...others].slice(0, MAX_ANSWERS_PER_COUNTER);
+      this.counters.add(counter);
+    }
+    this.sweepSoon();
   }
 
-  override settle(...[receipt, settlement]: Parameters<Store['settle']>): MaybePromise<Receipt> {
-    // A debt lengthens the wait, and a refund that is on its way shortens it.
-    if (settlement.cost !== 0 || settlement.pauses) this.forget(receipt.check.key);
-    return super.settle(receipt, settlement);
+  /** The counter has changed, so its refusals no longer hold. */
+  drop(counter: Counter): void {
+    counter.cachedAnswers &&= counter.cachedAnswers.filter(({ answer }) => answer.fits);
   }
 
-  override grant(...[check, grant]: Parameters<Store['grant']>): ReturnType<Store['grant']> {
-    this.forget(check.key);
-    return super.grant(check, grant);
-  }
-
-  override reset(check: Check, mayWait?: boolean): MaybePromise<void> {
-    this.forget(check.key);
-    return super.reset(check, mayWait);
-  }
-
-  forget(key: string): void {
-    this.dropRefusals(key);
-    this.freedAt.set(key, this.clock());
+  /** The same, and also for the refusals that are on their way. */
+  forget(counter: Counter): void {
+    this.drop(counter);
+    if (this.freedAt.size >= MAX_COUNTERS) this.forgetAll();
+    this.freedAt.set(counter, performance.now());
+    this.sweepSoon();
   }
 
   forgetAll(): void {
-    this.answers.clear();
-    this.allFreedAt = this.clock();
-  }
-
-  override clear(): MaybePromise<void> {
-    this.answers.clear();
+    for (const counter of this.counters) counter.cachedAnswers = undefined;
+    this.counters.clear();
     this.freedAt.clear();
-    return super.clear();
+    this.allFreedAt = performance.now();
   }
 
-  override close(): MaybePromise<void> {
-    this.answers.clear();
-    this.freedAt.clear();
-    return super.close();
+  /** On a clock that never steps back. */
+  private now(): number {
+    return this.testClock ? this.testClock() : performance.now();
   }
 
-  private learn(receipts: Receipt[], askedAt: number): Receipt[] {
-    this.askedAt = undefined;
-    if (!allFit(receipts)) this.remember(receipts, askedAt);
-    else if (this.answers.size > 0) for (const { check } of receipts) this.dropRefusals(check.key);
-    return receipts;
+  private sweepSoon(): void {
+    this.timer ??= outsideRequests(() => setTimeout(() => this.sweep(), MAX_AGE_MS).unref());
   }
 
-  private recall(checks: readonly Check[]): Receipt[] | undefined {
-    let receipts: Receipt[] | undefined;
-    let now: number | undefined;
-    for (const check of checks) {
-      const answer = this.answers.get(check.key)?.find((known) => isAnswerTo(check, known));
-      if (!answer) return undefined;
-      now ??= this.clock();
-      if (now >= answer.validUntil || now < answer.receivedAt) return undefined;
-      (receipts ??= []).push(recalled(answer.receipt, check, Math.floor(now - answer.receivedAt)));
+  private sweep(): void {
+    this.timer = undefined;
+    const [now, longAgo] = [this.now(), performance.now() - MAX_AGE_MS];
+    for (const counter of this.counters) {
+      if (counter.cachedAnswers?.some(({ validUntil }) => validUntil > now)) continue;
+      counter.cachedAnswers = undefined;
+      this.counters.delete(counter);
     }
-    return !receipts || allFit(receipts) || !this.hearsRefunds() ? undefined : receipts;
-  }
-
-  /** The checks that fit are kept too, because a refusal reports every limit. */
-  private remember(receipts: Receipt[], askedAt: number): void {
-    if (askedAt < this.allFreedAt || !receipts.every(isLasting) || !this.hearsRefunds()) return;
-    const receivedAt = this.clock();
-    for (const receipt of receipts) {
-      const { check } = receipt;
-      if (!receipt.fits && askedAt <= (this.freedAt.get(check.key) ?? -Infinity)) continue;
-      const others =
-        this.answers.get(check.key)?.filter((known) => !isAnswerTo(check, known)) ?? [];
-      // Redis counts whole milliseconds, so its wait may end up to one earlier.
-      const validUntil = askedAt + shortestWait(receipt) - 1;
-      const answers = [{ receipt, receivedAt, validUntil }, ...others];
-      this.answers.set(check.key, answers.slice(0, MAX_ANSWERS_PER_KEY));
-    }
-  }
-
-  private dropRefusals(key: string): void {
-    const fitting = this.answers.get(key)?.filter(({ receipt }) => receipt.fits);
-    if (fitting?.length) this.answers.set(key, fitting);
-    else if (fitting) this.answers.delete(key);
+    for (const [counter, at] of this.freedAt) if (at < longAgo) this.freedAt.delete(counter);
+    if (this.counters.size + this.freedAt.size > 0) this.sweepSoon();
   }
 }

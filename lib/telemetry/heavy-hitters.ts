@@ -16,9 +16,9 @@ export class HeavyHitters {
   private readonly votes = new Float64Array(SETS * WAYS);
   private readonly counts = new Float64Array(SETS * WAYS);
 
-  add(identity: Identity, terms?: SeenTerms): void {
+  /** @param spread The identity's, which its counter has at hand. */
+  add(identity: Identity, spread: number, terms?: SeenTerms): void {
     const { identities, spreads, votes, counts } = this;
-    const { spread } = identity;
     const first = (spread % SETS) * WAYS;
     let vacant = -1;
     for (let place = first; place < first + WAYS; place++) {

@@ -45,15 +45,15 @@ export class PolicyTally {
     return earlier + totalOf(this.totals) - totalOf(this.totalsAtMinute);
   }
 
-  count(result: Result, identity: Identity, terms?: SeenTerms): void {
+  count(result: Result, identity: Identity, spread: number, terms?: SeenTerms): void {
     if (result === 'allowed') this.totals.allowed++;
     else this.totals[result]++;
-    (this.requests ??= new HeavyHitters()).add(identity, terms);
+    (this.requests ??= new HeavyHitters()).add(identity, spread, terms);
   }
 
-  countRefusal(enforced: boolean, identity: Identity, terms?: SeenTerms): void {
-    if (enforced) (this.refusals ??= new HeavyHitters()).add(identity, terms);
-    else (this.shadowRefusals ??= new HeavyHitters()).add(identity, terms);
+  countRefusal(enforced: boolean, identity: Identity, spread: number, terms?: SeenTerms): void {
+    if (enforced) (this.refusals ??= new HeavyHitters()).add(identity, spread, terms);
+    else (this.shadowRefusals ??= new HeavyHitters()).add(identity, spread, terms);
   }
 
   endMinute(now: number): void {

@@ -5,6 +5,7 @@ import { parseRedis } from '../../lib/limiter/redis-option';
 import { ruleOf } from '../../lib/model/limit';
 import { parseLimits } from '../../lib/policy/parse/limits';
 import { createBackend } from '../../lib/stores/backend';
+import { Check } from '../../lib/stores/check';
 import { START, testClock } from '../support/app';
 import { afterTest } from '../support/cleanup';
 
@@ -24,7 +25,26 @@ const silent = {
   reconnected() {},
 };
 
-/** A store without its wrappers, so that every answer is the algorithm's own. */
+/** Asks a store about plain keys, and gives the answered checks. */
+export function byKeys({ store, counters }) {
+  const checkOf = ({ key, rule, cost }) => new Check(counters.mark(key, 0), rule, cost);
+  return {
+    consume(asked) {
+      const checks = asked.map(checkOf);
+      const allowed = store.consume(checks);
+      return allowed instanceof Promise ? allowed.then(() => checks) : checks;
+    },
+    peek: (asked) => store.peek(checkOf(asked)),
+    settle: (charge, settlement) => store.settle(charge, settlement),
+    /** A charge of which nothing is known but its time. */
+    unplaced: (asked, chargedAt) => Object.assign(checkOf(asked), { chargedAt }),
+    grant: (asked, grant) => store.grant(checkOf(asked), grant),
+    reset: (asked) => store.reset(checkOf(asked)),
+    clear: () => store.clear(),
+  };
+}
+
+/** A store that repeats no refusal, so that every answer is the algorithm's own. */
 export async function bareStore(kind, clock = testClock()) {
   const redis = kind === 'redis' ? parseRedis(process.env.TEST_REDIS_URL) : undefined;
   const prefix = randomUUID();
@@ -42,9 +62,8 @@ export async function bareStore(kind, clock = testClock()) {
     await backend.store.close();
     await backend.coordinator.close();
   });
-  let { store } = backend;
-  while (store.inner) store = store.inner;
-  return { store, clock, prefix };
+  if (redis) backend.store.refusals.remember = () => {};
+  return { store: byKeys(backend), clock, prefix };
 }
 
 export function rule(limit, blockMs = 0) {
@@ -59,7 +78,7 @@ export function freshKey() {
 }
 
 export function check(key, rule, cost = 1) {
-  return { key, spread: 0, rule, cost };
+  return { key, rule, cost };
 }
 
 /** All that a receipt says. The generation is each store's own number. */

@@ -15,7 +15,7 @@ it('answers a hot caller who runs out under the most limits', async () => {
 it('takes many refunds at once that each return many lots of credits', async () => {
   const { store, clock } = await bareStore('redis');
   const onlyCredits = rule('0/d');
-  const refund = (charge) => store.settle(charge, { cost: -charge.check.cost, slots: 0 });
+  const refund = (charge) => store.settle(charge, { cost: -charge.cost, slots: 0 });
   const charges = await inTurn(48, async () => {
     const key = freshKey();
     const spend = async (cost) => (await store.consume([check(key, onlyCredits, cost)]))[0];

@@ -105,10 +105,10 @@ async function play({ store, clock }, scenario, keys) {
     } else if (step.writeBack) {
       const { cost, ...use } = checkOf(step.writeBack);
       const madeAt = clock() - sized(step.age, use.rule.limits[0].window);
-      const nothing = { check: { ...use, cost: 0 }, chargedAt: madeAt, generation: -1 };
+      const nothing = store.unplaced({ ...use, cost: 0 }, madeAt);
       const blockedUntil = clock() + Math.min(step.blockMs, use.rule.blockMs);
       const receipt = await store.settle(nothing, { cost, slots: 1, madeAt, blockedUntil });
-      charged.push({ ...receipt, check: { ...use, cost } });
+      charged.push(store.unplaced({ ...use, cost }, 0).answerAs(receipt));
       answers.push(receipt);
     } else if (step.grant) {
       const wanted = checkOf(step.grant);
@@ -119,7 +119,7 @@ async function play({ store, clock }, scenario, keys) {
         idKey,
       });
     } else if (step.pause) {
-      const nothing = { check: checkOf(step.pause), chargedAt: 0, generation: -1 };
+      const nothing = store.unplaced(checkOf(step.pause), 0);
       const pause = { cost: 0, slots: 0, blockedUntil: clock() + step.forMs, pauses: true };
       answers.push(await store.settle(nothing, pause));
     } else if (step.peek) {
@@ -128,7 +128,7 @@ async function play({ store, clock }, scenario, keys) {
       await store.reset(checkOf(step.reset));
     } else if (charged.length > 0) {
       const [receipt] = charged.splice(step.settle % charged.length, 1);
-      const change = sized(step.actual, receipt.check.cost) - receipt.check.cost;
+      const change = sized(step.actual, receipt.cost) - receipt.cost;
       answers.push(await store.settle(receipt, { cost: change, slots: step.slots }));
     }
   }

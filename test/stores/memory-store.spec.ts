@@ -1,15 +1,22 @@
 import { adapted } from '../../lib/algorithms/custom';
 import { MemoryStore } from '../../lib/stores/memory/memory-store';
+import { CounterTable } from '../../lib/stores/table/counter-table';
 import { testClock } from '../support/app';
-import { check, rule } from './bare-stores';
+import { byKeys, check, rule } from './bare-stores';
+
+function memoryStore(maxKeys, clock) {
+  const counters = new CounterTable(maxKeys, clock);
+  const store = byKeys({ store: new MemoryStore(counters, clock, () => {}), counters });
+  return Object.defineProperty(store, 'size', { get: () => counters.size });
+}
+
+beforeEach(() => jest.useFakeTimers());
+afterEach(() => jest.useRealTimers());
 
 describe('the in-process store', () => {
-  beforeEach(() => jest.useFakeTimers());
-  afterEach(() => jest.useRealTimers());
-
   it('frees 100,000 callers once they expire, with one timer', () => {
     const clock = testClock();
-    const store = new MemoryStore(250_000, clock);
+    const store = memoryStore(250_000, clock);
     const [short, long] = [rule('5/m'), rule('5/h')];
     for (let caller = 0; caller < 100_000; caller++)
       store.consume([check(`caller${caller}`, short)]);
@@ -25,8 +32,20 @@ describe('the in-process store', () => {
     expect([store.size, jest.getTimerCount()]).toEqual([0, 0]);
   });
 
+  it('forgets old IPv4 callers, not the new IPv6 ones, when it is full', () => {
+    const store = memoryStore(20_000, testClock());
+    const limits = rule('1/h');
+    const v4 = Array.from({ length: 20_000 }, (_, at) => `api:i:10.0.${at >> 8}.${at & 255}`);
+    const v6 = Array.from({ length: 5000 }, (_, at) => `api:i:2001:db8:0:${at.toString(16)}::/64`);
+    // The first hundred come back while the store is nearly empty, and so outlive the next hundred.
+    const calls = [...v4.slice(0, 5100), ...v4.slice(0, 100), ...v4.slice(5100), ...v6];
+    for (const key of calls) store.consume([check(key, limits)]);
+    const forgotten = [...v4, ...v6].filter((key) => store.peek(check(key, limits)).fits);
+    expect(forgotten).toEqual(v4.slice(100, 5100));
+  });
+
   it('frees the slot of a check that cost nothing', () => {
-    const store = new MemoryStore(100, testClock());
+    const store = memoryStore(100, testClock());
     const slots = rule({ concurrent: 2 });
     store.consume([check('caller', slots)]);
     const [free] = store.consume([check('caller', slots, 0)]);
@@ -36,7 +55,7 @@ describe('the in-process store', () => {
   it.each([100, 12_000])(
     'stays under a cap of %i, and keeps refusing a caller who keeps calling',
     (cap) => {
-      const store = new MemoryStore(cap, testClock());
+      const store = memoryStore(cap, testClock());
       const limits = rule('1/h');
       store.consume([check('persistent', limits)]);
       for (let caller = 0; caller < 5 * cap; caller++) {
@@ -68,7 +87,7 @@ describe("an app's algorithm in the in-process store", () => {
 
   it('is charged once for a request that passes, and asked when more would fit', () => {
     const change = jest.fn((step) => step);
-    const store = new MemoryStore(100, testClock());
+    const store = memoryStore(100, testClock());
     const checks = [check('first', rule('5/m')), check('second', counting(change))];
     expect(store.consume(checks)[1].outcomes).toMatchObject([{ remaining: 4, refillMs: 400 }]);
     expect(change).toHaveBeenCalledTimes(1);
@@ -77,7 +96,7 @@ describe("an app's algorithm in the in-process store", () => {
   it.each([undefined, 7])('fails with %s for a state, and keeps the usage', (state) => {
     let calls = 0;
     const limits = counting((step) => (++calls === 2 ? { ...step, state } : step));
-    const store = new MemoryStore(100, testClock());
+    const store = memoryStore(100, testClock());
     const remaining = () => store.consume([check('caller', limits)])[0].outcomes[0].remaining;
     expect(remaining()).toBe(4);
     expect(remaining).toThrow('not iterable');
@@ -87,9 +106,11 @@ describe("an app's algorithm in the in-process store", () => {
   it('is forgotten when it says that its limit is whole', () => {
     let calls = 0;
     const limits = counting((step) => (++calls === 2 ? { ...step, resetMs: 0 } : step));
-    const store = new MemoryStore(100, testClock());
+    const store = memoryStore(100, testClock());
     store.consume([check('caller', limits)]);
     store.consume([check('caller', limits)]);
+    expect(store.peek(check('caller', limits, 0)).outcomes[0].remaining).toBe(5);
+    jest.advanceTimersByTime(1000);
     expect(store.size).toBe(0);
   });
 });

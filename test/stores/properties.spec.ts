@@ -44,7 +44,7 @@ describe.each(STORES)('the %s store', (kind) => {
   function usedIn(admitted, from, to) {
     return admitted
       .filter(({ at }) => at > from && at <= to)
-      .reduce((sum, { check: { cost } }) => sum + cost, 0);
+      .reduce((sum, { cost }) => sum + cost, 0);
   }
 
   it('admits at most the quota in any span of a sliding log, and refuses at most one slice late', () =>
@@ -53,12 +53,9 @@ describe.each(STORES)('the %s store', (kind) => {
       const { quota, window, slice } = limits.limits[0];
       const admitted = [];
       for (const receipt of await send(freshKey(), limits, calls)) {
-        const { fits, at, check } = receipt;
-        if (fits) expect(usedIn(admitted, at - window, at) + check.cost).toBeLessThanOrEqual(quota);
-        else
-          expect(usedIn(admitted, at - window - (slice - 1), at) + check.cost).toBeGreaterThan(
-            quota,
-          );
+        const { fits, at, cost } = receipt;
+        if (fits) expect(usedIn(admitted, at - window, at) + cost).toBeLessThanOrEqual(quota);
+        else expect(usedIn(admitted, at - window - (slice - 1), at) + cost).toBeGreaterThan(quota);
         if (fits) admitted.push(receipt);
       }
     }));
@@ -77,9 +74,9 @@ describe.each(STORES)('the %s store', (kind) => {
         );
         // The theoretical arrival time, in 1/quota of a millisecond.
         let arrival = 0n;
-        for (const { fits, at, check } of await send(freshKey(), limits, calls)) {
+        for (const { fits, at, cost } of await send(freshKey(), limits, calls)) {
           const now = BigInt(at) * quota;
-          const next = (arrival > now ? arrival : now) + BigInt(check.cost) * window;
+          const next = (arrival > now ? arrival : now) + BigInt(cost) * window;
           expect(fits).toBe(next - now <= burst * window);
           if (fits) arrival = next;
         }
@@ -90,9 +87,9 @@ describe.each(STORES)('the %s store', (kind) => {
     holds(fc.array(smallLimit, { minLength: 1, maxLength: 3 }), traffic, async (limit, calls) => {
       const limits = rule(limit);
       const admitted = (await send(freshKey(), limits, calls)).filter(({ fits }) => fits);
-      const alone = admitted.map(({ at, check }, index) => ({
+      const alone = admitted.map(({ at, cost }, index) => ({
         gap: at - (admitted[index - 1]?.at ?? START),
-        cost: check.cost,
+        cost,
       }));
       expect((await send(freshKey(), limits, alone)).map(figures)).toEqual(admitted.map(figures));
     }));

@@ -149,7 +149,9 @@ describe.each(SERVERS)('$driver on $platform', (server) => {
     await ask('{ roomy }');
     const sent = jest.spyOn(Redis.prototype, 'sendCommand');
     const { headers } = await ask(aliases(10, 'roomy'));
-    const checks = sent.mock.calls.filter(([{ args }]) => String(args).includes('Shop.roomy'));
+    const checks = sent.mock.calls.filter(([command]) =>
+      `${command.toWritable()}`.includes('Shop.roomy'),
+    );
     expect(checks).toHaveLength(1);
     expect(headers['x-ratelimit-remaining']).toBe('39');
   });

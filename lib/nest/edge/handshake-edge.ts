@@ -3,8 +3,8 @@ import { ServerResponse, type IncomingMessage } from 'node:http';
 import type { Socket } from 'node:net';
 import { HttpException } from '@nestjs/common';
 import { ignore } from '../../model/maybe-promise.js';
-import type { Gate } from '../gate.js';
 import type { PlatformResponse } from '../../http/exchange.js';
+import type { EdgeGate } from './edge-gate.js';
 import { passEdge, type Next } from './http-edge.js';
 
 /** socket.io's own reading of the query. A request without a session id opens a session. */
@@ -28,7 +28,7 @@ function sendRefusal(response: ServerResponse, error: unknown): void {
     .end(JSON.stringify(known ? error.getResponse() : {}));
 }
 
-function passUpgrade(gate: Gate, request: IncomingMessage, proceed: () => void): void {
+function passUpgrade(gate: EdgeGate, request: IncomingMessage, proceed: () => void): void {
   const { socket } = request;
   const response = new ServerResponse(request);
   // Node has taken its own listener away, and the new owner has yet to add one.
@@ -47,7 +47,7 @@ function passUpgrade(gate: Gate, request: IncomingMessage, proceed: () => void):
 }
 
 /** Covers every WebSocket server on the app's port, GraphQL subscriptions included. */
-export function guardUpgrades(server: EventEmitter, gate: Gate): void {
+export function guardUpgrades(server: EventEmitter, gate: EdgeGate): void {
   const emit = server.emit.bind(server);
   server.emit = (event: string, ...args: unknown[]): boolean => {
     if (event !== 'upgrade') return emit(event, ...args);
@@ -57,7 +57,7 @@ export function guardUpgrades(server: EventEmitter, gate: Gate): void {
 }
 
 /** Covers a gateway on a port of its own, and socket.io's handshakes by polling. */
-export function guardGateway(gateway: unknown, gate: Gate): void {
+export function guardGateway(gateway: unknown, gate: EdgeGate): void {
   const server = gateway as GatewayServer;
   const handleUpgrade = server.handleUpgrade?.bind(server);
   if (handleUpgrade)

@@ -2,8 +2,8 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import { attempt, ignore } from '../../model/maybe-promise.js';
 import { isPreflight } from '../../http/preflight.js';
 import { keepReadable } from '../../http/serverless.js';
-import type { Gate } from '../gate.js';
 import type { PlatformResponse } from '../../http/exchange.js';
+import type { EdgeGate } from './edge-gate.js';
 
 export type Next = (error?: unknown) => void;
 /** What a request has to pass before it is routed. */
@@ -37,14 +37,14 @@ export interface FastifyApp {
 
 /** Decides the edge policies, and calls `next` as middleware would. */
 export function passEdge(
-  gate: Gate,
+  gate: EdgeGate,
   request: object,
   response: PlatformResponse,
   next: Next,
 ): void {
   let passed: true | Promise<true>;
   try {
-    passed = gate.atEdge(request, response);
+    passed = gate.pass(request, response);
   } catch (error) {
     return next(error);
   }

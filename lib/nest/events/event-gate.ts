@@ -9,7 +9,7 @@ import { EventGivenBack, RefusedEventError } from '../refusal.js';
 import type { Route } from '../routes/route.js';
 import { deliveryIn } from './deliveries.js';
 import type { Delivery } from './delivery.js';
-import { LastEvents } from './last-events.js';
+import { LastEvents, messageIn } from './last-events.js';
 
 /** Without it, a broker and a full queue would pass an event back and forth at full speed. */
 const FULL_PAUSE_MS = 1000;
@@ -36,14 +36,8 @@ export class EventGate {
     this.warn = { dropped, rejected, late };
   }
 
-  /** Resolves when the handler may run. An event that the app's guards reject takes no place. */
-  async pass(
-    admission: Admission,
-    route: Route,
-    context: ExecutionContext,
-    guards: (() => Promise<boolean>) | undefined,
-  ): Promise<boolean> {
-    if (guards && !(await guards())) return false;
+  /** Resolves when the handler may run. */
+  async pass(admission: Admission, route: Route, context: ExecutionContext): Promise<boolean> {
     const delivery = deliveryIn(context);
     this.undecided++;
     try {
@@ -51,7 +45,7 @@ export class EventGate {
       if (decision instanceof AbortSignal) {
         await this.giveBack(delivery, decision.reason);
         this.warn.late(`An event for ${route.place} runs past its limit, or it would be lost.`);
-        await this.last.turnOf(context.getArgs());
+        await this.last.turnOf(messageIn(context.getArgs()));
         return true;
       }
       const full = awaitedKey(decision) !== undefined;

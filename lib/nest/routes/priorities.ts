@@ -71,9 +71,8 @@ class RoutePriorities {
   }
 }
 
-/** Gives the function that tells the shedder of each route. */
-export function prioritiesFor(shedder: Shedder): (endpoint: Endpoint) => void {
+export function declarePriorities(shedder: Shedder, endpoints: readonly Endpoint[]): void {
   const priorities = new RoutePriorities();
+  for (const endpoint of endpoints) priorities.add(endpoint);
   shedder.declaredPriority = (request): Priority | undefined => priorities.find(request);
-  return (endpoint) => priorities.add(endpoint);
 }

@@ -3,7 +3,7 @@ import { mistake, RateLimitConfigError } from '../../model/errors.js';
 import type { Engine } from '../../limiter/engine.js';
 import { bindToRequests } from '../../limiter/requirements.js';
 import { requireLightEnough } from '../../model/limit.js';
-import { MAX_CHECKS_PER_REQUEST } from '../../model/store.js';
+import { MAX_CHECKS_PER_REQUEST } from '../../model/limit.js';
 import { Level, type Binding } from '../../policy/binding.js';
 import { optional, parseFields } from '../../policy/parse/values.js';
 import type { PolicyEntry } from '../../policy/policy-entry.js';
@@ -82,7 +82,7 @@ export class RoutePlanner {
       reaching.map(({ entry }) => entry.current),
       `The policies on ${place}`,
     );
-    return new Route(host.type, method.name, kind, reaching, this.engine.edge);
+    return new Route(host.type, method.name, kind, reaching, this.engine);
   }
 
   private layerOf(type: Type, method: string | undefined): Layer {

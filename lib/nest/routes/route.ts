@@ -1,9 +1,16 @@
 import type { Type } from '@nestjs/common';
+import type { RequestCaller } from '../../http/request-caller.js';
+import type { Admission } from '../../limiter/admission.js';
 import type { Claim } from '../../limiter/claim.js';
+import type { Engine } from '../../limiter/engine.js';
 import type { TransportName } from '../../limiter/options.js';
-import { costIn, type Binding } from '../../policy/binding.js';
+import type { MaybePromise } from '../../model/maybe-promise.js';
+import type { Binding, Stage } from '../../policy/binding.js';
 import { isField } from '../../policy/parse/policy-fields.js';
 import type { HandlerKind } from '../internals.js';
+import { answerer, type Answerer } from '../refusal.js';
+import type { Transport } from '../transports/transport.js';
+import { TRANSPORTS } from '../transports/transports.js';
 
 export const TRANSPORT_OF: Readonly<Record<HandlerKind, TransportName>> = {
   http: 'http',
@@ -16,12 +23,45 @@ export const TRANSPORT_OF: Readonly<Record<HandlerKind, TransportName>> = {
   event: 'rpc',
 };
 
-/** The policies that are decided before the app's guards, once those reject, and once they pass. */
-type Stages = Record<'before' | 'rejected' | 'after', Binding[]>;
+/**
+ * The policies that are decided before the app's guards, once those reject, once they pass, and where
+ * there are none.
+ */
+export type Stages = Record<'before' | 'rejected' | 'after' | 'all', readonly Binding[]>;
 
-function hasFunction(binding: Binding): boolean {
-  const { by, skip } = binding.entry.current;
-  return [...by, skip, costIn(binding)].some((value) => typeof value === 'function');
+/** By the code, since a live change can take a function away and bring it back. */
+function hasFunction({ entry, cost = entry.code.cost as number }: Binding): boolean {
+  const { by, skip } = entry.current;
+  return [...by, skip, cost].some((value) => typeof value === 'function');
+}
+
+/** Whether it can count a call before the app's guards have run, as long as it has no tiers. */
+function needsNoGuards(binding: Binding): boolean {
+  const { by, plan } = binding.entry.current;
+  const isKnown = by.every((key) => key === 'ip' || key === 'country' || isField(key));
+  return isKnown && !plan && !hasFunction(binding);
+}
+
+function countsFailures({ entry }: Binding): boolean {
+  return entry.current.count === 'failures';
+}
+
+/** Strangers must not use up a quota that everyone shares. */
+function countsRejections(binding: Binding): boolean {
+  const [first] = binding.entry.current.by;
+  return (hasFunction(binding) || hasField(binding)) && first !== 'global' && first !== 'server';
+}
+
+function stagesOf(bindings: readonly Binding[]): Stages {
+  const isEarly = (binding: Binding): boolean =>
+    needsNoGuards(binding) && !binding.entry.current.hasTiers;
+  return {
+    // A guard may be what checks the password, so a failure has to be paid for by then.
+    before: bindings.filter((binding) => isEarly(binding) || countsFailures(binding)),
+    rejected: bindings.filter(countsRejections),
+    after: bindings.filter((binding) => !isEarly(binding)),
+    all: bindings,
+  };
 }
 
 function hasField({ entry }: Binding): boolean {
@@ -41,14 +81,21 @@ function hasFirstChoice({ entry }: Binding, claims: readonly Claim[]): boolean {
   return claims.some((claim) => claim.entry === entry && claim.identity.kind === kind);
 }
 
-/** One limited handler, on one transport. */
+/** The plan for one limited handler on one transport: which policies are decided at which point. */
 export class Route {
   /** For messages. */
   readonly place: string;
-  readonly transport: TransportName;
+  readonly transportName: TransportName;
+  readonly transport: Transport;
   /** Whether a policy needs to know when and how the handler ends. */
   readonly needsEnd: boolean;
   readonly countsFailures: boolean;
+  readonly mayBeEvent: boolean;
+  /** Made again after a live change, which can give a policy tiers. */
+  stages: Stages;
+  /** Set once the interceptor is known to follow. */
+  postpones: ((claim: Claim, caller: RequestCaller) => boolean) | undefined = undefined;
+  private readonly answer: Answerer;
   private readonly bodyReaders: readonly Binding[];
   private readonly userReaders: readonly Binding[];
 
@@ -57,11 +104,16 @@ export class Route {
     readonly method: string,
     readonly kind: HandlerKind,
     readonly bindings: readonly Binding[],
-    edge: readonly Binding[],
+    readonly engine: Engine,
   ) {
     this.place = `${type.name}.${method}`;
-    this.transport = TRANSPORT_OF[kind];
-    const policies = [...bindings, ...(kind === 'http' ? edge : [])].map(
+    this.transportName = TRANSPORT_OF[kind];
+    this.transport = TRANSPORTS[this.transportName];
+    this.mayBeEvent = kind === 'rpc' || kind === 'event';
+    this.stages = stagesOf(bindings);
+    this.answer = answerer(this.transportName, engine);
+    for (const { entry } of bindings) entry.onChange(() => (this.stages = stagesOf(bindings)));
+    const policies = [...bindings, ...(kind === 'http' ? engine.edge : [])].map(
       ({ entry }) => entry.current,
     );
     this.needsEnd = policies.some(({ needsEnd }) => needsEnd);
@@ -71,15 +123,32 @@ export class Route {
         ? bindings.filter((binding) => hasField(binding) || hasFunction(binding))
         : [];
     // A broker's message may be an event, which is decided once, where it can wait.
-    this.userReaders = kind === 'rpc' || kind === 'event' ? [] : bindings.filter(mayReadUser);
+    this.userReaders = this.mayBeEvent ? [] : bindings.filter(mayReadUser);
   }
 
-  /** Whether the limiter has more to do once the guards have passed. */
-  reachesHandler(hasInterceptors: boolean): boolean {
-    const { needsEnd, kind, transport } = this;
-    return (
-      needsEnd || kind === 'field' || transport === 'rpc' || this.hasLateStage(hasInterceptors)
-    );
+  /** Whether the guard may have something to do before the app's. */
+  get startsBeforeGuards(): boolean {
+    return this.needsEnd || this.bindings.some(needsNoGuards);
+  }
+
+  get hearsRejections(): boolean {
+    return this.needsEnd || this.stages.rejected.length > 0;
+  }
+
+  /** Gives true, or rejects with the refusal. */
+  decide(admission: Admission, bindings: readonly Binding[], stage: Stage): MaybePromise<true> {
+    return bindings.length === 0 || admission.decideThen(bindings, stage, this.answer);
+  }
+
+  needsInterceptor(hasInterceptors: boolean): boolean {
+    return this.needsEnd || this.kind === 'field' || this.hasLateStage(hasInterceptors);
+  }
+
+  /** From now on, a policy that has found only an address waits for the app's interceptors to find more. */
+  allowPostponing(): void {
+    // Another schema may run the same field resolver without interceptors.
+    if (this.kind !== 'field')
+      this.postpones ??= (claim, caller): boolean => this.mayFindMore(claim, caller);
   }
 
   /** That stage follows the app's interceptors, which may parse a multipart body or name the user. */
@@ -99,24 +168,12 @@ export class Route {
     );
   }
 
-  /** Worked out for each call, since a live change can give a policy tiers. */
-  stages(): Stages {
-    const stages: Stages = { before: [], rejected: [], after: [] };
-    for (const binding of this.bindings) {
-      const { by, hasTiers, plan, count } = binding.entry.current;
-      const asksApp = hasFunction(binding);
-      const needsGuards =
-        asksApp ||
-        hasTiers ||
-        plan ||
-        by.some((key) => key !== 'ip' && key !== 'country' && !isField(key));
-      // A guard may be what checks the password, so a failure has to be paid for by then.
-      if (!needsGuards || count === 'failures') stages.before.push(binding);
-      if (needsGuards) stages.after.push(binding);
-      // Strangers must not use up a quota that everyone shares.
-      const isShared = by[0] === 'global' || by[0] === 'server';
-      if ((asksApp || hasField(binding)) && !isShared) stages.rejected.push(binding);
-    }
-    return stages;
+  private mayFindMore(
+    { identity, binding, policy, unclear }: Claim,
+    caller: RequestCaller,
+  ): boolean {
+    if (identity.kind !== 'ip' || policy.by[0] === 'ip' || unclear !== undefined) return false;
+    if (this.bodyReaders.includes(binding) && caller.awaitsBody) return true;
+    return this.userReaders.includes(binding) && !countsFailures(binding);
   }
 }

@@ -11,7 +11,7 @@ import {
   LEAD_ID,
   leadOf,
   segmentsOf,
-  type Counter,
+  type State,
   type Segment,
 } from './segments.js';
 
@@ -19,28 +19,28 @@ import {
 const MAX_LEAD_MS = 60_000;
 const MAX_OTHERS = 32;
 
-function leadFor(counter: Counter, segments: readonly Segment[], now: number): number {
-  const stored = leadOf(counter);
+function leadFor(state: State, segments: readonly Segment[], now: number): number {
+  const stored = leadOf(state);
   let ahead = 0;
   for (const { id, expiresAt, time } of segments) {
     if (id < FIRST_CUSTOM_ID && expiresAt > 0 && time - now <= MAX_LEAD_MS)
       ahead = Math.max(ahead, time - now);
   }
   if (ahead > stored + CLOCK_JITTER_MS) return ahead;
-  return expiryOf(counter) > now ? stored : 0;
+  return expiryOf(state) > now ? stored : 0;
 }
 
 /** A copy with a segment for each limit, then the live ones of other limits, any block and any lead. */
-export function arranged(counter: Counter, limits: readonly Limit[], now: number): Counter {
-  const segments = segmentsOf(counter);
-  const lead = leadFor(counter, segments, now);
+export function arranged(state: State, limits: readonly Limit[], now: number): State {
+  const segments = segmentsOf(state);
+  const lead = leadFor(state, segments, now);
   const live = segments.filter(({ expiresAt }) => expiresAt > now + lead);
   const others = live
     .filter(({ id }) => id !== BLOCK_ID && !limits.some((limit) => limit.id === id))
     .sort((one, other) => other.time - one.time || one.id - other.id);
   const block = live.find(({ id }) => id === BLOCK_ID);
 
-  const copy = [counter[0]];
+  const copy = [state[0]];
   for (const limit of limits) {
     const own = live.find(({ id }) => id === limit.id) ?? blankSegment(limit.id);
     append(copy, withUsageCarried(limit, own, others, now + lead));

@@ -2,13 +2,14 @@ import {
   MAX_HISTORY,
   MAX_SETTINGS,
   type Coordinator,
+  type FreedListener,
   type SettingListener,
   type SettingWrite,
   type SharedSettings,
   type StoreStatus,
   type WriteResult,
 } from '../../model/coordinator.js';
-import type { Clock } from '../../model/store.js';
+import type { Clock } from '../../model/clock.js';
 
 class MemorySettings implements SharedSettings {
   private readonly values = new Map<string, { value: string; expiresAt: number }>();
@@ -66,19 +67,19 @@ export class MemoryCoordinator implements Coordinator {
   readonly settings: SharedSettings;
   readonly instances = 1;
   readonly status: StoreStatus = { store: 'memory', state: 'up' };
-  private readonly listeners: ((key: string) => void)[] = [];
+  private readonly listeners: FreedListener[] = [];
   private refreshListener: ((callerId: string) => void) | undefined;
 
   constructor(readonly clock: Clock) {
     this.settings = new MemorySettings(clock);
   }
 
-  onFreed(listener: (key: string) => void): void {
+  onFreed(listener: FreedListener): void {
     this.listeners.push(listener);
   }
 
-  announceFreed(key: string): void {
-    for (const listener of this.listeners) listener(key);
+  announceFreed(key: string, wasReset?: boolean): void {
+    for (const listener of this.listeners) listener(key, wasReset);
   }
 
   onManyFreed(): void {}

@@ -3,8 +3,8 @@ import { FIRST_CUSTOM_ID } from '../../algorithms/algorithm-catalog.js';
 import type { Step, Taken } from '../../model/algorithm.js';
 import type { Limit } from '../../model/limit.js';
 
-/** A generation, then a segment for each limit: id, expiry time, the segment's length, and a state. */
-export type Counter = number[];
+/** A generation, then a segment for each limit: id, expiry time, the segment's length, and the algorithm's state. */
+export type State = number[];
 
 /** A segment that has been copied out of its counter. */
 export interface Segment {
@@ -21,50 +21,61 @@ export const LEAD_ID = 1;
 /** A state whose time is further ahead than this was written before the clock stepped back. */
 export const CLOCK_JITTER_MS = 50;
 const EXPIRY = 1;
-const LENGTH = 2;
+export const LENGTH = 2;
 const STATE = 3;
 const COUNT = 4;
 const TEXT = 5;
-/** A new state. The unused NaN makes it an array of doubles, so that V8 sees one kind of array. */
-const BLANK = [0, 0, NaN];
+/** A new state. The hole and the NaN make it the kind of array that V8 sees for every other. */
+const BLANK = Object.assign(new Array<number>(3), [0, 0, NaN]);
 const NO_TEXT: readonly number[] = [];
 
-export function segmentEnd(counter: Counter, from: number): number {
-  return from + counter[from + LENGTH];
+function segmentEnd(state: State, from: number): number {
+  return from + state[from + LENGTH];
 }
 
 /** Whether it holds a segment for each limit, in order, and nothing else. It usually does. */
-export function isPlain(counter: Counter, limits: readonly Limit[], now: number): boolean {
+export function isPlain(state: State, limits: readonly Limit[], now: number): boolean {
   let from = FIRST_SEGMENT;
   for (let position = 0; position < limits.length; position++) {
     const { id } = limits[position];
-    if (from === counter.length || counter[from] !== id) return false;
-    if (counter[from + STATE] > now + CLOCK_JITTER_MS && id < FIRST_CUSTOM_ID) return false;
-    from = segmentEnd(counter, from);
+    if (from === state.length || state[from] !== id) return false;
+    if (state[from + STATE] > now + CLOCK_JITTER_MS && id < FIRST_CUSTOM_ID) return false;
+    from += state[from + LENGTH];
   }
-  return from === counter.length;
+  return from === state.length;
+}
+
+export function blankState(generation: number, limits: readonly Limit[]): State {
+  const state = new Array<number>(FIRST_SEGMENT + limits.length * TEXT);
+  state[0] = generation;
+  for (let position = 0, from = FIRST_SEGMENT; position < limits.length; position++, from += TEXT) {
+    state[from] = limits[position].id;
+    state[from + LENGTH] = TEXT;
+    state[from + EXPIRY] = state[from + STATE] = state[from + COUNT] = 0;
+  }
+  return state;
 }
 
 export function blankSegment(id: number): Segment {
   return { id, expiresAt: 0, time: 0, count: 0, text: NO_TEXT };
 }
 
-export function segmentsOf(counter: Counter): Segment[] {
+export function segmentsOf(state: State): Segment[] {
   const segments: Segment[] = [];
-  for (let from = FIRST_SEGMENT; from < counter.length; from = segmentEnd(counter, from)) {
+  for (let from = FIRST_SEGMENT; from < state.length; from = segmentEnd(state, from)) {
     segments.push({
-      id: counter[from],
-      expiresAt: counter[from + EXPIRY],
-      time: counter[from + STATE],
-      count: counter[from + COUNT],
-      text: counter.slice(from + TEXT, segmentEnd(counter, from)),
+      id: state[from],
+      expiresAt: state[from + EXPIRY],
+      time: state[from + STATE],
+      count: state[from + COUNT],
+      text: state.slice(from + TEXT, segmentEnd(state, from)),
     });
   }
   return segments;
 }
 
-export function append(counter: Counter, { id, expiresAt, time, count, text }: Segment): void {
-  counter.push(id, expiresAt, TEXT + text.length, time, count, ...text);
+export function append(state: State, { id, expiresAt, time, count, text }: Segment): void {
+  state.push(id, expiresAt, TEXT + text.length, time, count, ...text);
 }
 
 /** Takes `cost` from a segment at some time, without asking. Gives the new one, and what remains. */
@@ -91,20 +102,20 @@ export function afterTaking(
 
 /** What a limit's algorithm makes of the segment at `from`. */
 export function stepAt(
-  counter: Counter,
+  state: State,
   from: number,
   now: number,
   limit: Limit,
   amount: number,
   taken: Taken | undefined,
 ): Step {
-  const live = counter[from + EXPIRY] > now;
+  const live = state[from + EXPIRY] > now;
   const start = live ? from + STATE : 0;
-  const end = live ? segmentEnd(counter, from) : TEXT - STATE;
+  const end = live ? from + state[from + LENGTH] : TEXT - STATE;
   if (limit.soft) taken ??= { at: now, cost: 0 };
-  const endsAt = live ? counter[from + EXPIRY] : 0;
+  const endsAt = live ? state[from + EXPIRY] : 0;
   return limit.algorithm.decide(
-    live ? counter : BLANK,
+    live ? state : BLANK,
     start,
     end,
     now,
@@ -115,57 +126,65 @@ export function stepAt(
   );
 }
 
-/** Moves the later segments if the text's length has changed. */
-export function writeStep(counter: Counter, from: number, step: Step, now: number): void {
-  const text = step.text ?? (counter[from + EXPIRY] > now ? undefined : NO_TEXT);
-  counter[from + EXPIRY] = step.resetMs > 0 ? now + step.resetMs : 0;
-  counter[from + STATE] = step.time;
-  counter[from + COUNT] = step.count;
-  if (text) writeText(counter, from, text);
+/** Writes a step into the segment at `from`. Gives a new array if the text's length has changed. */
+export function withStep(state: State, from: number, step: Step, now: number): State {
+  const text = step.text ?? (state[from + EXPIRY] > now ? undefined : NO_TEXT);
+  if (text && TEXT + text.length !== state[from + LENGTH])
+    state = resized(state, from, text.length);
+  state[from + EXPIRY] = step.resetMs > 0 ? now + step.resetMs : 0;
+  state[from + STATE] = step.time;
+  state[from + COUNT] = step.count;
+  if (text)
+    for (let index = 0; index < text.length; index++) state[from + TEXT + index] = text[index];
+  return state;
 }
 
-function writeText(counter: Counter, from: number, text: readonly number[]): void {
-  const length = counter[from + LENGTH] - TEXT;
-  if (text.length !== length) counter.splice(from + TEXT, length, ...text);
-  else for (let index = 0; index < length; index++) counter[from + TEXT + index] = text[index];
-  counter[from + LENGTH] = TEXT + text.length;
+/** A copy with room for a text of another length. V8 would give an array that grows 16 spare places. */
+function resized(state: State, from: number, textLength: number): State {
+  const end = segmentEnd(state, from);
+  const growth = from + TEXT + textLength - end;
+  const copy = new Array<number>(state.length + growth);
+  for (let index = 0; index < from + TEXT; index++) copy[index] = state[index];
+  for (let index = end; index < state.length; index++) copy[index + growth] = state[index];
+  copy[from + LENGTH] = TEXT + textLength;
+  return copy;
 }
 
 /** Where the segment with this id starts, or 0. */
-function find(counter: Counter, id: number): number {
+function find(state: State, id: number): number {
   let from = FIRST_SEGMENT;
-  while (from < counter.length && counter[from] !== id) from = segmentEnd(counter, from);
-  return from < counter.length ? from : 0;
+  while (from < state.length && state[from] !== id) from = segmentEnd(state, from);
+  return from < state.length ? from : 0;
 }
 
-export function blockedFor(counter: Counter, now: number): number {
-  const from = find(counter, BLOCK_ID);
-  return from === 0 ? 0 : Math.max(0, counter[from + EXPIRY] - now);
+export function blockedFor(state: State, now: number): number {
+  const from = find(state, BLOCK_ID);
+  return from === 0 ? 0 : Math.max(0, state[from + EXPIRY] - now);
 }
 
 /** A pause is a block with a count of 1. */
-export function isPaused(counter: Counter, now: number): boolean {
-  const from = find(counter, BLOCK_ID);
-  return from !== 0 && counter[from + COUNT] > 0 && counter[from + EXPIRY] > now;
+export function isPaused(state: State, now: number): boolean {
+  const from = find(state, BLOCK_ID);
+  return from !== 0 && state[from + COUNT] > 0 && state[from + EXPIRY] > now;
 }
 
-export function setBlock(counter: Counter, endsAt: number, pauses = false): void {
-  if (find(counter, BLOCK_ID) === 0) append(counter, blankSegment(BLOCK_ID));
-  const from = find(counter, BLOCK_ID);
-  counter[from + EXPIRY] = endsAt;
-  counter[from + COUNT] = Number(pauses);
+export function setBlock(state: State, endsAt: number, pauses = false): void {
+  if (find(state, BLOCK_ID) === 0) append(state, blankSegment(BLOCK_ID));
+  const from = find(state, BLOCK_ID);
+  state[from + EXPIRY] = endsAt;
+  state[from + COUNT] = Number(pauses);
 }
 
 /** How far the counter's own time runs ahead of the store's. */
-export function leadOf(counter: Counter): number {
-  const from = find(counter, LEAD_ID);
-  return from === 0 ? 0 : counter[from + COUNT];
+export function leadOf(state: State): number {
+  const from = find(state, LEAD_ID);
+  return from === 0 ? 0 : state[from + COUNT];
 }
 
-export function expiryOf(counter: Counter): number {
+export function expiryOf(state: State): number {
   let latest = 0;
-  for (let from = FIRST_SEGMENT; from < counter.length; from = segmentEnd(counter, from)) {
-    latest = Math.max(latest, counter[from + EXPIRY]);
+  for (let from = FIRST_SEGMENT; from < state.length; from = segmentEnd(state, from)) {
+    latest = Math.max(latest, state[from + EXPIRY]);
   }
   return latest;
 }

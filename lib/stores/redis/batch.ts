@@ -1,9 +1,6 @@
 import { MAX_REQUEST_WEIGHT, type Limit } from '../../model/limit.js';
-import { withMoreRemaining } from '../../model/receipt.js';
-import { type Check, type Receipt } from '../../model/store.js';
-import { AlgorithmFailure, Unconfirmed, type Fate } from '../remote.js';
-import { Action, type Job } from './job.js';
-import type { Contents, Step } from './packing.js';
+import type { Counter } from '../table/counter.js';
+import { Action, AlgorithmFailure, Unconfirmed, type Call, type Fate } from './call.js';
 import type { Ticket } from './records.js';
 import type { Reply } from './reply.js';
 
@@ -18,104 +15,100 @@ function isRepeatable({ algorithm }: Limit): boolean {
   return REPEATABLE.includes(algorithm.name);
 }
 
-/** Redis gave one answer, for the last of them. Each earlier one had left more. */
-function shareAnswer(job: Job, repeats: Job[], last: Receipt): void {
-  const share = (sharer: Job, later: number): void => {
-    const check = sharer.checks[0];
-    sharer.receipts = [withMoreRemaining(last, later * check.cost, later, check)];
-  };
-  share(job, repeats.length);
-  repeats.forEach((repeat, index) => share(repeat, repeats.length - index - 1));
+function isLoneConsume({ action, checks }: Call): boolean {
+  return action === Action.consume && checks.length === 1;
 }
 
-/** The jobs of one call of the script, whose argument and reply lua/driver.lua describes. */
-export class Batch implements Contents {
+/** Redis gives one answer, for the last of them. Each earlier one had left more. */
+function readRepeated(reply: Reply, calls: readonly Call[]): void {
+  if (reply.oneByOne()) return calls.forEach(({ checks }) => reply.answer(checks[0]));
+  const [last] = calls[calls.length - 1].checks;
+  reply.answer(last);
+  for (let index = 0, later = calls.length - 1; later > 0; index++, later--)
+    calls[index].checks[0].answerBefore(last, later * last.cost, later);
+}
+
+/** The calls of one run of the script, whose argument and reply lua/driver.lua describes. */
+export class Batch {
+  /** The count of its checks. */
   size = 0;
-  readonly keys: string[] = [];
-  readonly jobs: Job[] = [];
-  readonly steps: Step[] = [];
+  /** Each once, in the order of the script's keys. */
+  readonly counters: Counter[] = [];
+  /** Without those that repeat another. */
+  readonly calls: Call[] = [];
+  /** For each check of those calls, the index of its counter. */
   readonly keyIndexes: number[] = [];
   failure: Error | undefined = undefined;
   /** Nothing if it goes without a record. */
   ticket: Ticket | undefined;
-  wasSent = false;
+  /** From `performance.now()`, or -1. */
+  sentAt = -1;
   /** Whether a try whose connection was lost has gone before, and so may have run. */
   isResent = false;
-  /** For a batch without jobs, which has nobody else to tell. */
+  /** For a batch without calls, which has nobody else to tell. */
   onEnd: (() => void) | undefined = undefined;
   private load = 0;
   private weight = 0;
-  /** For each key, the spread of a check on it and the latest step that touches it. */
+  /** For each counter, its spread and the latest call that touches it. */
   private readonly spreads: number[] = [];
-  private readonly latestSteps: Step[] = [];
+  private readonly latestCalls: Call[] = [];
 
   /** @param inquiresAbout The batch whose reply this one asks for. */
   constructor(readonly inquiresAbout?: Batch) {
     this.ticket = inquiresAbout?.ticket;
   }
 
-  /** Finds out whether Redis takes every kind of write. No policy's name can produce its key. */
-  static probe(): Batch {
-    const batch = new Batch();
-    batch.keys.push('probe');
-    return batch;
-  }
-
-  get isProbe(): boolean {
-    return this.size === 0;
-  }
-
-  get number(): number {
-    return this.ticket?.number ?? 0;
-  }
-
   get isFull(): boolean {
     return this.load >= MAX_LOAD;
   }
 
-  hasRoomFor({ checks, weight }: Job): boolean {
-    return this.load + checks.length <= MAX_LOAD && this.weight + weight <= MAX_REQUEST_WEIGHT;
+  /** With the repeats. */
+  get allCalls(): Call[] {
+    return this.calls.flatMap((call) => call.repeats ?? call);
   }
 
-  add(job: Job): void {
-    const { checks } = job;
-    this.size += checks.length;
-    this.jobs.push(job);
-    const first = this.indexOf(checks[0]);
-    if (first < this.latestSteps.length && this.repeat(this.latestSteps[first], job)) return;
+  /** Gives false if it has no room. An empty batch takes any call. */
+  add(call: Call): boolean {
+    const { checks } = call;
+    // A refund costs more for each lot of credits that it may return.
+    let weight = call.charge?.credits?.spent.length ?? 0;
+    for (let index = 0; index < checks.length; index++) weight += checks[index].rule.weight;
+    const fits =
+      this.load + checks.length <= MAX_LOAD && this.weight + weight <= MAX_REQUEST_WEIGHT;
+    if (!fits && this.size > 0) return false;
 
-    const step: Step = { job, repeats: undefined };
-    this.load += checks.length;
-    this.weight += job.weight;
+    call.sentIn = this;
+    this.size += checks.length;
+    const first = this.indexOf(checks[0].counter);
+    const repeats = first < this.latestCalls.length && this.repeat(this.latestCalls[first], call);
+    this.load += repeats ? REPEAT_LOAD : checks.length;
+    this.weight += repeats ? REPEAT_LOAD * weight : weight;
+    if (repeats) return true;
+
     for (let index = 0; index < checks.length; index++) {
-      const check = checks[index];
-      const key = index === 0 ? first : this.indexOf(check);
-      this.latestSteps[key] = step;
+      const key = index === 0 ? first : this.indexOf(checks[index].counter);
+      this.latestCalls[key] = call;
       this.keyIndexes.push(key);
     }
-    this.steps.push(step);
+    this.calls.push(call);
+    return true;
   }
 
-  /** Gives each job its answer. Throws if the reply is not one to this batch. */
+  /** Answers each call's checks. Throws if the reply is not one to this batch. */
   read(reply: Reply): void {
     if (this.inquiresAbout && !reply.isOver) return this.inquiresAbout.read(reply);
-    for (const { job, repeats } of this.steps) {
-      if (job.action === Action.reset) {
-        job.receipts = [];
-      } else if (reply.failed()) {
-        const { policy } = job.checks[0].rule;
+    for (const call of this.calls) {
+      const { action, checks, repeats } = call;
+      if (action !== Action.reset && reply.failed()) {
+        const { policy } = checks[0].rule;
         this.failure = new AlgorithmFailure(`a Lua algorithm failed for '${policy}'`);
-        for (const failed of [job, ...(repeats ?? [])]) failed.error = this.failure;
-      } else if (job.action === Action.grant) {
-        job.granted = reply.grantResult();
-        job.receipts = [];
-      } else if (!repeats) {
-        job.receipts = reply.receipts(job.checks);
-      } else if (reply.oneByOne()) {
-        for (const each of [job, ...repeats]) each.receipts = reply.receipts(each.checks);
-      } else {
-        shareAnswer(job, repeats, reply.receipts(job.checks)[0]);
+        for (const failed of repeats ?? [call]) failed.failure = this.failure;
+        continue;
       }
+      if (repeats) readRepeated(reply, repeats);
+      else if (action === Action.grant) call.granted = reply.grantResult();
+      else if (action !== Action.reset) for (const check of checks) reply.answer(check);
+      call.isAnswered = true;
     }
     reply.end();
   }
@@ -123,46 +116,49 @@ export class Batch implements Contents {
   /** @param inquiry For a batch that Redis may have run: resolves to whether its fate was found out. */
   fail(error: Error, inquiry?: Promise<boolean>): void {
     this.failure = error;
-    for (const job of this.jobs) {
-      const fate = inquiry?.then((known): Fate =>
-        known ? (job.receipts ?? 'not run') : 'unknown',
-      );
-      job.receipts = undefined;
-      job.error = fate ? new Unconfirmed(error, fate) : error;
+    for (const first of this.calls) {
+      first.isAnswered = false;
+      for (const call of first.repeats ?? [first]) {
+        const fate = inquiry?.then((known): Fate => {
+          if (!known) return 'unknown';
+          return first.isAnswered ? call.checks : 'not run';
+        });
+        call.failure = fate ? new Unconfirmed(error, fate) : error;
+      }
     }
     this.end();
+    // Their owners have gone on without Redis, so a late answer is written to copies.
+    for (const call of this.allCalls) call.checks = call.checks.map((check) => check.askedAgain());
   }
 
   end(): void {
-    for (const job of this.jobs) job.end();
+    for (const call of this.calls) {
+      if (call.repeats) for (const repeat of call.repeats) repeat.onEnd(repeat);
+      else call.onEnd(call);
+    }
     this.onEnd?.();
   }
 
   /** Comparing a few small numbers is quicker than a map that is built for each batch. */
-  private indexOf({ key, spread }: Check): number {
-    const { spreads, keys } = this;
+  private indexOf(counter: Counter): number {
+    const { spreads, counters } = this;
+    const { spread, name, group } = counter;
     for (let index = 0; index < spreads.length; index++) {
-      if (spreads[index] === spread && keys[index] === key) return index;
+      if (spreads[index] !== spread) continue;
+      if (counters[index].group === group && counters[index].name === name) return index;
     }
     spreads.push(spread);
-    return keys.push(key) - 1;
+    return counters.push(counter) - 1;
   }
 
   /** A hot caller's checks cost Redis as much as one. */
-  private repeat(step: Step, job: Job): boolean {
-    const { rule, cost } = job.checks[0];
-    const earlier = step.job.checks[0];
-    if (
-      !job.isLoneConsume ||
-      !step.job.isLoneConsume ||
-      earlier.rule !== rule ||
-      earlier.cost !== cost
-    )
-      return false;
-    if (!step.repeats && !rule.limits.every(isRepeatable)) return false;
-    (step.repeats ??= []).push(job);
-    this.load += REPEAT_LOAD;
-    this.weight += REPEAT_LOAD * rule.weight;
+  private repeat(first: Call, call: Call): boolean {
+    const { rule, cost } = call.checks[0];
+    const [earlier] = first.checks;
+    if (earlier.rule !== rule || earlier.cost !== cost) return false;
+    if (!isLoneConsume(first) || !isLoneConsume(call)) return false;
+    if (!first.repeats && !rule.limits.every(isRepeatable)) return false;
+    (first.repeats ??= [first]).push(call);
     return true;
   }
 }

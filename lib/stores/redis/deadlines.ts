@@ -54,8 +54,8 @@ export class Deadlines {
   }
 
   /** The least real time that passes before a deadline expires. */
-  msLeft(deadline: Deadline): number {
-    return deadline.over ? 0 : deadline.dueAt - this.now();
+  msLeft(deadline: Deadline, at = performance.now()): number {
+    return deadline.over ? 0 : deadline.dueAt - this.now(at);
   }
 
   /** False when it had expired already. */
@@ -87,8 +87,8 @@ export class Deadlines {
     });
   }
 
-  private now(): number {
-    return this.attentiveMs + Math.min(performance.now() - this.tickedAt, MAX_TICK_MS);
+  private now(at = performance.now()): number {
+    return this.attentiveMs + Math.min(at - this.tickedAt, MAX_TICK_MS);
   }
 
   private tick(): void {

@@ -6,29 +6,51 @@ function valueOf(chunk: string): string {
   return `(function()\n${chunk}\nend)()`;
 }
 
-/** A call builds only the algorithms that its batch names. */
-function loaderOf(catalog: AlgorithmCatalog): string {
+function withArithmetic(chunk: string): string {
+  return /\b(mul_div|corrected)\(/.test(chunk) ? `${LUA.arithmetic}\n${chunk}` : chunk;
+}
+
+/** Declares `algorithm(code)`, which builds one algorithm. */
+function algorithmLoader(catalog: AlgorithmCatalog): string {
   const branches = catalog.all.map((algorithm) => {
     const { name, lua } = algorithm;
-    const chunk = catalog.isBuiltIn(name) ? lua : `return ${valueOf(LUA.custom)}(${valueOf(lua)})`;
+    const chunk = catalog.isBuiltIn(name)
+      ? withArithmetic(lua)
+      : `return ${valueOf(LUA.custom)}(${valueOf(lua)})`;
     return `if code == ${catalog.codeOf(algorithm)} then\n${chunk}\nend`;
   });
   return `local function algorithm(code)\n${branches.join('\n')}\nend`;
 }
 
-/** One script for all rules, so that their number costs Redis's script cache nothing. */
+const CREDITS_LOADER = `local loaded_credits
+local function load_credits()
+  loaded_credits = loaded_credits or ${valueOf(LUA.credits)}
+  return loaded_credits
+end`;
+
+/**
+ * Redis builds a script's functions anew on every call, so a call builds only the parts that its batch
+ * needs. They stand in one script, since a second could be missing from Redis's cache and run out of turn.
+ */
 export function decisionScript(catalog: AlgorithmCatalog): Script {
-  const driver = [LUA.orders, LUA['carry-over'], LUA.arrange, LUA.counter, LUA.credits, LUA.driver];
+  const driver = [
+    LUA.arithmetic,
+    LUA['carry-over'],
+    LUA.arrange,
+    LUA.counter,
+    LUA.lots,
+    LUA.driver,
+  ];
   return new Script(
     [
-      LUA.arithmetic,
       LUA.preamble,
-      loaderOf(catalog),
+      algorithmLoader(catalog),
       LUA.rules,
+      CREDITS_LOADER,
       LUA.segments,
       LUA.read,
       LUA['usual-case'],
-      `if head < #requests then\n${driver.join('\n')}\nend`,
+      `if head < checks_end then\n${driver.join('\n')}\nend`,
       LUA.write,
     ].join('\n'),
   );

@@ -1,22 +1,27 @@
 import { performance } from 'node:perf_hooks';
+import calculateSlot from 'cluster-key-slot';
+import type { Clock } from '../../model/clock.js';
 import { causeOf, RateLimitStoreError } from '../../model/errors.js';
-import { rejection } from '../../model/maybe-promise.js';
-import type { Check, Clock, Receipt } from '../../model/store.js';
+import { ignore } from '../../model/maybe-promise.js';
+import { asBytes, BatchCommand } from './batch-command.js';
 import { Batch } from './batch.js';
 import { Breaker } from './breaker.js';
+import { Action, SlotMoving, type Call } from './call.js';
+import { command } from './command.js';
 import { isLost, type Connection } from './connection.js';
 import type { Deadline, Deadlines } from './deadlines.js';
-import { Action, type Job } from './job.js';
 import { packBatch } from './packing.js';
 import { Records } from './records.js';
 import { RedisClock } from './redis-clock.js';
 import { Reply } from './reply.js';
-import type { Script } from './script.js';
+import { isMissingScript, type Script } from './script.js';
 import type { StoreHealth } from './store-health.js';
 
-/** How long jobs go one by one after Cluster has said that the lane's hash slot is moving. */
+/** How long calls go one by one after Cluster has said that the lane's hash slot is moving. */
 const MIGRATION_MS = 500;
 const CONNECTION_POLL_MS = 5;
+/** No policy's name can produce this key. */
+const PROBE_KEY = 'probe';
 
 export interface LaneContext {
   readonly connection: Connection;
@@ -24,23 +29,26 @@ export interface LaneContext {
   readonly deadlines: Deadlines;
   readonly testClock: Clock | undefined;
   readonly health: StoreHealth;
-  flushSoon(): void;
-  laneOf(check: Check): Lane;
-  consumeKeyByKey(checks: readonly Check[]): Promise<Receipt[]>;
+  /** Hands a call to the lane that it belongs to by now. */
+  submit(call: Call): void;
   batchAnswered(checks: number, latencyMs: number): void;
   breakerChanged(): void;
   recovered(): void;
 }
 
-/** Gathers the jobs of one turn of the event loop for one hash slot, and sends them as a batch. */
+/** Gathers the calls for one hash slot, and sends them as a batch. */
 export class Lane {
   readonly clock = new RedisClock();
   readonly breaker: Breaker;
-  private readonly records: Records;
-  /** The batches that were sent and not answered, and how to tell that their fate is known. */
-  private readonly unconfirmed = new Map<Batch, (known: true) => void>();
+  private readonly records = new Records();
+  private readonly prefixBytes: string;
+  private readonly hashSlot: number;
+  /** The batches that were sent and not answered, and how to tell whether their fate is known. */
+  private readonly unconfirmed = new Map<Batch, (known: boolean) => void>();
   private batch: Batch | undefined;
   private migratingUntil = 0;
+  /** Until then, a batch that was given up on could still arrive in time to run. */
+  private strayUntil = 0;
   private firstProbe: Promise<void> | undefined;
   private probed = false;
   private retired = false;
@@ -56,7 +64,8 @@ export class Lane {
         if (!this.breaker.failure) context.recovered();
       },
     );
-    this.records = new Records(keyPrefix);
+    this.prefixBytes = asBytes(keyPrefix);
+    this.hashSlot = calculateSlot(keyPrefix + PROBE_KEY);
   }
 
   /** Whether it is down, or has yet to learn what became of a batch. */
@@ -72,29 +81,15 @@ export class Lane {
       .then(() => void (this.probed = true)));
   }
 
-  submit(job: Job): Promise<Receipt[]> {
-    if (this.breaker.failure) return rejection(this.breaker.failure);
-    this.enqueue(job);
-    return job.answer;
-  }
-
-  /** The key layout has changed. The jobs that are waiting here go to the new lanes. */
-  retire(): void {
-    this.retired = true;
-    this.breaker.close();
-    this.flush();
-  }
-
-  private enqueue(job: Job): void {
+  /** The call leaves with the next `flush`, or sooner. */
+  submit(call: Call): void {
+    if (this.breaker.failure) return this.turnAway(call, this.breaker.failure);
     if (this.migratingUntil > 0) {
-      if (performance.now() < this.migratingUntil) return this.sendAlone(job);
+      if (performance.now() < this.migratingUntil) return this.sendAlone(call);
       this.migratingUntil = 0;
     }
-    if (this.batch && !this.batch.hasRoomFor(job)) this.flush();
-    const batch = (this.batch ??= new Batch());
-    batch.add(job);
-    if (batch.isFull) this.flush();
-    else this.context.flushSoon();
+    while (!(this.batch ??= new Batch()).add(call)) this.flush();
+    if (this.batch.isFull) this.flush();
   }
 
   flush(): void {
@@ -105,12 +100,35 @@ export class Lane {
     this.send(batch);
   }
 
+  /** The key layout has changed. Waiting calls go to the new lanes, and nobody can ask about lost ones. */
+  retire(): void {
+    this.retired = true;
+    this.breaker.close();
+    this.flush();
+    for (const tell of this.unconfirmed.values()) tell(false);
+    this.unconfirmed.clear();
+  }
+
+  /** For a closing instance. A record stays for as long as it may have to stop a stray batch. */
+  async removeRecords(): Promise<void> {
+    if (this.breaker.failure || this.records.keys.length === 0) return;
+    const keptMs = Math.max(0, Math.ceil(this.strayUntil - performance.now()));
+    await command(this.context, (client) =>
+      Promise.all(this.records.keys.map((key) => client.pexpire(this.keyPrefix + key, keptMs))),
+    ).catch(ignore);
+  }
+
+  private turnAway(call: Call, failure: Error): void {
+    call.failure = failure;
+    queueMicrotask(() => call.onEnd(call));
+  }
+
   /** While a hash slot moves, only a script with a single key is sure to run, so it has no record. */
-  private sendAlone(job: Job): void {
-    if (job.checks.length > 1) return job.resolve(this.context.consumeKeyByKey(job.checks));
+  private sendAlone(call: Call): void {
+    if (call.checks.length > 1) return this.turnAway(call, new SlotMoving());
     const batch = new Batch();
-    batch.add(job);
-    this.context.laneOf(job.checks[0]).send(batch);
+    batch.add(call);
+    this.send(batch);
   }
 
   private sendAndWait(batch: Batch): Promise<void> {
@@ -120,11 +138,12 @@ export class Lane {
     });
   }
 
+  /** An empty batch without a record finds out whether Redis takes every kind of write. */
   private async probe(): Promise<void> {
     // Asking a frozen Cluster for its map would keep a closing process alive.
     if (this.breaker.failure && !this.context.deadlines.isEnding)
       this.context.connection.refreshTopology();
-    const batch = Batch.probe();
+    const batch = new Batch();
     await this.sendAndWait(batch);
     this.context.health.probed(!batch.failure);
     if (batch.failure) throw batch.failure;
@@ -142,27 +161,40 @@ export class Lane {
 
   private send(batch: Batch): void {
     const deadline = this.context.deadlines.start((error) => this.fail(batch, error));
-    if (this.probed || batch.isProbe) this.transmit(batch, deadline);
+    if (this.probed || batch.size === 0) this.transmit(batch, deadline);
     else void this.start().then(() => this.transmit(batch, deadline));
   }
 
-  private transmit(batch: Batch, deadline: Deadline): void {
+  private transmit(batch: Batch, deadline: Deadline, withSource = false): void {
     const { connection, deadlines, script, testClock } = this.context;
     const sentAt = performance.now();
-    const msLeft = deadlines.msLeft(deadline);
+    const msLeft = deadlines.msLeft(deadline, sentAt);
     if (msLeft <= 0) return;
-    if (this.retired && deadlines.finish(deadline)) return this.sendApart(batch);
+    if (this.retired) return this.leaveToNewLanes(batch, deadline);
     if (!connection.ready) return this.withoutConnection(batch, deadline);
 
     const now = this.clock.at(sentAt);
-    const argument = packBatch(batch, now, Math.floor(now + msLeft) - 1, testClock?.());
-    const keys = batch.keys.map((key) => this.keyPrefix + key);
-    if (batch.ticket) keys.push(batch.ticket.key);
-    batch.wasSent = true;
-    script
-      .runPacked(connection.client, keys, argument)
-      .then((packed) => this.receive(batch, deadline, new Reply(packed, batch.number), sentAt))
-      .catch((error: unknown) => this.onError(batch, deadline, error));
+    const { counters, ticket, size } = batch;
+    const last = ticket?.key ?? (size === 0 ? PROBE_KEY : undefined);
+    const sent = new BatchCommand(
+      withSource ? script.encodedSource : script.encodedDigest,
+      this.hashSlot,
+      { prefix: this.prefixBytes, counters, last },
+      packBatch(batch, now, Math.floor(now + msLeft) - 1, testClock?.()),
+    );
+    batch.sentAt = sentAt;
+    connection.client.sendCommand(sent);
+    sent.promise.then(
+      (packed) => this.receive(batch, deadline, packed),
+      (error: unknown) => this.onError(batch, deadline, error),
+    );
+  }
+
+  /** One that may have run under the old layout must not run again under the new. */
+  private leaveToNewLanes(batch: Batch, deadline: Deadline): void {
+    this.context.deadlines.finish(deadline);
+    if (batch.isResent) return this.fail(batch, new RateLimitStoreError('the connection was lost'));
+    this.takeApart(batch);
   }
 
   /**
@@ -176,70 +208,87 @@ export class Lane {
     else this.onError(batch, deadline, new RateLimitStoreError('not connected'));
   }
 
-  private receive(batch: Batch, deadline: Deadline, reply: Reply, sentAt: number): void {
+  private receive(batch: Batch, deadline: Deadline, packed: unknown): void {
     const receivedAt = performance.now();
-    // A recorded reply has the time of its first run.
-    if (reply.late || !(batch.inquiresAbout || batch.isResent))
-      this.clock.observe(reply.redisTime, sentAt, receivedAt);
-    // Nothing was charged. If time is left, the clocks had drifted or this process had stalled.
-    if (reply.late) return this.transmit(batch, deadline);
-    if (deadline.over) return;
-    batch.read(reply);
+    try {
+      const reply = new Reply(packed, batch.ticket?.number ?? 0);
+      // A recorded reply has the time of its first run.
+      if (reply.late || !(batch.inquiresAbout || batch.isResent))
+        this.clock.observe(reply.redisTime, batch.sentAt, receivedAt);
+      // Nothing was charged. If time is left, the clocks had drifted or this process had stalled.
+      if (reply.late) return this.transmit(batch, deadline);
+      if (deadline.over) return;
+      batch.read(reply);
+    } catch (error) {
+      return this.onError(batch, deadline, error);
+    }
     this.context.deadlines.finish(deadline);
     this.breaker.succeeded();
-    batch.end();
-    if (batch.isProbe) return;
+    if (batch.size === 0) return batch.end();
     this.records.giveBack(batch.ticket);
-    this.context.batchAnswered(batch.size, receivedAt - sentAt);
+    this.context.batchAnswered(batch.size, receivedAt - batch.sentAt);
+    batch.end();
     if (batch.failure || this.context.health.isWatching) this.report(batch, true);
   }
 
   private onError(batch: Batch, deadline: Deadline, error: unknown): void {
-    if (isLost(error) && !batch.isResent && (batch.ticket || batch.isProbe)) {
+    if (isMissingScript(error)) return this.transmit(batch, deadline, true);
+    if (isLost(error) && !batch.isResent && (batch.ticket || batch.size === 0)) {
       batch.isResent = true;
+      this.noteStray();
       return this.transmit(batch, deadline);
     }
     if (!this.context.deadlines.finish(deadline)) return;
     if (
       !batch.isResent &&
-      batch.keys.length + (batch.ticket ? 1 : 0) > 1 &&
+      batch.counters.length + (batch.ticket ? 1 : 0) > 1 &&
       /TRYAGAIN|Too many Cluster redirections|non local key/.test(causeOf(error))
     ) {
       this.migratingUntil = performance.now() + MIGRATION_MS;
-      this.sendApart(batch);
+      this.takeApart(batch);
     } else {
       this.fail(batch, error);
     }
   }
 
-  private sendApart(batch: Batch): void {
+  private noteStray(): void {
+    this.strayUntil = performance.now() + this.context.connection.timeoutMs;
+  }
+
+  private takeApart(batch: Batch): void {
     this.records.giveBack(batch.ticket);
-    for (const job of batch.jobs) this.sendAlone(job);
+    for (const call of batch.allCalls) {
+      call.repeats = undefined;
+      this.context.submit(call);
+    }
     batch.onEnd?.();
   }
 
   private report(batch: Batch, wasAnswered: boolean): void {
     const { health } = this.context;
-    for (const { action, checks, error } of batch.jobs) {
+    for (const { action, checks, failure } of batch.calls) {
       if (action !== Action.consume) continue;
       for (const { rule } of checks) {
-        if (error) health.failed(rule.policy, error.message, wasAnswered);
+        if (failure) health.failed(rule.policy, failure.message, wasAnswered);
         else health.decided(rule.policy);
       }
     }
   }
 
+  /** The breaker hears first, so that whatever the calls do next finds the lane as it is. */
   private fail(batch: Batch, error: unknown): void {
     const explained = this.context.connection.explain(error);
-    batch.fail(explained, batch.isProbe ? undefined : this.inquiryFor(batch));
+    const inquiry = batch.size === 0 ? undefined : this.inquiryFor(batch);
     this.breaker.failed(explained);
+    batch.fail(explained, inquiry);
     this.report(batch, false);
   }
 
   /** The next probe that gets through asks what became of it. */
   private inquiryFor(batch: Batch): Promise<boolean> | undefined {
-    if (!batch.wasSent) return void this.records.giveBack(batch.ticket);
-    if (!batch.ticket) return Promise.resolve(false);
+    if (batch.sentAt < 0) return void this.records.giveBack(batch.ticket);
+    if (!batch.ticket || this.retired) return Promise.resolve(false);
+    this.noteStray();
     return new Promise((resolve) => this.unconfirmed.set(batch, resolve));
   }
 }

@@ -1,28 +1,18 @@
 // The argument of lua/driver.lua.
 import { Buffer } from 'node:buffer';
+import { NO_GENERATION, type Settlement } from '../../model/answer.js';
 import { afterRefund, type Lot } from '../../model/credits.js';
 import type { Limit, Rule } from '../../model/limit.js';
-import type { Correction, Job } from './job.js';
+import type { Check } from '../check.js';
+import type { Batch } from './batch.js';
+import type { Call } from './call.js';
 
 const HEAD_SIZE = 29;
-const REQUEST_SIZE = 3;
-const CHECK_SIZE = 4;
+const CHECK_SIZE = 7;
 const LimitKind = { plain: 0, monthly: 1, concurrent: 2, withEdges: 3, soft: 4, provisional: 8 };
 const OrderKind = { plain: 0, settlement: 1, pause: 2 };
 const NO_TEST_TIME = -1;
-
-/** A job, and the jobs just like it that Redis runs with it. */
-export interface Step {
-  readonly job: Job;
-  repeats: Job[] | undefined;
-}
-
-export interface Contents {
-  readonly number: number;
-  readonly steps: readonly Step[];
-  /** For each check of the steps, the index of its key. */
-  readonly keyIndexes: readonly number[];
-}
+const NO_LOTS: readonly Lot[] = [];
 
 /** The bound on a batch's weight keeps it within this, and so within the two bytes of a position. */
 const scratch = Buffer.alloc(2 ** 16);
@@ -44,7 +34,6 @@ function limit(limit: Limit, now: number, at: number): number {
   const { periods, monthly, concurrent, soft, provisional } = limit;
   at = double(limit.id, at);
   at = double(limit.quota, at);
-  at = double(limit.window, at);
   at = double(limit.burst, at);
   at = double(limit.maxEntries, at);
   at = double(limit.slice, at);
@@ -78,22 +67,22 @@ function lots(returned: readonly Lot[], at: number): number {
   return at;
 }
 
-function correction({ charge, settlement }: Correction, at: number): number {
+function correction(settlement: Settlement, charge: Check | undefined, at: number): number {
   const { cost, slots, madeAt = Infinity, blockedUntil = 0, paid = 0, pauses } = settlement;
   at = order(cost, madeAt, pauses ? OrderKind.pause : OrderKind.settlement, at);
   at = double(slots, at);
   at = double(blockedUntil, at);
   at = double(paid, at);
-  at = double(charge.chargedAt, at);
-  at = double(charge.check.cost, at);
-  at = double(charge.generation, at);
-  return lots(charge.credits ? afterRefund(charge.credits, cost)[1] : [], at);
+  at = double(charge ? charge.chargedAt : madeAt, at);
+  at = double(charge ? charge.cost : 0, at);
+  at = double(charge ? charge.generation : NO_GENERATION, at);
+  return lots(charge?.credits ? afterRefund(charge.credits, cost)[1] : NO_LOTS, at);
 }
 
-function ownOrder(own: NonNullable<Job['order']>, at: number): number {
-  return 'charge' in own
-    ? correction(own, at)
-    : order(own.amount, own.expiresAt, OrderKind.plain, at);
+function ownOrder(own: NonNullable<Call['order']>, charge: Check | undefined, at: number): number {
+  return 'amount' in own
+    ? order(own.amount, own.expiresAt, OrderKind.plain, at)
+    : correction(own, charge, at);
 }
 
 function isSameLimit(one: Limit, other: Limit): boolean {
@@ -126,41 +115,45 @@ function indexAmong(rules: Rule[], wanted: Rule): number {
   return rules.push(wanted) - 1;
 }
 
-/** @param now Near enough to Redis's time to tell which periods to send. */
+/**
+ * Gives a view that the next call overwrites.
+ * @param now Near enough to Redis's time to tell which periods to send.
+ */
 export function packBatch(
-  { number, steps, keyIndexes }: Contents,
+  { ticket, calls, keyIndexes }: Batch,
   now: number,
   deadline: number,
   testTime = NO_TEST_TIME,
-): Buffer {
-  const ordersAt = HEAD_SIZE + steps.length * REQUEST_SIZE + keyIndexes.length * CHECK_SIZE;
+): Uint8Array {
+  const ordersAt = HEAD_SIZE + keyIndexes.length * CHECK_SIZE;
   const rules: Rule[] = [];
   let at = HEAD_SIZE;
   let end = ordersAt;
   let checkCount = 0;
   let latestCost: number | undefined;
   let orderAt = 0;
-  for (const { job, repeats } of steps) {
-    at = byte(job.action, at);
-    at = byte(job.checks.length, at);
-    at = byte(1 + (repeats?.length ?? 0), at);
-    for (const { rule, cost } of job.checks) {
-      if (job.order || cost !== latestCost) {
-        orderAt = end;
-        end = job.order ? ownOrder(job.order, end) : order(cost, Infinity, OrderKind.plain, end);
-        latestCost = job.order ? undefined : cost;
+  for (const { action, checks, repeats, order: own, charge } of calls) {
+    for (let index = 0; index < checks.length; index++, at += CHECK_SIZE) {
+      const { rule, cost } = checks[index];
+      if (own || cost !== latestCost) {
+        // Lua counts from 1.
+        orderAt = end + 1;
+        end = own ? ownOrder(own, charge, end) : order(cost, Infinity, OrderKind.plain, end);
+        latestCost = own ? undefined : cost;
       }
-      // Lua counts from 1.
-      at = byte(keyIndexes[checkCount++] + 1, at);
-      at = byte(indexAmong(rules, rule) + 1, at);
-      at = byte((orderAt + 1) >> 8, at);
-      at = byte((orderAt + 1) & 0xff, at);
+      scratch[at] = action;
+      scratch[at + 1] = checks.length - index - 1;
+      scratch[at + 2] = repeats?.length ?? 1;
+      scratch[at + 3] = keyIndexes[checkCount++] + 1;
+      scratch[at + 4] = indexAmong(rules, rule) + 1;
+      view.setUint16(at + 5, orderAt);
     }
   }
 
+  const number = ticket?.number ?? 0;
   const head = byte(rules.length, double(testTime, double(deadline, double(number, 0))));
   view.setUint16(head, ordersAt, true);
   view.setUint16(head + 2, end + 1, true);
   for (const each of rules) end = rule(each, testTime < 0 ? now : testTime, end);
-  return Buffer.from(scratch.subarray(0, end));
+  return new Uint8Array(scratch.buffer, scratch.byteOffset, end);
 }

@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
-import type { Clock } from '../../model/store.js';
+import type { Clock } from '../../model/clock.js';
 import { command } from './command.js';
-import type { RedisLink } from './redis-store.js';
+import type { RedisLink } from './link.js';
 
 export const HEARTBEAT_MS = 2000;
 const ALIVE_FOR_MS = 3 * HEARTBEAT_MS;

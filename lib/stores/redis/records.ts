@@ -6,6 +6,7 @@ const MAX_RECORDS = 1024;
 /** A batch's number, and the key in which Redis keeps its reply. See lua/read.lua. */
 export interface Ticket {
   readonly number: number;
+  /** After the lane's prefix. */
   readonly key: string;
 }
 
@@ -14,17 +15,16 @@ export interface Ticket {
  * soon as its batch's fate is known, so there are only as many as batches in flight.
  */
 export class Records {
+  readonly keys: string[] = [];
   private readonly owner = randomBytes(8).toString('hex');
   private readonly free: string[] = [];
-  private keys = 0;
   private batches = 0;
 
-  constructor(private readonly keyPrefix: string) {}
-
   take(): Ticket | undefined {
-    if (this.free.length === 0 && this.keys < MAX_RECORDS)
-      this.free.push(`${this.keyPrefix}batch.${this.owner}.${this.keys++}`);
-    const key = this.free.pop();
+    const { keys, free } = this;
+    if (free.length === 0 && keys.length < MAX_RECORDS)
+      free.push((keys[keys.length] = `batch.${this.owner}.${keys.length}`));
+    const key = free.pop();
     return key === undefined ? undefined : { number: ++this.batches, key };
   }
 

@@ -1,11 +1,12 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Coordinator, FreedListener, StoreStatus } from '../../model/coordinator.js';
 import { ignore } from '../../model/maybe-promise.js';
-import type { Clock } from '../../model/store.js';
+import type { Clock } from '../../model/clock.js';
 import { Housekeeping, TICK_MS, type Chore } from './housekeeping.js';
 import { HEARTBEAT_MS, Presence } from './presence.js';
 import { RedisSettings } from './redis-settings.js';
-import type { RedisLink, RedisStore } from './redis-store.js';
+import type { Lanes } from './lanes.js';
+import type { RedisLink } from './link.js';
 import { warnOfSetup } from './setup-check.js';
 
 /** A refresh travels as the reset of a caller's look-ups. No counter's key starts like this. */
@@ -30,9 +31,9 @@ export class RedisCoordinator implements Coordinator {
 
   constructor(
     private readonly link: RedisLink,
-    private readonly store: RedisStore,
+    private readonly lanes: Lanes,
   ) {
-    const redisClock = (): number => store.now();
+    const redisClock = (): number => lanes.now();
     this.clock = link.testClock ?? redisClock;
     this.settings = new RedisSettings(link, redisClock);
     this.presence = new Presence(link, redisClock);
@@ -51,7 +52,7 @@ export class RedisCoordinator implements Coordinator {
   }
 
   get status(): StoreStatus {
-    return this.store.status;
+    return this.lanes.status;
   }
 
   get instances(): number {
@@ -84,7 +85,7 @@ export class RedisCoordinator implements Coordinator {
     const waiting = new AbortController();
     try {
       await Promise.race([
-        Promise.all([this.store.start(), channel.keepAlive()]),
+        Promise.all([this.lanes.start(), channel.keepAlive()]),
         sleep(MAX_START_WAIT_MS, undefined, { signal: waiting.signal }),
       ]);
     } catch (error) {
@@ -115,7 +116,7 @@ export class RedisCoordinator implements Coordinator {
     const { connection, channel } = this.link;
     if (this.isUp)
       await Promise.all([this.presence.leave().catch(ignore), channel.announceLeaving()]);
-    this.store.close();
+    this.lanes.close();
     channel.close();
     connection.close();
   }
@@ -162,7 +163,7 @@ export class RedisCoordinator implements Coordinator {
   private examine(): void {
     if (this.closed) return;
     this.presence.doubtCount();
-    this.store.examine();
+    this.lanes.examine();
   }
 
   /** An outage has a log line of its own. This one is for a Redis that does decide. */

@@ -9,9 +9,9 @@ import {
 } from '../../model/coordinator.js';
 import { RateLimitStoreError } from '../../model/errors.js';
 import { ignore } from '../../model/maybe-promise.js';
-import type { Clock } from '../../model/store.js';
+import type { Clock } from '../../model/clock.js';
 import { command, patientCommand } from './command.js';
-import type { RedisLink } from './redis-store.js';
+import type { RedisLink } from './link.js';
 import { SettingsCopy, type Setting } from './settings-copy.js';
 import { SettingsScripts, type Synced, type Write } from './settings-scripts.js';
 

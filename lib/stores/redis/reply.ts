@@ -1,10 +1,10 @@
 // The reply of lua/driver.lua.
 import { Buffer } from 'node:buffer';
+import { outcomeOf } from '../../model/answer.js';
 import { GRANT_RESULTS, type Credits, type GrantResult, type Lot } from '../../model/credits.js';
 import type { LimitOutcome } from '../../model/decision.js';
 import { RateLimitStoreError } from '../../model/errors.js';
-import { outcomeOf, receiptOf } from '../../model/receipt.js';
-import type { Check, Receipt } from '../../model/store.js';
+import type { Check } from '../check.js';
 
 const DOUBLE = 8;
 const GENERATION = 0xffff;
@@ -62,14 +62,7 @@ export class Reply {
     return result;
   }
 
-  receipts(checks: readonly Check[]): Receipt[] {
-    const receipts = new Array<Receipt>(checks.length);
-    for (let index = 0; index < checks.length; index++)
-      receipts[index] = this.receipt(checks[index]);
-    return receipts;
-  }
-
-  private receipt(check: Check): Receipt {
+  answer(check: Check): void {
     const { rule } = check;
     const head = this.next() | 0;
     const outcomes = new Array<LimitOutcome>(rule.limits.length);
@@ -84,7 +77,7 @@ export class Reply {
     const blockedMs = head & WITH_BLOCK ? this.next() : 0;
     const chargedAt = head & WITH_TIME ? this.next() : this.at;
     const credits = head & WITH_CREDITS ? this.credits() : undefined;
-    return receiptOf(check, outcomes, blockedMs, this.at, head & GENERATION, chargedAt, credits);
+    check.answer(outcomes, blockedMs, this.at, head & GENERATION, chargedAt, credits);
   }
 
   private credits(): Credits {

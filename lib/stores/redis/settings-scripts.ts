@@ -7,10 +7,10 @@ import {
   type WriteResult,
 } from '../../model/coordinator.js';
 import { RateLimitStoreError } from '../../model/errors.js';
-import type { Clock } from '../../model/store.js';
+import type { Clock } from '../../model/clock.js';
 import type { Client } from './client.js';
 import { command, patientCommand } from './command.js';
-import type { RedisLink } from './redis-store.js';
+import type { RedisLink } from './link.js';
 import { Script } from './script.js';
 import { MAX_REMOVALS, type Setting } from './settings-copy.js';
 

@@ -2,7 +2,7 @@ import type { Redis } from 'ioredis';
 import { command } from './command.js';
 import { Connection } from './connection.js';
 import { Timeout } from './deadlines.js';
-import type { RedisLink } from './redis-store.js';
+import type { RedisLink } from './link.js';
 
 /**
  * Managed services often refuse CONFIG, but answer INFO. A proxy may hang up on that too, so it is

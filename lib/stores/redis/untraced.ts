@@ -10,7 +10,7 @@ function untraceNode(node: Redis): void {
   node.connect = (...args): Promise<void> => unwrapped(prototype.connect).apply(node, args);
   node.sendCommand = (command: Command, stream): unknown => {
     // This keeps a command off ioredis's own diagnostics channel.
-    Object.assign(command, { isTraced: true });
+    command.isTraced = true;
     return unwrapped(prototype.sendCommand).call(node, command, stream);
   };
   // Cluster asks for its slots on a copy of a node.

@@ -1,0 +1,34 @@
+import type { IncomingMessage } from 'node:http';
+import { httpExchange, propertyOf, type PlatformResponse } from '../../http/exchange.js';
+import { Admission } from '../../limiter/admission.js';
+import type { Engine } from '../../limiter/engine.js';
+import type { MaybePromise } from '../../model/maybe-promise.js';
+import { ADMISSION, type Anchor } from '../admissions.js';
+import { answerer, type Answerer } from '../refusal.js';
+import { firstMatch, type PathPattern } from '../routes/paths.js';
+
+/** Decides the edge policies of an HTTP request or a handshake. */
+export class EdgeGate {
+  /** The routes that edge policies leave out. */
+  readonly beyondEdge: PathPattern[] = [];
+  private readonly answer: Answerer;
+
+  constructor(private readonly engine: Engine) {
+    this.answer = answerer('http', engine);
+  }
+
+  /** Gives true, or rejects with the refusal. */
+  pass(request: object, response: PlatformResponse): MaybePromise<true> {
+    const exchange = httpExchange(request, response);
+    const anchor = exchange.raw as IncomingMessage & Anchor;
+    if (!this.engine.enabled || propertyOf(anchor, ADMISSION)) return true;
+    if (this.beyondEdge.length > 0 && this.isBeyondEdge(anchor)) return true;
+    const admission = (anchor[ADMISSION] = Admission.of(exchange, this.engine));
+    return admission.decideThen(this.engine.edge, 'edge', this.answer);
+  }
+
+  /** A WebSocket server may take a handshake on any path. */
+  private isBeyondEdge(request: IncomingMessage): boolean {
+    return request.headers.upgrade === undefined && !!firstMatch(this.beyondEdge, request);
+  }
+}

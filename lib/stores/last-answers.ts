@@ -1,0 +1,74 @@
+import type { Clock } from '../model/clock.js';
+import { showsLimits } from '../model/limit.js';
+import { outsideRequests } from '../model/outside-requests.js';
+import { Check } from './check.js';
+import { Action, Call } from './redis/call.js';
+import type { Lanes } from './redis/lanes.js';
+import type { Counter } from './table/counter.js';
+import { AT, lastAnswerOf } from './table/last-answer.js';
+
+/** At most this many counters are read again in each interval. */
+const MAX_OUTDATED = 64;
+const REFRESH_INTERVAL_MS = 100;
+const IDLE_AFTER_MS = 10_000;
+
+/** Keeps Redis's last answer on each counter, for `sync` and the fallback to start from. */
+export class LastAnswers {
+  private readonly outdated = new Set<Counter>();
+  private notedAt = 0;
+  private timer: NodeJS.Timeout | undefined;
+
+  constructor(
+    private readonly lanes: Lanes,
+    private readonly clock: Clock,
+  ) {}
+
+  /** Takes in a call that Redis has answered. */
+  note({ checks, sentIn }: Call): void {
+    for (let index = 0; index < checks.length; index++) {
+      const check = checks[index];
+      const { counter, rule, at } = check;
+      this.notedAt = at;
+      const isOvertaken = sentIn?.isResent && at < (counter.lastAnswer?.[AT] ?? 0);
+      if (showsLimits(rule) && !isOvertaken) this.keep(check);
+    }
+  }
+
+  /** Something has been given back to a counter, so its last answer is too high. */
+  outdate(counter: Counter): void {
+    if (this.outdated.size >= MAX_OUTDATED || !counter.lastAnswer || counter.state) return;
+    this.outdated.add(counter);
+    this.timer ??= outsideRequests(() =>
+      setTimeout(() => this.refresh(), REFRESH_INTERVAL_MS).unref(),
+    );
+  }
+
+  forget(counter: Counter): void {
+    counter.lastAnswer = counter.lastRule = counter.state = counter.lots = undefined;
+  }
+
+  /** What the fallback has counted gives way to it. */
+  private keep(check: Check): void {
+    const { counter } = check;
+    counter.lastAnswer = lastAnswerOf(check, counter.lastAnswer);
+    counter.lastRule = check.rule;
+    counter.state = counter.lots = undefined;
+    if (this.outdated.size > 0) this.outdated.delete(counter);
+  }
+
+  /** An idle instance does not ask Redis. It forgets the answer, unless `sync` relies on that. */
+  private refresh(): void {
+    this.timer = undefined;
+    const isIdle = this.clock() - this.notedAt > IDLE_AFTER_MS;
+    for (const counter of this.outdated) {
+      const rule = counter.lastRule;
+      if (!rule || counter.state) continue;
+      if (isIdle && !rule.sync) this.forget(counter);
+      if (isIdle) continue;
+      const call = new Call(Action.peek, [new Check(counter, rule, 0)]);
+      call.onEnd = ({ failure, checks }): void => void (failure ?? this.keep(checks[0]));
+      this.lanes.submit(call);
+    }
+    this.outdated.clear();
+  }
+}

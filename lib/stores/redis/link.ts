@@ -1,0 +1,16 @@
+import type { Clock } from '../../model/clock.js';
+import type { Log } from '../../model/log.js';
+import type { Channel } from './channel.js';
+import type { Connection } from './connection.js';
+import type { Deadlines } from './deadlines.js';
+import type { KeyLayout } from './key-layout.js';
+
+/** What the store, the coordinator and the live settings share. */
+export interface RedisLink {
+  readonly connection: Connection;
+  readonly channel: Channel;
+  readonly layout: KeyLayout;
+  readonly deadlines: Deadlines;
+  readonly testClock: Clock | undefined;
+  readonly log: Log;
+}

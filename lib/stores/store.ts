@@ -1,0 +1,24 @@
+import type { Settlement } from '../model/answer.js';
+import type { Grant, GrantResult } from '../model/credits.js';
+import type { MaybePromise } from '../model/maybe-promise.js';
+import type { Check } from './check.js';
+
+export interface Store {
+  /** Charges all of the checks or none, answers each, and says which it was. Their counters differ. */
+  consume(checks: readonly Check[]): MaybePromise<boolean>;
+  /** Answers a check, and charges nothing. */
+  peek(check: Check): MaybePromise<Check>;
+  /** Corrects an earlier charge. Gives a new check, with the figures after that. */
+  settle(charge: Check, settlement: Settlement): MaybePromise<Check>;
+  /** Tells a charge where it stands, so that any instance can settle it. Most know already. */
+  locate?(charge: Check): MaybePromise<unknown>;
+  grant(check: Check, grant: Grant): MaybePromise<GrantResult>;
+  /**
+   * It keeps the credits. One that fails has forgotten nothing.
+   * @param mayWait Whether it can reach Redis later, in place of failing.
+   */
+  reset(check: Check, mayWait?: boolean): MaybePromise<void>;
+  /** Forgets every counter. */
+  clear(): MaybePromise<void>;
+  close(): MaybePromise<void>;
+}
