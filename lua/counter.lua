@@ -24,7 +24,7 @@ local function charge(counter, rule, order)
     return
   end
   local answer_at = replied + 1
-  local ttl, updated = apply(plain, rule, order, rest.now, true)
+  local ttl, updated = apply(plain, rule, order.cost, order.slots, nil, rest.now, true)
   if ttl and rest.now ~= now then
     answer_with(WITH_TIME, rest.now, answer_at)
   end
@@ -104,7 +104,7 @@ local function correct(counter, rule, order)
   rest.paused = rest.paused or order.pauses and order.blocked_until > now
 
   local answer_at, age = replied + 1, math.max(0, now - order.made_at)
-  local ttl, updated = apply(plain, rule, order, rest.now - age, true)
+  local ttl, updated = apply(plain, rule, order.cost, order.slots, order.taken, rest.now - age, true)
   ttl, updated = put_together(plain, rest, ttl - age, updated)
   if age > 0 then
     replied = answer_at - 1

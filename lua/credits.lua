@@ -51,8 +51,8 @@ local function drawing(limit)
 end
 
 -- Gives the rule to apply to a counter that has these lots.
-function credits.open(lots, rule, order)
-  balance, drawn, refunded, paid = credits.sum_of(lots), 0, order.returned and credits.sum_of(order.returned) or 0, order.paid or 0
+function credits.open(lots, rule, returned, paid_before)
+  balance, drawn, refunded, paid = credits.sum_of(lots), 0, returned ~= '' and credits.sum_of(returned) or 0, paid_before
   if not rule.with_credits then
     rule.with_credits = { block = rule.block, unpack(rule) }
     if rule.credited > 0 then

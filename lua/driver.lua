@@ -166,6 +166,6 @@ while head < checks_end do
     end
   end
   head, answered = last + CHECK_SIZE, replied
-  pcall(charge_usual_requests)
+  pcall(charge_usual_requests, batch, checks_end, rules, counters, ttls, apply)
   replied = answered
 end

@@ -65,7 +65,7 @@ local function run_with_credits(operation, counter, rule, order)
   end
 
   local credits, answer_at = load_credits(), replied + 1
-  local ttl, updated = operation(bare, credits.open(lots, rule, order), order)
+  local ttl, updated = operation(bare, credits.open(lots, rule, order.returned or '', order.paid or 0), order)
   if ttl or operation ~= charge then
     local balance_at = replied + 1
     lots = credits.spend(lots, answer_at, operation == charge or operation == correct)

@@ -16,14 +16,14 @@ local CREDITS_ID = 206360949
 -- own algorithm may mean anything by its time.
 local CLOCK_JITTER, FIRST_CUSTOM_ID = 50, 2 ^ 40
 
--- Runs an order through each limit of a counter, and adds the answer to the reply. Gives the TTL and
+-- Runs a cost through each limit of a counter, and adds the answer to the reply. Gives the TTL and
 -- the new counter, which is false if it is empty. Gives nothing if a limit has to wait, or if the
 -- counter is neither plain nor known to be `arranged`.
 --
 -- A text can be long and seldom changes, so it is not copied out. An algorithm gets the counter and
 -- where its text lies, and gives a text back only if it has changed.
-local function apply(counter, rule, order, at, arranged)
-  local reply, answer_at, taken, ttl, updated, lots = reply, replied + 1, order.taken, 0, false, false
+local function apply(counter, rule, cost, slots, taken, at, arranged)
+  local reply, answer_at, ttl, updated, lots = reply, replied + 1, 0, false, false
   local generation, id, expires_at, time, count, size, from
   if counter then
     generation, id, expires_at, time, count, size, from = unpack_at(FIRST_HEADER, counter)
@@ -37,7 +37,7 @@ local function apply(counter, rule, order, at, arranged)
     if taken or unpack_at(LOT, lots) <= now then
       return
     end
-    rule, updated = load_credits().open(lots, rule, order), ''
+    rule, updated = load_credits().open(lots, rule, '', 0), ''
     id, expires_at, time, count, size, from = unpack_at(HEADER, counter, from + size)
   end
   reply[answer_at] = generation
@@ -61,7 +61,7 @@ local function apply(counter, rule, order, at, arranged)
     end
 
     local wait, remaining, reset, refill, text, time, count =
-      limit.decide(state, at, limit, limit.concurrent and order.slots or order.cost, taken, time, count, from, size, expires_at)
+      limit.decide(state, at, limit, limit.concurrent and slots or cost, taken, time, count, from, size, expires_at)
     if wait > 0 and not taken then
       return
     end

@@ -3,6 +3,7 @@
 -- then their times and counts, oldest first. A usual check reads only its start.
 
 local SUM, ENTRY, SUM_AND_ENTRY, SUM_SIZE, ENTRY_SIZE = '<I6', '<I6I6', '<I6I6I6', 6, 12
+local SUM_TEXT_AND_ENTRY = '<I6c0I6I6'
 
 -- The time of the entry, from `start` on, whose expiry frees `needed`. They hold that much.
 local function freeing_time(entries, start, needed)
@@ -108,7 +109,9 @@ return function(counter, now, limit, cost, taken, newest_at, newest, from, size)
         if sum == 0 then
           text, oldest_at = pack(SUM_AND_ENTRY, used, newest_at, newest), newest_at
         elseif stop - live + 1 < limit.max_entries * ENTRY_SIZE then
-          text = pack(SUM, used) .. sub(counter, live, stop) .. pack(ENTRY, newest_at, newest)
+          local older = sub(counter, live, stop)
+          text = #older < LONG_TEXT and pack(SUM_TEXT_AND_ENTRY, used, older, newest_at, newest)
+            or pack(SUM, used) .. older .. pack(ENTRY, newest_at, newest)
         else
           text = text_of(sub(counter, live, stop) .. pack(ENTRY, newest_at, newest), used, limit.max_entries)
           oldest_at = nil

@@ -3,55 +3,49 @@
 
 -- Where the next request starts in the batch, and the last place in the reply before its answer.
 local head, answered = checks_at, replied
--- Most checks of a batch have the same order, so one table serves them all. `from` is its position,
--- and `slots` its repeats. Write-backs share no order, so theirs is always read.
-local usual_order = { cost = 0, slots = 0, taken = false, from = 0 }
 
--- Charges the checks of a request from `at` on. Their counters change only if each is plain and fits.
--- Gives where the next request starts.
-local function charge_plain(at)
-  local action, more, times, key, rule, high, low = string.byte(batch, at, at + CHECK_SIZE - 1)
-  if action > WRITE_BACK then
-    return
-  end
-  local order, from, made_at = usual_order, high * 256 + low, now
-  if from ~= order.from or times ~= order.slots then
-    local cost, time = unpack_at('<dd', batch, from)
-    order.cost, order.slots, order.taken, order.from = cost * times, times, action == WRITE_BACK, from
-    made_at = time < made_at and time or made_at
-  end
-
-  local before = replied
-  local ttl, counter = apply(counters[key], rules[rule], order, made_at)
-  if not counter then
-    return
-  elseif made_at < now then
-    -- Answer with the figures as they stand now. This invalidates the cached order.
-    replied, order.cost, order.taken, order.from = before, 0, false, 0
-    if not select(2, apply(counter, rules[rule], order, now)) then
+-- Stops, or raises an error, at the first request that is not of the usual kind. What it needs comes as
+-- arguments, since Redis would allocate an upvalue for each on every call.
+local function charge_usual_requests(batch, checks_end, rules, counters, ttls, apply)
+  local byte, order_at, cost, made_at = string.byte, 0, 0, 0
+  -- The results of a request's earlier checks, until its last is known to fit.
+  local staged, staged_count = nil, 0
+  for at = head, checks_end, CHECK_SIZE do
+    local action, more, times, key, rule, high, low = byte(batch, at, at + CHECK_SIZE - 1)
+    if action > WRITE_BACK then
       return
+    elseif high * 256 + low ~= order_at then
+      order_at = high * 256 + low
+      cost, made_at = unpack_at('<dd', batch, order_at)
+      made_at = made_at < now and made_at or now
     end
-    ttl, replied = ttl - (now - made_at), replied + 1
-    reply[before + 1], reply[replied] = reply[before + 1] + WITH_TIME, made_at
-  end
 
-  local next_at = more == 0 and at + CHECK_SIZE or charge_plain(at + CHECK_SIZE)
-  if next_at then
-    ttls[key], counters[key] = ttl, counter
+    local ttl, counter = apply(counters[key], rules[rule], cost * times, times, action == WRITE_BACK, made_at)
+    if not counter then
+      return
+    elseif made_at < now then
+      -- Answer with the figures as they stand now.
+      replied = answered
+      if not select(2, apply(counter, rules[rule], 0, 1, false, now)) then
+        return
+      end
+      ttl, replied = ttl - (now - made_at), replied + 1
+      reply[answered + 1], reply[replied] = reply[answered + 1] + WITH_TIME, made_at
+    end
+
+    if more > 0 then
+      staged = staged or {}
+      staged[staged_count + 1], staged[staged_count + 2], staged[staged_count + 3] = key, ttl, counter
+      staged_count = staged_count + 3
+    else
+      ttls[key], counters[key], head, answered = ttl, counter, at + CHECK_SIZE, replied
+      while staged_count > 0 do
+        key = staged[staged_count - 2]
+        ttls[key], counters[key], staged_count = staged[staged_count - 1], staged[staged_count], staged_count - 3
+      end
+    end
   end
-  return next_at
 end
 
--- Stops, or raises an error, at the first request that is not of the usual kind.
-local function charge_usual_requests()
-  local at = head
-  while at and at < checks_end do
-    at = charge_plain(at)
-    if at then
-      head, answered = at, replied
-    end
-  end
-end
-
-pcall(charge_usual_requests)
+pcall(charge_usual_requests, batch, checks_end, rules, counters, ttls, apply)
 replied = answered

@@ -117,7 +117,7 @@ export async function standingUnder(
     })),
     credits: claim?.credits?.left ?? 0,
     hold: claim?.blockedMs ? (claim.rule.blockMs > 0 ? 'Blocked or paused' : 'Paused') : undefined,
-    refuses: claim?.refuses ?? false,
+    refuses: claim?.fits === false,
     retryAfterMs: decision.retryAfterMs,
     degraded: claim?.isDegraded ?? false,
     noEffect:

@@ -151,8 +151,10 @@ export class Callers {
     switch (key) {
       case 'ip':
         return source.address;
-      case 'user':
-        return identityOf('user', source.user());
+      case 'user': {
+        const user = source.user();
+        return typeof user === 'string' ? Identity.of('user', user) : identityOf('user', user);
+      }
       case 'org':
         return this.orgIdentity(source.org(), policy, source);
       case 'apiKey':

@@ -82,7 +82,7 @@ export class Middlewares {
   ): RequestGate {
     this.app ??= request.app ?? request.server;
     const exchange = httpExchange(request, response);
-    const gate = new RequestGate(this.engine, exchange);
+    const gate = new RequestGate(this.engine, exchange, response);
     Reflect.set(exchange.raw as object, this.gate, gate);
     return gate;
   }

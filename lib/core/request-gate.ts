@@ -1,5 +1,4 @@
-import type { IncomingMessage, ServerResponse } from 'node:http';
-import { rawOf, type Exchange, type PlatformResponse } from '../http/exchange.js';
+import type { HttpExchange, PlatformResponse } from '../http/exchange.js';
 import { isPreflight } from '../http/preflight.js';
 import { answerTo, httpRefusal } from '../http/refusal-body.js';
 import type { RequestCaller } from '../http/request-caller.js';
@@ -29,7 +28,8 @@ export class RequestGate {
 
   constructor(
     private readonly engine: Engine,
-    private readonly exchange: Exchange,
+    private readonly exchange: HttpExchange,
+    private readonly response: PlatformResponse,
   ) {
     this.admission = Admission.of(exchange, engine);
   }
@@ -69,16 +69,11 @@ export class RequestGate {
     throw mistake('The policy', policy, 'no middleware has applied it to this request.');
   }
 
-  private get response(): PlatformResponse {
-    return this.exchange.response as PlatformResponse;
-  }
-
   private decide(given: readonly Binding[]): MaybePromise<Decision> {
     const { admission, engine, bindings: earlier } = this;
     if (earlier) return admission.decide(this.addTo(earlier, given));
     this.bindings = given;
-    if (engine.edge.length === 0 || isPreflight(this.exchange.raw as IncomingMessage))
-      return admission.decide(given);
+    if (engine.edge.length === 0 || isPreflight(this.exchange.raw)) return admission.decide(given);
     return andThen(admission.decide(engine.edge, 'edge'), (decision) =>
       decision.allowed && given.length > 0 ? admission.decide(given) : decision,
     );
@@ -112,13 +107,13 @@ export class RequestGate {
     }
     if (this.followsHandler || !claims.some(({ hold }) => hold)) return true;
     this.followsHandler = true;
-    followCallbacks(this.exchange.raw as IncomingMessage, rawOf(this.response), ending.hold());
+    followCallbacks(this.exchange.raw, this.exchange.response, ending.hold());
     return true;
   }
 
   private refuse(decision: Decision): false {
     // For an error of the `refusal` option that brings no status of its own.
-    rawOf<ServerResponse>(this.response).statusCode = answerTo(decision).statusCode;
+    this.exchange.response.statusCode = answerTo(decision).statusCode;
     const { status, body } = httpRefusal(decision, this.engine.settings.refusal);
     sendJson(this.response, status, body);
     return false;

@@ -4,9 +4,8 @@ import type { Callers } from '../callers/callers.js';
 import type { Log } from '../model/log.js';
 import { parseRanges } from '../policy/parse/ranges.js';
 import { parseCount } from '../policy/parse/values.js';
-import { propertyOf } from './exchange.js';
+import { isMadeUp, propertyOf } from './exchange.js';
 import { entryStart, forwardedFor } from './forwarded.js';
-import { isMadeUp } from './serverless.js';
 
 export const MAX_HOPS = 32;
 const THIS_HOST = '127.0.0.1';

@@ -1,8 +1,21 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
+import { Socket } from 'node:net';
+import { Readable } from 'node:stream';
+import type { Decision, LimitOutcome } from '../model/decision.js';
+
+const STATE = Symbol.for('nestjs-sluice:request-state');
 
 /** An Express response, a Fastify reply, or Node's own. */
 export interface PlatformResponse {
   readonly raw?: ServerResponse;
+}
+
+/** What the limiter keeps on an HTTP request. All that decide for it share this, two limiters too. */
+export interface RequestState {
+  /** That of Nest's edge and handler. */
+  admission: unknown;
+  headers: { show(decision: Decision, replaced?: readonly LimitOutcome[]): void } | undefined;
+  isRefused: boolean;
 }
 
 /** Where one call's request and response are. It is all that a transport has to say. */
@@ -11,10 +24,19 @@ export interface Exchange {
   readonly request: unknown;
   /** The HTTP request or the handshake. A microservice has none. */
   readonly raw: IncomingMessage | undefined;
-  /** Takes the quota headers. */
-  readonly response: PlatformResponse | undefined;
+  /** Takes the quota headers. It is Node's own, since Fastify drops a reply's when a handler streams to that. */
+  readonly response: ServerResponse | undefined;
+  /** That of `raw`, where it is at hand. */
+  readonly state?: RequestState;
+  readonly isMadeUp?: boolean;
   /** Otherwise the transport says when the call has been answered. */
   readonly endsWithResponse?: boolean;
+}
+
+export interface HttpExchange extends Exchange {
+  readonly raw: IncomingMessage;
+  readonly response: ServerResponse;
+  readonly state: RequestState;
 }
 
 /**
@@ -32,6 +54,28 @@ export function rawOf<Raw extends object>(platform: { readonly raw?: Raw }): Raw
   return raw && !('emit' in platform) ? raw : (platform as Raw);
 }
 
-export function httpExchange(request: object, response: PlatformResponse): Exchange {
-  return { request, raw: rawOf<IncomingMessage>(request), response, endsWithResponse: true };
+/** One property, since each that is added to an Express request costs a microsecond. */
+export function stateOf(raw: IncomingMessage & { [STATE]?: RequestState }): RequestState {
+  return (
+    propertyOf(raw, STATE) ??
+    (raw[STATE] = { admission: undefined, headers: undefined, isRefused: false })
+  );
+}
+
+/** A serverless adapter makes a request up from an event. Its socket may have no methods or address. */
+export function isMadeUp(request: IncomingMessage): boolean {
+  if (propertyOf(request, 'socket') instanceof Socket) return false;
+  return request instanceof Readable && request.httpVersionMajor !== 2;
+}
+
+export function httpExchange(request: object, response: PlatformResponse): HttpExchange {
+  const raw = rawOf<IncomingMessage>(request);
+  return {
+    request,
+    raw,
+    response: raw === request ? (response as ServerResponse) : rawOf(response),
+    state: stateOf(raw),
+    isMadeUp: isMadeUp(raw),
+    endsWithResponse: true,
+  };
 }

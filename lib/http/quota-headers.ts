@@ -1,15 +1,10 @@
-import {
-  validateHeaderName,
-  validateHeaderValue,
-  type IncomingMessage,
-  type ServerResponse,
-} from 'node:http';
+import { validateHeaderName, validateHeaderValue, type ServerResponse } from 'node:http';
 import onHeaders from 'on-headers';
 import { bindingOutcome, bindsMore, type Decision, type LimitOutcome } from '../model/decision.js';
 import { causeOf } from '../model/errors.js';
 import type { Warn } from '../model/log.js';
 import { parseRecord } from '../policy/parse/values.js';
-import { propertyOf, rawOf, type PlatformResponse } from './exchange.js';
+import { propertyOf, type Exchange } from './exchange.js';
 import { ietfFields, seconds } from './ietf-fields.js';
 
 /** `X-RateLimit-*` with the reset in seconds from now, the same as an epoch time, or the IETF fields. */
@@ -20,13 +15,15 @@ export type OwnHeaders = (
   decision: Decision,
 ) => Readonly<Record<string, string | number | boolean | null | undefined>> | undefined;
 
-const WRITER = Symbol.for('nestjs-sluice:headers');
 const NONE: readonly LimitOutcome[] = [];
 const EXPOSE = 'Access-Control-Expose-Headers';
 const RETRY_AFTER = 'Retry-After';
 const LIMIT = 'X-RateLimit-Limit';
 const REMAINING = 'X-RateLimit-Remaining';
 const RESET = 'X-RateLimit-Reset';
+const USUAL_NAMES = [LIMIT, REMAINING, RESET];
+/** Fastify writes every name so, and Node is much quicker with names that it need not convert. */
+const LOWER_CASE_NAMES = ['x-ratelimit-limit', 'x-ratelimit-remaining', 'x-ratelimit-reset'];
 const IETF_USAGE = 'RateLimit';
 const IETF_POLICY = 'RateLimit-Policy';
 
@@ -34,9 +31,7 @@ const IETF_POLICY = 'RateLimit-Policy';
 export function headerNames(styles: readonly HeaderStyle[]): string[] {
   return styles
     .filter((style) => typeof style === 'string')
-    .flatMap((style) =>
-      style === 'draft-10' ? [IETF_USAGE, IETF_POLICY] : [LIMIT, REMAINING, RESET],
-    );
+    .flatMap((style) => (style === 'draft-10' ? [IETF_USAGE, IETF_POLICY] : USUAL_NAMES));
 }
 
 function sameLimit(a: LimitOutcome, b: LimitOutcome): boolean {
@@ -56,32 +51,22 @@ function exposeToBrowsers(response: ServerResponse, names: () => string[]): void
 
 /** The one writer of a response's quota headers, shared by all the decisions behind it. */
 export class QuotaHeaders {
+  private readonly setHeader: ServerResponse['setHeader'];
+  private readonly names: readonly string[];
   private shown = NONE;
   private retryAfterMs = 0;
   private ownNames: Set<string> | undefined = undefined;
 
-  /** @param raw Node's own, since Fastify drops a reply's headers when a handler streams to that. */
-  private constructor(
-    request: IncomingMessage,
+  constructor(
+    { request, raw: rawRequest }: Pick<Exchange, 'request' | 'raw'>,
     private readonly raw: ServerResponse,
     private readonly styles: readonly HeaderStyle[],
     private readonly warn: Warn,
   ) {
-    if (propertyOf(request, 'headers').origin !== undefined)
+    this.setHeader = propertyOf(raw, 'setHeader');
+    this.names = request === rawRequest ? USUAL_NAMES : LOWER_CASE_NAMES;
+    if (rawRequest && propertyOf(rawRequest, 'headers').origin !== undefined)
       exposeToBrowsers(raw, () => [...headerNames(styles), ...(this.ownNames ?? [])]);
-  }
-
-  /** The fields of a GraphQL request share one, with each other and with the edge. */
-  static of(
-    request: IncomingMessage & { [WRITER]?: QuotaHeaders },
-    response: PlatformResponse,
-    styles: readonly HeaderStyle[],
-    warn: Warn,
-  ): QuotaHeaders {
-    return (
-      propertyOf(request, WRITER) ??
-      (request[WRITER] = new QuotaHeaders(request, rawOf(response), styles, warn))
-    );
   }
 
   /** Those of one decision, for a response that is out of reach. Their names are in lower case. */
@@ -92,8 +77,12 @@ export class QuotaHeaders {
   ): Record<string, string> {
     const list: Record<string, string> = decision.allowed ? {} : { 'cache-control': 'no-store' };
     const setHeader = (name: string, value: string): unknown => (list[name.toLowerCase()] = value);
-    const request = { headers: {} } as IncomingMessage;
-    new QuotaHeaders(request, { setHeader } as ServerResponse, styles, warn).show(decision);
+    new QuotaHeaders(
+      { request: undefined, raw: undefined },
+      { setHeader } as ServerResponse,
+      styles,
+      warn,
+    ).show(decision);
     return list;
   }
 
@@ -107,7 +96,7 @@ export class QuotaHeaders {
     }
     this.shown =
       this.shown === NONE || this.shown === replaced ? limits : this.merged(limits, replaced);
-    const binding = bindingOutcome(this.shown);
+    const binding = this.shown.length === 1 ? this.shown[0] : bindingOutcome(this.shown);
     if (!binding) return;
     for (const style of this.styles) {
       if (typeof style === 'function') {
@@ -117,9 +106,10 @@ export class QuotaHeaders {
         this.set(IETF_POLICY, policy);
         this.set(IETF_USAGE, usage);
       } else {
-        this.set(LIMIT, binding.quota);
-        this.set(REMAINING, binding.remaining);
-        this.set(RESET, seconds(style === 'x-ratelimit' ? binding.resetMs : binding.resetAt));
+        const resetMs = style === 'x-ratelimit' ? binding.resetMs : binding.resetAt;
+        this.setHeader.call(this.raw, this.names[0], `${binding.quota}`);
+        this.setHeader.call(this.raw, this.names[1], `${binding.remaining}`);
+        this.setHeader.call(this.raw, this.names[2], `${Math.ceil(resetMs / 1000)}`);
       }
     }
   }
@@ -159,6 +149,6 @@ export class QuotaHeaders {
   }
 
   private set(name: string, value: string | number): void {
-    propertyOf(this.raw, 'setHeader').call(this.raw, name, `${value}`);
+    this.setHeader.call(this.raw, name, `${value}`);
   }
 }

@@ -4,19 +4,28 @@ import { PROBLEM_TYPE } from './refusal-body.js';
 
 /** Some caches obey these before `Cache-Control`. */
 const CACHING = /-cache-control$|^(?:surrogate-control|expires|x-accel-expires)$/;
-const refusing = new WeakSet<ServerResponse>();
+const SENDING_METHODS = ['json', 'send', 'end'];
+
+function forbidCaching(response: ServerResponse): void {
+  for (const name of response.getHeaderNames()) if (CACHING.test(name)) response.removeHeader(name);
+  response.setHeader('Cache-Control', 'no-store');
+}
 
 /**
  * Has the last word on a refusal's headers, since a cache would serve one caller's refusal to all.
  * @param isProblem Whether its JSON is that of RFC 9457.
+ * @param isFinal Whether only a middleware that has wrapped the response could still set a header.
  */
-export function markAsRefusal(response: ServerResponse, isProblem: boolean): void {
-  if (response.headersSent || refusing.has(response)) return;
-  refusing.add(response);
+export function markAsRefusal(
+  response: ServerResponse,
+  isProblem: boolean,
+  isFinal: boolean,
+): void {
+  const isWrapped = (method: string): boolean => Object.hasOwn(response, method);
+  if (isFinal && !isProblem && !SENDING_METHODS.some(isWrapped) && !response.headersSent)
+    return forbidCaching(response);
   onHeaders(response, () => {
-    for (const name of response.getHeaderNames())
-      if (CACHING.test(name)) response.removeHeader(name);
-    response.setHeader('Cache-Control', 'no-store');
+    forbidCaching(response);
     if (isProblem && String(response.getHeader('Content-Type')).startsWith('application/json'))
       response.setHeader('Content-Type', PROBLEM_TYPE);
   });

@@ -41,17 +41,8 @@ function idIn(answer: unknown): string | undefined {
   throw new TypeError(`it gave ${kindOfValue(answer)}, and an id is ${ID_FORMS}`);
 }
 
-function usualId(user: Record<string, unknown> | undefined): string | undefined {
-  if (!user) return undefined;
-  const id = idText(user.id) ?? idText(user.sub) ?? idText(user.userId) ?? idText(user._id);
-  if (id !== undefined) return id;
-  throw new Error('it has no id, sub, userId or _id. Set identify.user');
-}
-
-const WITHOUT_ID = {
-  user: ['req.user', 'the request has no user'],
-  org: ['req.user.orgId', 'it gives no organisation'],
-};
+const NO_USER = 'the request has no user';
+const NO_ORG = 'it gives no organisation';
 
 /** The caller of a request on any transport, as the request and the app's functions tell of it. */
 export class RequestCaller implements CallerSource {
@@ -86,10 +77,14 @@ export class RequestCaller implements CallerSource {
   }
 
   costUnder(binding: Binding): MaybePromise<number | undefined> {
-    const { skip, cost: own = 1 } = binding.entry.current;
-    const cost = binding.cost ?? own;
-    if (skip) return this.costUnlessSkipped(binding, skip);
-    return typeof cost === 'number' ? cost : this.costOf(binding);
+    const { name, current } = binding.entry;
+    const { skip } = current;
+    if (!skip) return this.costOf(binding);
+    const skipped = attempt(
+      () => this.ask(skip),
+      (error) => this.warn(`The skip of '${name}'`, error, 'the request is limited'),
+    );
+    return andThen(skipped, (skips) => (skips ? undefined : this.costOf(binding)));
   }
 
   identityUnder(binding: Binding): MaybePromise<Identity | undefined> {
@@ -99,11 +94,27 @@ export class RequestCaller implements CallerSource {
   }
 
   user(): MaybePromise<string | undefined> {
-    return this.idOf('user');
+    const find = this.tools.callers.settings.identify.user;
+    if (find) return this.idFrom(find, 'identify.user', NO_USER);
+    const user = this.userObject;
+    try {
+      if (!user) return undefined;
+      const id = idText(user.id) ?? idText(user.sub) ?? idText(user.userId) ?? idText(user._id);
+      if (id !== undefined) return id;
+      throw new Error('it has no id, sub, userId or _id. Set identify.user');
+    } catch (error) {
+      return this.warn('req.user', error, NO_USER);
+    }
   }
 
   org(): MaybePromise<string | undefined> {
-    return this.idOf('org');
+    const find = this.tools.callers.settings.identify.org;
+    if (find) return this.idFrom(find, 'identify.org', NO_ORG);
+    try {
+      return idIn(this.userObject?.orgId);
+    } catch (error) {
+      return this.warn('req.user.orgId', error, NO_ORG);
+    }
   }
 
   /** Gives a test of whether the request has gained a user since now. */
@@ -153,26 +164,15 @@ export class RequestCaller implements CallerSource {
     return request?.user ?? (request?.raw === this.exchange.raw ? request?.raw?.user : undefined);
   }
 
-  private idOf(kind: 'user' | 'org'): MaybePromise<string | undefined> {
-    const { identify } = this.tools.callers.settings;
-    const find = kind === 'user' ? identify.user : identify.org;
-    try {
-      if (!find) return kind === 'user' ? usualId(this.userObject) : idIn(this.userObject?.orgId);
-      const answer = this.ask(find);
-      return answer instanceof Promise ? this.lateId(kind, answer) : idIn(answer);
-    } catch (error) {
-      return this.withoutId(kind, error);
-    }
-  }
-
-  private lateId(kind: 'user' | 'org', answer: Promise<unknown>): Promise<string | undefined> {
-    return answer.then(idIn).catch((error: unknown) => this.withoutId(kind, error));
-  }
-
-  private withoutId(kind: 'user' | 'org', error: unknown): undefined {
-    const [usualPlace, outcome] = WITHOUT_ID[kind];
-    const place = this.tools.callers.settings.identify[kind] ? `identify.${kind}` : usualPlace;
-    return this.warn(place, error, outcome);
+  private idFrom(
+    find: RequestFunction<unknown>,
+    place: string,
+    outcome: string,
+  ): MaybePromise<string | undefined> {
+    return attempt(
+      () => andThen(this.ask(find), idIn),
+      (error) => this.warn(place, error, outcome),
+    );
   }
 
   /** Warns where the address, or not even that, has to stand in for the caller. */
@@ -233,18 +233,6 @@ export class RequestCaller implements CallerSource {
   private unparsedQuery(): unknown {
     const { raw, endsWithResponse } = this.exchange;
     return endsWithResponse && queryOf(raw?.url ?? '');
-  }
-
-  private costUnlessSkipped(
-    binding: Binding,
-    skip: RequestFunction<unknown>,
-  ): MaybePromise<number | undefined> {
-    const { name } = binding.entry;
-    const skipped = attempt(
-      () => this.ask(skip),
-      (error) => this.warn(`The skip of '${name}'`, error, 'the request is limited'),
-    );
-    return andThen(skipped, (skips) => (skips ? undefined : this.costOf(binding)));
   }
 
   private costOf(binding: Binding): MaybePromise<number> {

@@ -1,6 +1,6 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Http2ServerRequest } from 'node:http2';
-import { isMadeUp } from './serverless.js';
+import { isMadeUp } from './exchange.js';
 
 const ABANDONED_WORK_MS = 30_000;
 

@@ -1,16 +1,8 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
-import { Socket } from 'node:net';
-import { Readable } from 'node:stream';
 import type { MaybePromise } from '../model/maybe-promise.js';
-import { propertyOf } from './exchange.js';
+import { isMadeUp } from './exchange.js';
 
 const held = new WeakSet<ServerResponse>();
-
-/** A serverless adapter makes a request up from an event. Its socket may have no methods or address. */
-export function isMadeUp(request: IncomingMessage): boolean {
-  if (propertyOf(request, 'socket') instanceof Socket) return false;
-  return request instanceof Readable && request.httpVersionMajor !== 2;
-}
 
 /** Puts the end of a response off until `finish` is done, since the process is frozen right after. */
 export function beforeEnd(response: ServerResponse, finish: () => MaybePromise<unknown>): void {

@@ -1,12 +1,12 @@
-import type { ServerResponse } from 'node:http';
+import type { IncomingMessage, ServerResponse } from 'node:http';
 import { UnclearCaller, type CallerSource } from '../callers/caller.js';
-import { rawOf, type Exchange } from '../http/exchange.js';
+import { stateOf, type Exchange } from '../http/exchange.js';
 import { QuotaHeaders } from '../http/quota-headers.js';
 import { problemDetails } from '../http/refusal-body.js';
 import { markAsRefusal } from '../http/refusal-headers.js';
 import { RequestCaller } from '../http/request-caller.js';
 import { followResponse } from '../http/response-end.js';
-import { beforeEnd, isMadeUp } from '../http/serverless.js';
+import { beforeEnd } from '../http/serverless.js';
 import type { LimitOutcome } from '../model/decision.js';
 import { causeOf } from '../model/errors.js';
 import { allOf, andThen, type MaybePromise } from '../model/maybe-promise.js';
@@ -42,6 +42,8 @@ export class Admission<Source extends CallerSource = CallerSource> {
   postpones: { test(claim: Claim, caller: Source): boolean }['test'] | undefined = undefined;
   /** The policies of those claims. */
   postponed: Binding[] | undefined = undefined;
+  /** Whether the framework answers a refusal with no code of the app's in between. */
+  isAnsweredAsIs = false;
   private shown: readonly LimitOutcome[] | undefined = undefined;
   private end: Ending | undefined = undefined;
 
@@ -52,12 +54,11 @@ export class Admission<Source extends CallerSource = CallerSource> {
     readonly exchange?: Exchange,
     private readonly edge?: Admission,
   ) {
-    if (exchange?.raw && exchange.response && isMadeUp(exchange.raw))
-      this.correctBeforeEnd(rawOf(exchange.response));
+    if (exchange?.isMadeUp && exchange.response) this.correctBeforeEnd(exchange.response);
   }
 
-  static of(exchange: Exchange, engine: Engine, edge?: Admission): Admission<RequestCaller> {
-    return new Admission(engine, new RequestCaller(exchange, engine), exchange, edge);
+  static of(exchange: Exchange, engine: Engine): Admission<RequestCaller> {
+    return new Admission(engine, new RequestCaller(exchange, engine), exchange);
   }
 
   /** Follows the request from the first time that it is asked for. */
@@ -66,9 +67,7 @@ export class Admission<Source extends CallerSource = CallerSource> {
     const ending = (this.end = new Ending(this, this.engine));
     const { raw, response, endsWithResponse } = this.exchange ?? {};
     if (raw && response && endsWithResponse)
-      followResponse(raw, rawOf(response), (finished) =>
-        ending.answered(finished, rawOf(response).statusCode),
-      );
+      followResponse(raw, response, (finished) => ending.answered(finished, response.statusCode));
     return ending;
   }
 
@@ -82,11 +81,14 @@ export class Admission<Source extends CallerSource = CallerSource> {
     bindings: readonly Binding[],
     stage: Stage,
     next: (decision: TrackedDecision) => MaybePromise<T>,
+    claims = this.claimsFor(bindings, stage),
   ): MaybePromise<T> {
-    const claims = this.claimsFor(bindings, stage);
-    return claims instanceof Promise
-      ? claims.then((made) => this.decideOn(made, stage, next))
-      : this.decideOn(claims, stage, next);
+    if (claims instanceof Promise)
+      return claims.then((made) => this.decideThen(bindings, stage, next, made));
+    const answer = this.engine.ledger.charge(claims);
+    return typeof answer === 'boolean'
+      ? next(this.report(this.keep(claims, answer, stage)))
+      : answer.then((allowed) => next(this.report(this.keep(claims, allowed, stage))));
   }
 
   /** The first half of `decide`, for a call that tries again until it passes. Gives the new claims. */
@@ -133,17 +135,6 @@ export class Admission<Source extends CallerSource = CallerSource> {
         this.engine.ledger.corrected(),
       );
     });
-  }
-
-  private decideOn<T>(
-    claims: readonly Claim[],
-    stage: Stage,
-    next: (decision: TrackedDecision) => MaybePromise<T>,
-  ): MaybePromise<T> {
-    const answer = this.engine.ledger.charge(claims);
-    return typeof answer === 'boolean'
-      ? next(this.report(this.keep(claims, answer, stage)))
-      : answer.then((allowed) => next(this.report(this.keep(claims, allowed, stage))));
   }
 
   private keep(claims: readonly Claim[], allowed: boolean, stage: Stage): readonly Claim[] {
@@ -229,12 +220,19 @@ export class Admission<Source extends CallerSource = CallerSource> {
   }
 
   private show(decision: TrackedDecision): void {
-    const { raw, response, endsWithResponse = false } = this.exchange ?? {};
-    if (!raw || !response || (decision.allowed && decision.limits.length === 0)) return;
-    const { headers, refusal } = this.engine.settings;
-    QuotaHeaders.of(raw, response, headers, this.engine.warn).show(decision, this.shown);
-    if (!decision.allowed)
-      markAsRefusal(rawOf(response), endsWithResponse && refusal === problemDetails);
+    const { exchange, engine } = this;
+    if (!exchange?.response || (decision.allowed && decision.limits.length === 0)) return;
+    const { raw, response, endsWithResponse = false } = exchange;
+    const { headers, refusal } = engine.settings;
+    const state = exchange.state ?? stateOf(raw as IncomingMessage);
+    (state.headers ??= new QuotaHeaders(exchange, response, headers, engine.warn)).show(
+      decision,
+      this.shown,
+    );
     this.shown = decision.limits;
+    if (decision.allowed || state.isRefused) return;
+    state.isRefused = true;
+    const isProblem = endsWithResponse && refusal === problemDetails;
+    markAsRefusal(response, isProblem, this.isAnsweredAsIs && exchange.request === raw);
   }
 }

@@ -46,8 +46,11 @@ export class Claim extends Check {
     this.enforced = mode === 'enforce';
   }
 
-  get refuses(): boolean {
-    return this.deniedMs > 0 || !this.fits;
+  /** Refuses without asking the store. */
+  deny(forMs: number): this {
+    this.deniedMs = forMs;
+    this.fits = false;
+    return this;
   }
 
   /** Why it refuses, if it does. */
@@ -89,10 +92,11 @@ export function claimFor(
   caller: CallerSource,
   engine: Engine,
 ): MaybePromise<Claim | undefined> {
-  const { mode, exempt } = binding.entry.current;
+  const { mode, exempt, skip, cost: usualCost = 1 } = binding.entry.current;
   const isExempt = exempt && caller.address && exempt(caller.address.text);
   if (!engine.enabled || mode === 'off' || isExempt) return undefined;
-  const cost = caller.costUnder(binding);
+  const given = binding.cost ?? usualCost;
+  const cost = typeof given === 'number' && !skip ? given : caller.costUnder(binding);
   return typeof cost === 'number'
     ? forIdentity(binding, caller, caller.identityUnder(binding), cost, engine)
     : cost?.then((known) => atLateCost(binding, caller, known, engine));
@@ -140,9 +144,8 @@ export function unclearClaim(
 ): Claim {
   const identity = caller.address ?? Identity.UNKNOWN;
   const claim = new Claim(binding, identity, counters.of(binding.prefix, identity), NO_RULE, 0);
-  claim.deniedMs = Infinity;
   claim.unclear = why;
-  return claim;
+  return claim.deny(Infinity);
 }
 
 function hasNoAnswer({ failed, value }: Terms['lookups'][number]): boolean {
@@ -184,7 +187,7 @@ function underRule(
   const rule = ruling === 'deny' ? NO_RULE : mode === 'shadow' ? provisional(ruling) : ruling;
   const claim = new Claim(binding, identity, counter, rule, cost, mode);
   claim.unsure = unsure;
-  if (ruling === 'deny') claim.deniedMs = overrideMs > 0 ? overrideMs : Infinity;
+  if (ruling === 'deny') claim.deny(overrideMs > 0 ? overrideMs : Infinity);
   claim.terms = terms;
   claim.country = country;
   return claim;

@@ -10,7 +10,7 @@ import { TrackedDecision } from './tracked-decision.js';
 const LEAVE = new TrackedDecision([]);
 
 export function isDropped({ claims }: TrackedDecision): boolean {
-  return claims.some((claim) => claim.enforced && claim.refuses && claim.policy.events === 'drop');
+  return claims.some((claim) => claim.enforced && !claim.fits && claim.policy.events === 'drop');
 }
 
 /** The counter that an event has to wait for. Nothing if it has passed, or will not wait. */

@@ -57,7 +57,7 @@ export class EventStream<Event> {
   constructor(
     private readonly name: string,
     log: Log,
-    private readonly subject = new Subject<Event>(),
+    readonly subject = new Subject<Event>(),
   ) {
     this.warn = occasionalWarning(log);
     this.events$ = new ForgivingObservable(subject, (error) =>

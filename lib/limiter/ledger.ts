@@ -38,7 +38,7 @@ export class Ledger {
       holdsSlot ||= rule.holdsSlot;
     }
     if (holdsSlot) this.slots.renewDue();
-    return this.ask(claims);
+    return claims.length === 1 ? this.store.consume(claims) : this.ask(claims);
   }
 
   /** Notes what the store has taken. A shadow claim affects no other, and goes with a refused request. */

@@ -14,12 +14,6 @@ import type { Claim } from './claim.js';
 import type { EventStreams, RefusedEvent } from './events.js';
 import { NearLimitWatch } from './near-limit.js';
 
-function resultOf(claim: Claim, refused: boolean): Result {
-  if (claim.isDegraded) return 'degraded';
-  if (!refused) return 'allowed';
-  return claim.enforced ? 'refused' : 'shadow';
-}
-
 function seenTerms({ terms, country }: Claim): SeenTerms | undefined {
   return terms || country ? { tier: terms?.tier, plan: terms?.plan?.text, country } : undefined;
 }
@@ -75,13 +69,14 @@ export class Recorder {
 
   /** Of a refused request, only the policies that refused it have decided anything. */
   record(claims: readonly Claim[], allowed: boolean, source?: CallerSource): void {
+    const watches = this.telemetry.showsAlerts || this.events.nearLimit.subject.observed;
     for (let index = 0; index < claims.length; index++) {
       const claim = claims[index];
-      const refused = claim.refuses;
+      const refused = !claim.fits;
       if (!allowed && !refused) continue;
       if (this.telemetry.enabled) this.count(claim, refused);
       if (refused) this.tellOfRefusal(claim, source);
-      else this.watch(claim, source);
+      else if (watches) this.watch(claim, source);
       if (claim.terms && (refused || isSpent(claim))) doubt(claim.terms);
     }
   }
@@ -114,11 +109,13 @@ export class Recorder {
   }
 
   private count(claim: Claim, refused: boolean): void {
-    const { entry, identity, counter } = claim;
+    const { entry, identity, counter, source, enforced } = claim;
     const tally = this.telemetry.tallyOf(entry.name);
-    const terms = seenTerms(claim);
-    tally.count(resultOf(claim, refused), identity, counter.spread, terms);
-    if (refused) tally.countRefusal(claim.enforced, identity, counter.spread, terms);
+    const terms = claim.terms || claim.country ? seenTerms(claim) : undefined;
+    let result: Result = refused ? (enforced ? 'refused' : 'shadow') : 'allowed';
+    if (source !== 'store' && source !== undefined) result = 'degraded';
+    tally.count(result, identity, counter.spread, terms);
+    if (refused) tally.countRefusal(enforced, identity, counter.spread, terms);
   }
 
   private tellOfRefusal(claim: Claim, source: CallerSource | undefined): void {

@@ -155,19 +155,20 @@ export class TrackedDecision implements Decision {
 
     this.limits = limits;
     const binding = limits.length === 1 ? limits[0] : bindingOutcome(limits);
-    if (binding) this.bindTo(binding);
+    if (binding) {
+      this.quota = binding.quota;
+      this.remaining = binding.remaining;
+      this.resetMs = binding.resetMs;
+      this.retryAfterMs = binding.retryAfterMs;
+      this.policy = binding.policy;
+      if (binding.retryAfterMs > 0) this.reason = 'limit';
+      if (binding.retryAfterMs === Infinity) this.explainNever(binding);
+    }
     if (stopper) this.stopBy(stopper);
     this.allowed = this.reason === undefined;
   }
 
-  private bindTo(binding: LimitOutcome): void {
-    this.quota = binding.quota;
-    this.remaining = binding.remaining;
-    this.resetMs = binding.resetMs;
-    this.retryAfterMs = binding.retryAfterMs;
-    this.policy = binding.policy;
-    if (binding.retryAfterMs > 0) this.reason = 'limit';
-    if (binding.retryAfterMs < Infinity) return;
+  private explainNever(binding: LimitOutcome): void {
     const claim = this.#claims.find(({ entry }) => entry.name === binding.policy);
     this.detail = claim && neverFits(claim, binding);
   }

@@ -1,7 +1,7 @@
 // Finds the admission of a call, for the edge, the guard, the interceptor and a handler's parameter.
 import type { ExecutionContext } from '@nestjs/common';
-import { propertyOf } from '../http/exchange.js';
-import type { RequestCaller } from '../http/request-caller.js';
+import { stateOf } from '../http/exchange.js';
+import { RequestCaller } from '../http/request-caller.js';
 import { isGone } from '../http/response-end.js';
 import { Admission } from '../limiter/admission.js';
 import type { TransportName } from '../limiter/options.js';
@@ -10,18 +10,17 @@ import type { Decision } from '../model/decision.js';
 import type { Route } from './routes/route.js';
 import { TRANSPORTS } from './transports/transports.js';
 
-export const ADMISSION = Symbol.for('nestjs-sluice:admission');
-
 export type RequestAdmission = Admission<RequestCaller>;
 
 /** An object of one call alone, on which the steps of that call find its admission. */
 export interface Anchor {
-  [ADMISSION]?: RequestAdmission;
+  admission?: RequestAdmission;
 }
 
 export function admissionIn(context: ExecutionContext): RequestAdmission | undefined {
-  const anchor = TRANSPORTS[context.getType<TransportName>()]?.anchorOf(context);
-  return anchor && propertyOf(anchor as Anchor, ADMISSION);
+  const anchor: Anchor | undefined =
+    TRANSPORTS[context.getType<TransportName>()]?.anchorOf(context);
+  return anchor?.admission;
 }
 
 export function decisionIn(context: ExecutionContext, policy: string | undefined): Decision {
@@ -32,17 +31,19 @@ export function decisionIn(context: ExecutionContext, policy: string | undefined
 /** The admission of a call that has reached a route. An HTTP request keeps the one from the edge. */
 export function admit(route: Route, context: ExecutionContext): RequestAdmission {
   const { transport, engine, bindings } = route;
-  const anchor: Anchor = transport.anchorOf(context);
-  let admission = propertyOf(anchor, ADMISSION);
+  const exchange = transport.exchangeOf(context);
+  const anchor = (exchange.state ?? transport.anchorOf(context)) as Anchor;
+  let { admission } = anchor;
   if (admission?.bindings === bindings) return admission;
-  if (!admission || route.kind !== 'http') {
-    const exchange = transport.exchangeOf(context);
-    const isField = exchange.response && exchange.raw !== anchor;
-    const edge = isField ? propertyOf(exchange.raw as Anchor, ADMISSION) : undefined;
-    admission = anchor[ADMISSION] = Admission.of(exchange, engine, edge);
+  if (!admission) {
+    const { raw, response, state } = exchange;
+    const edge = raw && response && !state ? (stateOf(raw) as Anchor).admission : undefined;
+    const caller = new RequestCaller(exchange, engine);
+    admission = anchor.admission = new Admission(engine, caller, exchange, edge);
   }
   admission.bindings = bindings;
   admission.postpones = route.postpones;
+  admission.isAnsweredAsIs = route.isAnsweredAsIs;
   admission.caller.context = context;
   admission.caller.input = transport.inputOf?.(context);
   if (!route.needsEnd) return admission;

@@ -9,7 +9,8 @@ import {
 import { from, isObservable, mergeAll, throwError, type Observable } from 'rxjs';
 import { admissionIn, markAnswered } from './admissions.js';
 import type { EventGate } from './events/event-gate.js';
-import type { HandlerHooks, RunGuards } from './internals.js';
+import type { Filter, HandlerHooks, RunGuards } from './internals.js';
+import { NeverThrown } from './module-check.js';
 import { RateLimitGuard } from './rate-limit.guard.js';
 import { RateLimitInterceptor } from './rate-limit.interceptor.js';
 import { REFUSAL_FILTERS } from './refusal.filter.js';
@@ -25,13 +26,11 @@ export interface Providers {
 const PASS: NestInterceptor = { intercept: (_context, next) => next.handle() };
 
 /** One method may serve several transports. */
-function stepIn<Step extends { route: Route }>(
-  steps: readonly Step[],
-  context: ExecutionContext,
-): Step | undefined {
-  const type = context.getType();
-  for (const step of steps) if (step.route.transportName === type) return step;
-  return undefined;
+function byTransport<Step>(
+  routes: readonly Route[],
+  stepFor: (route: Route) => Step,
+): Record<string, Step | undefined> {
+  return Object.fromEntries(routes.map((route) => [route.transportName, stepFor(route)]));
 }
 
 function observed(intercept: () => ReturnType<NestInterceptor['intercept']>): Observable<unknown> {
@@ -45,16 +44,23 @@ function observed(intercept: () => ReturnType<NestInterceptor['intercept']>): Ob
 
 /** The limiter's part in the calls of one method. */
 export class Enhancers implements HandlerHooks {
-  readonly filters: HandlerHooks['filters'];
-
   constructor(
     private readonly routes: readonly Route[],
     private readonly providers: Providers,
     private readonly events: EventGate,
-  ) {
-    const isMessage = ({ transportName }: Route): boolean =>
-      transportName === 'ws' || transportName === 'rpc';
-    this.filters = routes.some(isMessage) ? REFUSAL_FILTERS : [];
+  ) {}
+
+  filters(bound: readonly Filter[]): readonly Filter[] {
+    const { routes } = this;
+    if (bound.some(({ exceptionMetatypes }) => !exceptionMetatypes.includes(NeverThrown)))
+      for (const route of routes) route.isAnsweredAsIs = false;
+    if (!routes.some(({ transportName: name }) => name === 'ws' || name === 'rpc')) return bound;
+    // Nest tries the last first. Ours come before the app's, unless one of those names the same error.
+    const named = bound.flatMap(({ exceptionMetatypes }) => exceptionMetatypes);
+    return [
+      ...bound,
+      ...REFUSAL_FILTERS.filter((own) => !named.includes(own.exceptionMetatypes[0])),
+    ];
   }
 
   guards(bound: readonly CanActivate[], run: RunGuards): CanActivate[] {
@@ -96,10 +102,15 @@ export class Enhancers implements HandlerHooks {
 
   private guardAt(place: GuardStep['place'], rejection?: unknown): CanActivate {
     const { events, providers } = this;
-    const steps = this.routes.map((route): GuardStep => ({ route, events, place, rejection }));
+    const steps = byTransport(this.routes, (route): GuardStep => ({
+      route,
+      events,
+      place,
+      rejection,
+    }));
     return {
       canActivate(context: WithStep<GuardStep>): ReturnType<CanActivate['canActivate']> {
-        const step = (context[STEP] = stepIn(steps, context));
+        const step = (context[STEP] = steps[context.getType()]);
         return !step || providers.guard.canActivate(context);
       },
     };
@@ -140,11 +151,11 @@ export class Enhancers implements HandlerHooks {
     hasOwn: boolean,
   ): (context: WithStep<InterceptorStep>, next: CallHandler) => Observable<unknown> {
     const guard = (context: ExecutionContext): unknown => this.guardAt('all').canActivate(context);
-    const steps = this.routes.map((route): InterceptorStep => {
+    const steps = byTransport(this.routes, (route): InterceptorStep => {
       return { route, place, hasLateStage: route.hasLateStage(hasOwn), guard };
     });
     return (context, next) => {
-      context[STEP] = stepIn(steps, context);
+      context[STEP] = steps[context.getType()];
       return observed(() => this.providers.interceptor.intercept(context, next));
     };
   }

@@ -4,7 +4,6 @@ import { Stream } from 'node:stream';
 import { isNativeError } from 'node:util/types';
 import { HttpException, StreamableFile, type ExecutionContext } from '@nestjs/common';
 import { defer, filter, finalize, Observable, Subscription, tap } from 'rxjs';
-import { rawOf } from '../http/exchange.js';
 import { followCallbacks } from '../http/response-end.js';
 import type { Admission } from '../limiter/admission.js';
 import type { Ending } from '../limiter/ending.js';
@@ -62,7 +61,7 @@ export function followCall(admission: Admission, answer: Observable<unknown>): O
 function holdForCallbacks({ exchange, claims, ending }: Admission): void {
   const { raw, response, endsWithResponse } = exchange ?? {};
   if (raw && response && endsWithResponse && claims.some(({ hold }) => hold))
-    followCallbacks(raw, rawOf(response), ending.hold());
+    followCallbacks(raw, response, ending.hold());
 }
 
 /**

@@ -28,17 +28,22 @@ export type HandlerKind =
 /** Runs guards as Nest does. */
 export type RunGuards = (guards: CanActivate[], context: ExecutionContext) => Promise<boolean>;
 
+/** An exception filter, as Nest binds it. */
+export interface Filter {
+  readonly exceptionMetatypes: readonly unknown[];
+  func(error: never, host: never): unknown;
+}
+
 /** How the limiter takes part in the calls of one handler. */
 export interface HandlerHooks {
   /** Each gives the list that Nest is to use in place of the one that the app has bound. */
   guards(bound: readonly CanActivate[], run: RunGuards): readonly CanActivate[];
   interceptors(bound: readonly NestInterceptor[], isSse: boolean): readonly NestInterceptor[];
-  /** Each comes before the app's filters, unless one of those names the same error. */
-  readonly filters: readonly { readonly type: Type; catch(error: never, host: never): unknown }[];
+  filters(bound: readonly Filter[]): readonly Filter[];
 }
 
 type FindHooks = (instance: object, callback: object) => HandlerHooks | undefined;
-type Enhancer = CanActivate & NestInterceptor & { exceptionMetatypes?: unknown[] };
+type Enhancer = CanActivate & NestInterceptor & Filter;
 
 /** The parts of Nest that bind and run handlers, which all transports share the classes of. */
 interface Binder {
@@ -93,10 +98,7 @@ function patchBinding({ guardsContextCreator, guardsConsumer }: Binder): void {
       );
     if (key === '__interceptors__')
       return hooks.interceptors(list, Reflect.hasMetadata('__sse__', callback));
-    if (key !== '__exceptionFilters__') return list;
-    const named = list.flatMap(({ exceptionMetatypes }) => exceptionMetatypes);
-    const ours = hooks.filters.filter(({ type }) => !named.includes(type));
-    return [...list, ...ours.map((own) => ({ func: own.catch, exceptionMetatypes: [own.type] }))];
+    return key === '__exceptionFilters__' ? hooks.filters(list) : list;
   };
 }
 
@@ -352,7 +354,7 @@ export async function checkInternals(
     interceptors: () => [
       { intercept: () => (missing.delete('interceptors'), throwError(() => probe)) },
     ],
-    filters: [{ type: Probe, catch: () => missing.delete('filters') }],
+    filters: () => [{ exceptionMetatypes: [Probe], func: () => missing.delete('filters') }],
   }));
   try {
     const call = nest.create(probe, probe.run, 'run');

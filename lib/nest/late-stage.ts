@@ -28,6 +28,7 @@ export class LateStage {
   ) {
     this.body = this.presentBody;
     this.postponed = admission.postponed ?? [];
+    admission.isAnsweredAsIs = false;
     admission.postpones = admission.postponed = undefined;
   }
 

@@ -9,7 +9,7 @@ import {
 import { RateLimitConfigError } from '../model/errors.js';
 import { ENGINE } from './tokens.js';
 
-class NeverThrown {}
+export class NeverThrown {}
 
 /**
  * Stops the start-up of an app that uses `@RateLimit()` without the module. The decorator binds it

@@ -1,6 +1,7 @@
 import type { ArgumentsHost } from '@nestjs/common';
 import { of, throwError, type Observable } from 'rxjs';
 import { deliveryIn } from './events/deliveries.js';
+import type { Filter } from './internals.js';
 import { EventGivenBack, RateLimitError, RefusedEventError } from './refusal.js';
 import { grpcCallIn, refuseGrpcCall } from './transports/grpc.js';
 
@@ -35,18 +36,18 @@ function refuseSocket(error: RateLimitError, host: ArgumentsHost): void {
 }
 
 /** These send a refusal the way that Nest sends a `WsException` or an `RpcException`. */
-export const REFUSAL_FILTERS = [
+export const REFUSAL_FILTERS: Filter[] = [
   {
-    type: RateLimitError,
-    catch(error: RateLimitError, host: ArgumentsHost): unknown {
+    exceptionMetatypes: [RateLimitError],
+    func(error: RateLimitError, host: ArgumentsHost): unknown {
       if (host.getType() === 'rpc') return refuseMessage(error, host);
       if (host.getType() === 'ws') return refuseSocket(error, host);
       throw error;
     },
   },
   {
-    type: EventGivenBack,
-    catch: ({ failure }: EventGivenBack): unknown =>
+    exceptionMetatypes: [EventGivenBack],
+    func: ({ failure }: EventGivenBack): unknown =>
       failure ? throwError(() => failure) : of(undefined),
   },
 ];

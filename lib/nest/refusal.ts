@@ -89,10 +89,11 @@ export function errorFor(decision: Decision, transport: TransportName, engine: E
 
     const usual = refusalBody(decision, publicName(decision, engine));
     const { retryAfter, policy } = usual;
-    if (transport === 'http')
-      return Object.assign(new RateLimitException(decision, body ?? usual), {
-        message: usual.message,
-      });
+    if (transport === 'http') {
+      const exception = new RateLimitException(decision, body ?? usual);
+      exception.message = usual.message;
+      return exception;
+    }
 
     const { message = usual.message, ...fields } = (
       typeof body === 'string' ? { message: body } : (body ?? {})

@@ -16,10 +16,6 @@ import { Topology } from './redis/topology.js';
 import type { Store } from './store.js';
 import { CounterTable } from './table/counter-table.js';
 
-/** How long a shutdown waits for a silent Redis, whatever `timeout` is, and for one that answers. */
-const CLOSING_MS = 500;
-const MAX_CLOSING_MS = 5000;
-
 export interface BackendSettings {
   readonly redis: RedisSource | undefined;
   readonly prefix: string;
@@ -75,15 +71,8 @@ export function createBackend(
   const deadlines = new Deadlines(timeoutMs);
   const channel = new Channel(layout.channel, connection, deadlines);
   const link = { connection, channel, layout, deadlines, testClock, log };
-  const lanes = new Lanes(link, catalog, {
-    ...observer,
-    batchAnswered: (checks, latencyMs) => {
-      coordinator.noteActivity();
-      deadlines.postponeEnd(CLOSING_MS);
-      observer.batchAnswered(checks, latencyMs);
-    },
-  });
-  const coordinator: RedisCoordinator = new RedisCoordinator(link, lanes);
+  const lanes = new Lanes(link, catalog, observer);
+  const coordinator = new RedisCoordinator(link, lanes);
   const counters = new CounterTable(settings.maxKeys, coordinator.clock);
   const warn = occasionalWarning(log);
   const store = new RedisStore(counters, lanes, link, coordinator, (policies, reason) => {
@@ -101,6 +90,6 @@ export function createBackend(
     coordinator,
     description: connection.description,
     owed: () => store.writeBack.size,
-    hurry: () => deadlines.endAllWithin(CLOSING_MS, MAX_CLOSING_MS),
+    hurry: () => lanes.hurry(),
   };
 }

@@ -65,9 +65,8 @@ export class LastAnswers {
       if (!rule || counter.state) continue;
       if (isIdle && !rule.sync) this.forget(counter);
       if (isIdle) continue;
-      const call = new Call(Action.peek, [new Check(counter, rule, 0)]);
-      call.onEnd = ({ failure, checks }): void => void (failure ?? this.keep(checks[0]));
-      this.lanes.submit(call);
+      const keep = ({ failure, checks }: Call): unknown => failure ?? this.keep(checks[0]);
+      this.lanes.submit(new Call(Action.peek, [new Check(counter, rule, 0)], keep));
     }
     this.outdated.clear();
   }

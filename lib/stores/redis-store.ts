@@ -11,14 +11,14 @@ import { allFit, Check } from './check.js';
 import { Fallback } from './fallback.js';
 import { LastAnswers } from './last-answers.js';
 import { Outage, takes } from './outage.js';
-import { Action, Call, SlotMoving } from './redis/call.js';
+import { Action, actionFor, Call, SlotMoving } from './redis/call.js';
 import type { Channel } from './redis/channel.js';
 import type { Lanes } from './redis/lanes.js';
 import type { RedisLink } from './redis/link.js';
 import { RefusalCache } from './refusal-cache.js';
 import type { Store } from './store.js';
 import type { CounterTable } from './table/counter-table.js';
-import type { Counter } from './table/counter.js';
+import { Listing, type Counter } from './table/counter.js';
 import { Entry } from './write-back/entry.js';
 import { WriteBack, type WriteBackListener } from './write-back/write-back.js';
 
@@ -78,7 +78,8 @@ export class RedisStore implements Store {
 
   /** A cached refusal; else an allowance; else, if Redis is down, the outage mode; else a batch. */
   consume(checks: readonly Check[]): MaybePromise<boolean> {
-    for (let index = 0; index < checks.length; index++) this.list(checks[index]);
+    for (let index = 0; index < checks.length; index++)
+      if (checks[index].counter.listing !== Listing.used) this.list(checks[index]);
     if (checks[0].counter.cachedAnswers && this.refusals.recall(checks)) return false;
     const parts = checks.length > 1 ? this.partsOf(checks) : undefined;
     return parts ? this.consumeApart(checks, parts) : this.consumeTogether(checks);
@@ -87,14 +88,15 @@ export class RedisStore implements Store {
   peek(check: Check): Promise<Check> {
     const counter = this.list(check);
     this.writeBack.send(counter);
-    return this.send(new Call(Action.peek, [check]), (call) => {
+    const finish = (call: Call): Check => {
       if (call.failure) return this.outage.peek(check);
       // A peek may be under other limits than the caller's own, and then it replaces nothing.
       if ((counter.lastRule ?? check.rule) === check.rule) this.lastAnswers.note(call);
       const unspent = unspentIn(counter);
       if (unspent > 0 && check.fits) check.answerBefore(check, unspent, 0);
       return check;
-    });
+    };
+    return this.send(new Call(Action.peek, [check], finish));
   }
 
   settle(given: Check, settlement: Settlement): MaybePromise<Check> {
@@ -130,12 +132,13 @@ export class RedisStore implements Store {
     this.writeBack.send(counter);
     const { idKey } = grant;
     const mark = idKey && new Check(this.table.mark(idKey, counter.spread), check.rule, 0);
-    return this.send(new Call(Action.grant, mark ? [check, mark] : [check], grant), (call) => {
+    const finish = (call: Call): GrantResult => {
       if (call.failure) throw call.failure;
       // Also for a repeat, since the answer to the first may have been lost.
       this.channel.announceFreed(counter.key);
       return call.granted as GrantResult;
-    });
+    };
+    return this.send(new Call(Action.grant, mark ? [check, mark] : [check], finish, grant));
   }
 
   reset(check: Check, mayWait?: boolean): Promise<void> {
@@ -144,14 +147,15 @@ export class RedisStore implements Store {
     this.leases.giveAllBack(counter);
     this.leases.release(counter);
     this.writeBack.send(counter);
-    return this.send(new Call(Action.reset, [check]), ({ failure }) => {
+    const finish = ({ failure }: Call): void => {
       if (!failure) return this.channel.announceFreed(counter.key, true);
       if (!mayWait) throw failure;
       this.freed(counter, true);
       const entry = new Entry(check.rule, this.fleet.clock(), { cost: 0, slots: 0 });
       entry.resets = true;
       this.writeBack.add(counter, entry, failure);
-    });
+    };
+    return this.send(new Call(Action.reset, [check], finish));
   }
 
   clear(): Promise<void> {
@@ -178,7 +182,8 @@ export class RedisStore implements Store {
 
   private consumeTogether(checks: readonly Check[]): MaybePromise<boolean> {
     const first = checks[0];
-    if (this.allowance.admit(first, first.cost)) return true;
+    if ((first.rule.sync ?? first.rule.lease) && this.allowance.admit(first, first.cost))
+      return true;
     return this.ask(checks, first.counter.prepaid ? this.decidedUnderLease : this.decided);
   }
 
@@ -186,10 +191,10 @@ export class RedisStore implements Store {
     checks: readonly Check[],
     finish: (call: Call) => MaybePromise<boolean>,
   ): MaybePromise<boolean> {
-    if (this.lanes.isDown(checks[0].counter)) return this.outage.consume(checks);
+    if (this.lanes.of(checks[0].counter).breaker.failure) return this.outage.consume(checks);
     for (let index = 0; index < checks.length; index++)
       if (checks[index].counter.owed) this.writeBack.send(checks[index].counter);
-    return this.send(new Call(Action.consume, checks), finish);
+    return this.send(new Call(Action.consume, checks, finish));
   }
 
   private readonly decided = (call: Call): MaybePromise<boolean> => {
@@ -215,15 +220,10 @@ export class RedisStore implements Store {
     return true;
   };
 
-  private send<T>(call: Call, finish: (call: Call) => MaybePromise<T>): Promise<T> {
+  private send<T>(call: Call<MaybePromise<T>>): Promise<T> {
     return new Promise((resolve, reject) => {
-      call.onEnd = (): void => {
-        try {
-          resolve(finish(call));
-        } catch (error) {
-          reject(error);
-        }
-      };
+      call.resolve = resolve;
+      call.reject = reject;
       this.lanes.submit(call);
     });
   }
@@ -279,11 +279,14 @@ export class RedisStore implements Store {
     }
     this.writeBack.send(counter);
     const settled = charge.askedAgain();
-    return this.send(new Call(Action.settle, [settled], settlement, charge), (call) => {
+    const finish = (call: Call): Check => {
       if (call.failure) return this.outage.settle(charge, settlement, call.failure);
       this.corrected(call, true);
       return settled;
-    });
+    };
+    return this.send(
+      new Call(actionFor(charge, settlement), [settled], finish, settlement, charge),
+    );
   }
 
   /** Other instances hear of a reset that is written back as of a refund, so they keep what they owe. */

@@ -1,9 +1,8 @@
 import type { IncomingMessage } from 'node:http';
-import { httpExchange, propertyOf, type PlatformResponse } from '../../http/exchange.js';
+import { httpExchange, type PlatformResponse } from '../../http/exchange.js';
 import { Admission } from '../../limiter/admission.js';
 import type { Engine } from '../../limiter/engine.js';
 import type { MaybePromise } from '../../model/maybe-promise.js';
-import { ADMISSION, type Anchor } from '../admissions.js';
 import { answerer, type Answerer } from '../refusal.js';
 import { firstMatch, type PathPattern } from '../routes/paths.js';
 
@@ -20,10 +19,10 @@ export class EdgeGate {
   /** Gives true, or rejects with the refusal. */
   pass(request: object, response: PlatformResponse): MaybePromise<true> {
     const exchange = httpExchange(request, response);
-    const anchor = exchange.raw as IncomingMessage & Anchor;
-    if (!this.engine.enabled || propertyOf(anchor, ADMISSION)) return true;
-    if (this.beyondEdge.length > 0 && this.isBeyondEdge(anchor)) return true;
-    const admission = (anchor[ADMISSION] = Admission.of(exchange, this.engine));
+    const { raw, state } = exchange;
+    if (!this.engine.enabled || state.admission) return true;
+    if (this.beyondEdge.length > 0 && this.isBeyondEdge(raw)) return true;
+    const admission = (state.admission = Admission.of(exchange, this.engine));
     return admission.decideThen(this.engine.edge, 'edge', this.answer);
   }
 

@@ -95,6 +95,8 @@ export class Route {
   stages: Stages;
   /** Set once the interceptor is known to follow. */
   postpones: ((claim: Claim, caller: RequestCaller) => boolean) | undefined = undefined;
+  /** Until a filter of the app's turns out to be bound to it. */
+  isAnsweredAsIs: boolean;
   private readonly answer: Answerer;
   private readonly bodyReaders: readonly Binding[];
   private readonly userReaders: readonly Binding[];
@@ -111,6 +113,7 @@ export class Route {
     this.transport = TRANSPORTS[this.transportName];
     this.mayBeEvent = kind === 'rpc' || kind === 'event';
     this.stages = stagesOf(bindings);
+    this.isAnsweredAsIs = kind === 'http';
     this.answer = answerer(this.transportName, engine);
     for (const { entry } of bindings) entry.onChange(() => (this.stages = stagesOf(bindings)));
     const policies = [...bindings, ...(kind === 'http' ? engine.edge : [])].map(

@@ -1,8 +1,9 @@
-import type { IncomingMessage } from 'node:http';
-import type { Exchange, PlatformResponse } from '../../http/exchange.js';
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import { isMadeUp, rawOf, type Exchange, type PlatformResponse } from '../../http/exchange.js';
 import { rawRequest, withUser, type Transport } from './transport.js';
 
 const REQUEST = Symbol.for('nestjs-sluice:request');
+const ANCHOR = Symbol.for('nestjs-sluice:anchor');
 const REPLY = Symbol.for('nestjs-sluice:reply');
 const HANDSHAKE = Symbol.for('nestjs-sluice:handshake');
 
@@ -52,13 +53,16 @@ function isHandshake({ headers }: IncomingMessage): boolean {
 
 class FieldExchange implements Exchange {
   readonly raw: IncomingMessage | undefined;
-  readonly response: PlatformResponse | undefined;
+  readonly response: ServerResponse | undefined;
+  readonly isMadeUp: boolean;
   private readonly real: Holder | undefined;
 
   constructor(private readonly context: Holder) {
     const real = (this.real = requestIn(context));
     this.raw = real?.[HANDSHAKE] ?? rawRequest(real);
-    this.response = this.raw && isHandshake(this.raw) ? undefined : (real?.res ?? real?.[REPLY]);
+    const response = this.raw && !isHandshake(this.raw) && (real?.res ?? real?.[REPLY]);
+    this.response = response ? rawOf(response) : undefined;
+    this.isMadeUp = this.raw !== undefined && isMadeUp(this.raw);
   }
 
   get request(): unknown {
@@ -69,8 +73,8 @@ class FieldExchange implements Exchange {
 }
 
 export const graphql: Transport = {
-  // The info argument, which is made anew for each field.
-  anchorOf: (context) => context.getArgs().at(-1),
+  // On the info argument, which is made anew for each field.
+  anchorOf: (context) => (context.getArgs().at(-1)[ANCHOR] ??= {}),
   inputOf: (context) => context.getArgs().at(-3),
   exchangeOf: (context) => new FieldExchange(context.getArgs().at(-2) ?? {}),
 };

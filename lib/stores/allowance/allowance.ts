@@ -18,8 +18,8 @@ function isNearlySpent(last: LastAnswer, { limits }: Rule, { margin }: Sync): bo
 /** The use that Redis has not confirmed, sent or not. Without bound if some is of another kind. */
 export function owedBy({ owed }: Counter, rule: Rule): number {
   let sum = 0;
-  for (let index = 0; owed && index < owed.length; index++)
-    sum += owed[index].isDeferred && owed[index].rule === rule ? owed[index].cost : Infinity;
+  for (let entry = owed; entry; entry = entry.next)
+    sum += entry.isDeferred && entry.rule === rule ? entry.cost : Infinity;
   return sum;
 }
 

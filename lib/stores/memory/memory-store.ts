@@ -14,7 +14,7 @@ import {
 import type { Check } from '../check.js';
 import type { Store } from '../store.js';
 import type { CounterTable } from '../table/counter-table.js';
-import type { Counter } from '../table/counter.js';
+import { Listing, type Counter } from '../table/counter.js';
 import { arranged } from './arrange.js';
 import { Draft } from './draft.js';
 import { Purse } from './purse.js';
@@ -106,7 +106,7 @@ export class MemoryStore implements Store {
   /** Charges the checks from `index` on. Their counters change only if none of them has to wait. */
   private charge(checks: readonly Check[], index: number, now: number): boolean {
     const check = checks[index];
-    const counter = this.counterOf(check);
+    const counter = (check.counter = this.table.current(check.counter));
     const draft = new Draft(check, now);
     if (!draft.fits()) return false;
     if (index + 1 < checks.length && !this.charge(checks, index + 1, now)) return false;
@@ -135,6 +135,7 @@ export class MemoryStore implements Store {
     // During an outage, no state would mean that Redis's last answer still holds.
     if (outcomes[0].resetMs === 0 && state && expiryOf(state) === 0 && !lastAnswer)
       counter.state = undefined;
-    if (counter.state ?? counter.lots) this.table.add(counter);
+    if (counter.listing !== Listing.used && (counter.state ?? counter.lots))
+      this.table.add(counter);
   }
 }

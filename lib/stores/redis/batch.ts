@@ -2,10 +2,10 @@ import { MAX_REQUEST_WEIGHT, type Limit } from '../../model/limit.js';
 import type { Counter } from '../table/counter.js';
 import { Action, AlgorithmFailure, Unconfirmed, type Call, type Fate } from './call.js';
 import type { Ticket } from './records.js';
-import type { Reply } from './reply.js';
+import { FAILED, malformed, ONE_BY_ONE, type Reply } from './reply.js';
 
 /** Enough for any one request, and small enough that Node prepares one batch while Redis runs another. */
-export const MAX_LOAD = 48;
+export const MAX_LOAD = 34;
 /** A repeated check costs Redis nothing unless it is refused, so it counts as this much of one. */
 const REPEAT_LOAD = 0.5;
 /** Under these, charges made at one moment differ in nothing but what remains after each. */
@@ -21,7 +21,7 @@ function isLoneConsume({ action, checks }: Call): boolean {
 
 /** Redis gives one answer, for the last of them. Each earlier one had left more. */
 function readRepeated(reply: Reply, calls: readonly Call[]): void {
-  if (reply.oneByOne()) return calls.forEach(({ checks }) => reply.answer(checks[0]));
+  if (reply.skip(ONE_BY_ONE)) return calls.forEach(({ checks }) => reply.answer(checks[0]));
   const [last] = calls[calls.length - 1].checks;
   reply.answer(last);
   for (let index = 0, later = calls.length - 1; later > 0; index++, later--)
@@ -47,7 +47,7 @@ export class Batch {
   isResent = false;
   /** For a batch without calls, which has nobody else to tell. */
   onEnd: (() => void) | undefined = undefined;
-  private load = 0;
+  load = 0;
   private weight = 0;
   /** For each counter, its spread and the latest call that touches it. */
   private readonly spreads: number[] = [];
@@ -56,10 +56,6 @@ export class Batch {
   /** @param inquiresAbout The batch whose reply this one asks for. */
   constructor(readonly inquiresAbout?: Batch) {
     this.ticket = inquiresAbout?.ticket;
-  }
-
-  get isFull(): boolean {
-    return this.load >= MAX_LOAD;
   }
 
   /** With the repeats. */
@@ -96,10 +92,10 @@ export class Batch {
 
   /** Answers each call's checks. Throws if the reply is not one to this batch. */
   read(reply: Reply): void {
-    if (this.inquiresAbout && !reply.isOver) return this.inquiresAbout.read(reply);
+    if (this.inquiresAbout && reply.bytesLeft > 0) return this.inquiresAbout.read(reply);
     for (const call of this.calls) {
       const { action, checks, repeats } = call;
-      if (action !== Action.reset && reply.failed()) {
+      if (action !== Action.reset && reply.skip(FAILED)) {
         const { policy } = checks[0].rule;
         this.failure = new AlgorithmFailure(`a Lua algorithm failed for '${policy}'`);
         for (const failed of repeats ?? [call]) failed.failure = this.failure;
@@ -110,7 +106,7 @@ export class Batch {
       else if (action !== Action.reset) for (const check of checks) reply.answer(check);
       call.isAnswered = true;
     }
-    reply.end();
+    if (reply.bytesLeft > 0) throw malformed();
   }
 
   /** @param inquiry For a batch that Redis may have run: resolves to whether its fate was found out. */
@@ -133,8 +129,8 @@ export class Batch {
 
   end(): void {
     for (const call of this.calls) {
-      if (call.repeats) for (const repeat of call.repeats) repeat.onEnd(repeat);
-      else call.onEnd(call);
+      if (call.repeats) for (const repeat of call.repeats) repeat.end();
+      else call.end();
     }
     this.onEnd?.();
   }

@@ -8,7 +8,8 @@ const PROBE_INTERVAL_MS = 250;
 export class Breaker {
   /** Set while calls are stopped. */
   failure: Error | undefined;
-  private failures = 0;
+  /** In a row. */
+  failures = 0;
   private probing: Promise<void> | undefined;
   private timer: NodeJS.Timeout | undefined;
   private closed = false;
@@ -17,10 +18,6 @@ export class Breaker {
     private readonly sendProbe: () => Promise<unknown>,
     private readonly onChange: () => void,
   ) {}
-
-  succeeded(): void {
-    this.failures = 0;
-  }
 
   /** One timeout is enough, because every further one would hold up requests as long. */
   failed(error: Error): void {

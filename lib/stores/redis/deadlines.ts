@@ -6,18 +6,23 @@ const TICK_MS = 10;
 /** Beyond this between two ticks the process was busy, and could not have heard an answer. */
 const MAX_TICK_MS = 30;
 
-export interface Deadline {
-  dueAt: number;
-  over: boolean;
-  readonly expire: (error: Error) => void;
+/** A class, since V8 may come to put a literal in its old space, from where it would keep a batch alive. */
+export class Deadline {
+  over = false;
+
+  constructor(
+    public dueAt: number,
+    readonly expire: (error: Error) => void,
+  ) {}
 }
 
 export class Timeout extends RateLimitStoreError {}
 
 /** Times out calls to Redis with one timer, on a clock that stands while the event loop is stalled. */
 export class Deadlines {
+  isEnding = false;
   /** In the order in which they fall due, since all have one length. The first is never over. */
-  private readonly pending: Deadline[] = [];
+  readonly pending: Deadline[] = [];
   private timer: NodeJS.Timeout | undefined;
   private attentiveMs = 0;
   private tickedAt = 0;
@@ -26,36 +31,23 @@ export class Deadlines {
 
   constructor(private readonly timeoutMs: number) {}
 
-  /** Whether no call is under way. */
-  get idle(): boolean {
-    return this.pending.length === 0;
-  }
-
-  get isEnding(): boolean {
-    return this.endAt < Infinity;
-  }
-
   get isTimeLeftToEnd(): boolean {
     return this.isEnding && this.now() < this.endAt;
   }
 
-  start(expire: (error: Error) => void): Deadline {
+  start(expire: (error: Error) => void, at = performance.now()): Deadline {
     if (!this.timer) {
-      this.tickedAt = performance.now();
+      this.tickedAt = at;
       this.timer = outsideRequests(() => setInterval(() => this.tick(), TICK_MS));
     }
-    const deadline = {
-      dueAt: Math.min(this.now() + this.timeoutMs, this.endAt),
-      over: false,
-      expire,
-    };
+    const deadline = new Deadline(Math.min(this.now(at) + this.timeoutMs, this.endAt), expire);
     this.pending.push(deadline);
     return deadline;
   }
 
   /** The least real time that passes before a deadline expires. */
-  msLeft(deadline: Deadline, at = performance.now()): number {
-    return deadline.over ? 0 : deadline.dueAt - this.now(at);
+  msLeft(deadline: Deadline): number {
+    return deadline.over ? 0 : deadline.dueAt - this.now();
   }
 
   /** False when it had expired already. */
@@ -68,6 +60,7 @@ export class Deadlines {
 
   /** Brings forward every deadline, those yet to be started included. */
   endAllWithin(ms: number, atMostMs: number): void {
+    this.isEnding = true;
     this.endAt = Math.min(this.endAt, this.now() + ms);
     this.lastEndAt = Math.min(this.lastEndAt, this.now() + atMostMs);
     for (const deadline of this.pending) deadline.dueAt = Math.min(deadline.dueAt, this.endAt);
@@ -75,7 +68,7 @@ export class Deadlines {
 
   /** Redis is still answering, so calls that start from now on get `ms` again, up to the most. */
   postponeEnd(ms: number): void {
-    if (this.isEnding) this.endAt = Math.max(this.endAt, Math.min(this.now() + ms, this.lastEndAt));
+    this.endAt = Math.max(this.endAt, Math.min(this.now() + ms, this.lastEndAt));
   }
 
   race<T>(work: (deadline: Deadline) => Promise<T>): Promise<T> {
@@ -87,7 +80,8 @@ export class Deadlines {
     });
   }
 
-  private now(at = performance.now()): number {
+  /** @param at From `performance.now()`. */
+  now(at = performance.now()): number {
     return this.attentiveMs + Math.min(at - this.tickedAt, MAX_TICK_MS);
   }
 

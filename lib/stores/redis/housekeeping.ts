@@ -27,6 +27,8 @@ interface Task {
 }
 
 interface Listener {
+  /** A count that grows while decisions are being made. */
+  activity(): number;
   failed(): void;
   ticked(): void;
   wentIdle(): void;
@@ -40,7 +42,7 @@ export class Housekeeping {
   idle = false;
   private readonly tasks: Task[];
   private timer: NodeJS.Timeout | undefined;
-  private active = true;
+  private activity = -1;
   private activeAt = 0;
   private lastRunAt = 0;
 
@@ -70,11 +72,6 @@ export class Housekeeping {
     clearInterval(this.timer);
   }
 
-  /** Cheap enough to be called for every batch of decisions. */
-  noteActivity(): void {
-    this.active = true;
-  }
-
   /** Has these run at the next tick, idle or not. */
   askFor(...chores: Chore[]): void {
     for (const task of this.tasks) if (chores.includes(task.chore)) task.askedFor = true;
@@ -83,8 +80,9 @@ export class Housekeeping {
   /** Resolves when the chores that were due have ended. */
   async tick(): Promise<void> {
     const now = performance.now();
-    if (this.active) this.activeAt = now;
-    this.active = false;
+    const activity = this.listener.activity();
+    if (activity !== this.activity) this.activeAt = now;
+    this.activity = activity;
     const wasIdle = this.idle;
     this.idle = now - this.activeAt >= IDLE_AFTER_MS;
     if (this.idle && !wasIdle) this.listener.wentIdle();

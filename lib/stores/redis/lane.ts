@@ -1,10 +1,11 @@
 import { performance } from 'node:perf_hooks';
 import calculateSlot from 'cluster-key-slot';
+import type { Command } from 'ioredis';
 import type { Clock } from '../../model/clock.js';
 import { causeOf, RateLimitStoreError } from '../../model/errors.js';
 import { ignore } from '../../model/maybe-promise.js';
-import { asBytes, BatchCommand } from './batch-command.js';
-import { Batch } from './batch.js';
+import { asBytes, BatchCommand, encodeCall } from './batch-command.js';
+import { Batch, MAX_LOAD } from './batch.js';
 import { Breaker } from './breaker.js';
 import { Action, SlotMoving, type Call } from './call.js';
 import { command } from './command.js';
@@ -89,7 +90,7 @@ export class Lane {
       this.migratingUntil = 0;
     }
     while (!(this.batch ??= new Batch()).add(call)) this.flush();
-    if (this.batch.isFull) this.flush();
+    if (this.batch.load >= MAX_LOAD) this.flush();
   }
 
   flush(): void {
@@ -120,7 +121,7 @@ export class Lane {
 
   private turnAway(call: Call, failure: Error): void {
     call.failure = failure;
-    queueMicrotask(() => call.onEnd(call));
+    queueMicrotask(() => call.end());
   }
 
   /** While a hash slot moves, only a script with a single key is sure to run, so it has no record. */
@@ -160,15 +161,20 @@ export class Lane {
   }
 
   private send(batch: Batch): void {
-    const deadline = this.context.deadlines.start((error) => this.fail(batch, error));
-    if (this.probed || batch.size === 0) this.transmit(batch, deadline);
+    const now = performance.now();
+    const deadline = this.context.deadlines.start((error) => this.fail(batch, error), now);
+    if (this.probed || batch.size === 0) this.transmit(batch, deadline, false, now);
     else void this.start().then(() => this.transmit(batch, deadline));
   }
 
-  private transmit(batch: Batch, deadline: Deadline, withSource = false): void {
+  private transmit(
+    batch: Batch,
+    deadline: Deadline,
+    withSource = false,
+    sentAt = performance.now(),
+  ): void {
     const { connection, deadlines, script, testClock } = this.context;
-    const sentAt = performance.now();
-    const msLeft = deadlines.msLeft(deadline, sentAt);
+    const msLeft = deadline.over ? 0 : deadline.dueAt - deadlines.now(sentAt);
     if (msLeft <= 0) return;
     if (this.retired) return this.leaveToNewLanes(batch, deadline);
     if (!connection.ready) return this.withoutConnection(batch, deadline);
@@ -176,18 +182,16 @@ export class Lane {
     const now = this.clock.at(sentAt);
     const { counters, ticket, size } = batch;
     const last = ticket?.key ?? (size === 0 ? PROBE_KEY : undefined);
+    const start = withSource ? script.encodedSource : script.encodedDigest;
+    const argument = packBatch(batch, now, Math.floor(now + msLeft) - 1, testClock?.());
     const sent = new BatchCommand(
-      withSource ? script.encodedSource : script.encodedDigest,
+      encodeCall(start, this.prefixBytes, counters, last, argument),
       this.hashSlot,
-      { prefix: this.prefixBytes, counters, last },
-      packBatch(batch, now, Math.floor(now + msLeft) - 1, testClock?.()),
+      (packed) => this.receive(batch, deadline, packed),
+      (error) => this.onError(batch, deadline, error),
     );
     batch.sentAt = sentAt;
-    connection.client.sendCommand(sent);
-    sent.promise.then(
-      (packed) => this.receive(batch, deadline, packed),
-      (error: unknown) => this.onError(batch, deadline, error),
-    );
+    connection.client.sendCommand(sent as unknown as Command);
   }
 
   /** One that may have run under the old layout must not run again under the new. */
@@ -223,7 +227,7 @@ export class Lane {
       return this.onError(batch, deadline, error);
     }
     this.context.deadlines.finish(deadline);
-    this.breaker.succeeded();
+    this.breaker.failures = 0;
     if (batch.size === 0) return batch.end();
     this.records.giveBack(batch.ticket);
     this.context.batchAnswered(batch.size, receivedAt - batch.sentAt);

@@ -9,8 +9,14 @@ import { Lane, type LaneContext } from './lane.js';
 import type { RedisLink } from './link.js';
 import { StoreHealth } from './store-health.js';
 
+/** How long a shutdown waits for a silent Redis, whatever `timeout` is, and for one that answers. */
+const CLOSING_MS = 500;
+const MAX_CLOSING_MS = 5000;
+
 /** The way to Redis: one lane for a single server, and one for each hash tag on Cluster. A call fails rather than waits. */
 export class Lanes {
+  /** How many Redis has answered. */
+  batches = 0;
   private readonly health: StoreHealth;
   private lanes: Lane[];
   private lanePrefixes: readonly string[];
@@ -31,6 +37,8 @@ export class Lanes {
       submit: (call) => this.submit(call),
       batchAnswered: (checks, latencyMs) => {
         this.latestBatchSize = checks;
+        this.batches++;
+        if (link.deadlines.isEnding) link.deadlines.postponeEnd(CLOSING_MS);
         observer.batchAnswered(checks, latencyMs);
       },
       breakerChanged: () => this.updateStatus(),
@@ -98,13 +106,19 @@ export class Lanes {
   }
 
   /** Its checks share a lane. The calls of one turn of the event loop leave together. */
-  submit(call: Call): void {
-    this.of(call.checks[0].counter).submit(call);
+  submit(call: Call, lane = this.of(call.checks[0].counter)): void {
+    lane.submit(call);
     if (this.flushing) return;
     this.flushing = true;
     // While checks come one at a time, waiting for the end of the turn would gather no others.
-    if (this.latestBatchSize === 1 && this.link.deadlines.idle) process.nextTick(this.flush);
+    const isAlone = this.latestBatchSize === 1 && this.link.deadlines.pending.length === 0;
+    if (isAlone) process.nextTick(this.flush);
     else setImmediate(this.flush);
+  }
+
+  /** The app is closing, so the calls that are left must end soon. */
+  hurry(): void {
+    this.link.deadlines.endAllWithin(CLOSING_MS, MAX_CLOSING_MS);
   }
 
   async removeRecords(): Promise<void> {

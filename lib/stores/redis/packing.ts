@@ -20,48 +20,48 @@ const view = new DataView(scratch.buffer, scratch.byteOffset, scratch.length);
 
 // Each of these writes at `at`, and gives the position after what it has written.
 
-function double(number: number, at: number): number {
-  view.setFloat64(at, number, true);
-  return at + 8;
-}
-
-function byte(number: number, at: number): number {
-  view.setUint8(at, number);
-  return at + 1;
-}
-
 function limit(limit: Limit, now: number, at: number): number {
   const { periods, monthly, concurrent, soft, provisional } = limit;
-  at = double(limit.id, at);
-  at = double(limit.quota, at);
-  at = double(limit.burst, at);
-  at = double(limit.maxEntries, at);
-  at = double(limit.slice, at);
+  view.setFloat64(at, limit.id, true);
+  view.setFloat64(at + 8, limit.quota, true);
+  view.setFloat64(at + 16, limit.burst, true);
+  view.setFloat64(at + 24, limit.maxEntries, true);
+  view.setFloat64(at + 32, limit.slice, true);
   const withoutEdges = monthly
     ? LimitKind.monthly
     : concurrent
       ? LimitKind.concurrent
       : LimitKind.plain;
   const marks = (soft ? LimitKind.soft : 0) + (provisional ? LimitKind.provisional : 0);
-  at = byte((periods ? LimitKind.withEdges : withoutEdges) + marks, at);
-  if (periods) for (const edge of periods.around(now)) at = double(edge, at);
-  return at;
+  scratch[at + 40] = (periods ? LimitKind.withEdges : withoutEdges) + marks;
+  return periods ? doubles(periods.around(now), at + 41) : at + 41;
 }
 
 function rule({ limits, blockMs, credited }: Rule, now: number, at: number): number {
-  at = double(blockMs, at);
-  at = byte(credited + 1, at);
-  at = byte(limits.length, at);
+  view.setFloat64(at, blockMs, true);
+  scratch[at + 8] = credited + 1;
+  scratch[at + 9] = limits.length;
+  at += 10;
   for (const each of limits) at = limit(each, now, at);
   return at;
 }
 
 function order(cost: number, time: number, kind: number, at: number): number {
-  return byte(kind, double(time, double(cost, at)));
+  view.setFloat64(at, cost, true);
+  view.setFloat64(at + 8, time, true);
+  scratch[at + 16] = kind;
+  return at + 17;
+}
+
+function doubles(numbers: readonly number[], at: number): number {
+  for (let index = 0; index < numbers.length; index++, at += 8)
+    view.setFloat64(at, numbers[index], true);
+  return at;
 }
 
 function lots(returned: readonly Lot[], at: number): number {
-  at = scratch.writeUInt16LE(12 * returned.length, at);
+  view.setUint16(at, 12 * returned.length, true);
+  at += 2;
   for (const { expiresAt, amount } of returned)
     at = scratch.writeUIntLE(amount, scratch.writeUIntLE(expiresAt, at, 6), 6);
   return at;
@@ -70,13 +70,13 @@ function lots(returned: readonly Lot[], at: number): number {
 function correction(settlement: Settlement, charge: Check | undefined, at: number): number {
   const { cost, slots, madeAt = Infinity, blockedUntil = 0, paid = 0, pauses } = settlement;
   at = order(cost, madeAt, pauses ? OrderKind.pause : OrderKind.settlement, at);
-  at = double(slots, at);
-  at = double(blockedUntil, at);
-  at = double(paid, at);
-  at = double(charge ? charge.chargedAt : madeAt, at);
-  at = double(charge ? charge.cost : 0, at);
-  at = double(charge ? charge.generation : NO_GENERATION, at);
-  return lots(charge?.credits ? afterRefund(charge.credits, cost)[1] : NO_LOTS, at);
+  view.setFloat64(at, slots, true);
+  view.setFloat64(at + 8, blockedUntil, true);
+  view.setFloat64(at + 16, paid, true);
+  view.setFloat64(at + 24, charge ? charge.chargedAt : madeAt, true);
+  view.setFloat64(at + 32, charge ? charge.cost : 0, true);
+  view.setFloat64(at + 40, charge ? charge.generation : NO_GENERATION, true);
+  return lots(charge?.credits ? afterRefund(charge.credits, cost)[1] : NO_LOTS, at + 48);
 }
 
 function ownOrder(own: NonNullable<Call['order']>, charge: Check | undefined, at: number): number {
@@ -150,10 +150,12 @@ export function packBatch(
     }
   }
 
-  const number = ticket?.number ?? 0;
-  const head = byte(rules.length, double(testTime, double(deadline, double(number, 0))));
-  view.setUint16(head, ordersAt, true);
-  view.setUint16(head + 2, end + 1, true);
+  view.setFloat64(0, ticket?.number ?? 0, true);
+  view.setFloat64(8, deadline, true);
+  view.setFloat64(16, testTime, true);
+  scratch[24] = rules.length;
+  view.setUint16(25, ordersAt, true);
+  view.setUint16(27, end + 1, true);
   for (const each of rules) end = rule(each, testTime < 0 ? now : testTime, end);
   return new Uint8Array(scratch.buffer, scratch.byteOffset, end);
 }

@@ -40,6 +40,7 @@ export class RedisCoordinator implements Coordinator {
 
     const chores = this.chores();
     this.housekeeping = new Housekeeping(Object.values(chores), {
+      activity: () => lanes.batches,
       failed: () => this.examine(),
       ticked: () => this.warnOfFailures(),
       wentIdle: () => this.housekeeping.askFor(chores.heartbeat),
@@ -73,10 +74,6 @@ export class RedisCoordinator implements Coordinator {
 
   onManyFreed(listener: () => void): void {
     this.link.channel.onManyFreed(listener);
-  }
-
-  noteActivity(): void {
-    this.housekeeping.noteActivity();
   }
 
   /** Waits for Redis, so that the first requests are shared, but not for one that is absent. */

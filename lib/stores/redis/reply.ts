@@ -13,10 +13,10 @@ const WITH_BLOCK = 0x20000;
 const WITH_TIME = 0x40000;
 const WITH_CREDITS = 0x80000;
 const LATE = -1;
-const FAILED = -1;
-const ONE_BY_ONE = -2;
+export const FAILED = -1;
+export const ONE_BY_ONE = -2;
 
-function malformed(): Error {
+export function malformed(): Error {
   return new RateLimitStoreError("the reply is not the script's. Is a proxy changing it?");
 }
 
@@ -26,13 +26,14 @@ export class Reply {
   readonly redisTime: number;
   /** Whether that was past the deadline, so that it did nothing. */
   readonly late: boolean;
+  bytesLeft: number;
   private readonly packed: Buffer;
   private readonly at: number;
-  private offset = 0;
 
   constructor(packed: unknown, batchNumber: number) {
     if (!Buffer.isBuffer(packed)) throw malformed();
     this.packed = packed;
+    this.bytesLeft = packed.length;
     const number = this.next();
     this.redisTime = this.next();
     if (number !== batchNumber || !Number.isSafeInteger(this.redisTime)) throw malformed();
@@ -40,20 +41,11 @@ export class Reply {
     this.late = this.at === LATE;
   }
 
-  get isOver(): boolean {
-    return this.offset === this.packed.length;
-  }
-
-  end(): void {
-    if (!this.isOver) throw malformed();
-  }
-
-  failed(): boolean {
-    return this.skip(FAILED);
-  }
-
-  oneByOne(): boolean {
-    return this.skip(ONE_BY_ONE);
+  /** Reads a mark, if it comes next. */
+  skip(mark: number): boolean {
+    const found = this.next() === mark;
+    if (!found) this.bytesLeft += DOUBLE;
+    return found;
   }
 
   grantResult(): GrantResult {
@@ -88,15 +80,9 @@ export class Reply {
     return { left, spent };
   }
 
-  private skip(mark: number): boolean {
-    const found = this.next() === mark;
-    if (!found) this.offset -= DOUBLE;
-    return found;
-  }
-
   private next(): number {
-    this.offset += DOUBLE;
-    if (this.offset > this.packed.length) throw malformed();
-    return this.packed.readDoubleLE(this.offset - DOUBLE);
+    if (this.bytesLeft < DOUBLE) throw malformed();
+    this.bytesLeft -= DOUBLE;
+    return this.packed.readDoubleLE(this.packed.length - this.bytesLeft - DOUBLE);
   }
 }

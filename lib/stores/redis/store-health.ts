@@ -22,6 +22,8 @@ interface Trouble {
 /** Says whether decisions reach Redis: by the probes and, where those miss a fault, by decisions. */
 export class StoreHealth {
   status = UP;
+  /** Whether it needs to hear of decisions that succeed. */
+  isWatching = false;
   private outage: string | undefined;
   private readonly troubles = new Map<string, Trouble>();
   private readonly announced = new Set<StoreFault>();
@@ -32,11 +34,6 @@ export class StoreHealth {
     private readonly log: Log,
     private readonly onChange: (status: StoreStatus) => void,
   ) {}
-
-  /** Whether it needs to hear of decisions that succeed. */
-  get isWatching(): boolean {
-    return this.troubles.size > 0;
-  }
 
   /** @param cause Why a breaker is open, if any is. */
   setOutage(cause: string | undefined): void {
@@ -80,6 +77,7 @@ export class StoreHealth {
   }
 
   private update(): void {
+    this.isWatching = this.troubles.size > 0;
     const cause = this.outage ?? [...this.troubles.values()].find(({ lasting }) => lasting)?.cause;
     if (cause !== undefined) return this.setDown(cause);
     if (this.status === UP) return;

@@ -11,7 +11,9 @@ function untraceNode(node: Redis): void {
   node.sendCommand = (command: Command, stream): unknown => {
     // This keeps a command off ioredis's own diagnostics channel.
     command.isTraced = true;
-    return unwrapped(prototype.sendCommand).call(node, command, stream);
+    const send = prototype.sendCommand;
+    const isWrapped = Object.hasOwn(send, '__original');
+    return (isWrapped ? unwrapped(send) : send).call(node, command, stream);
   };
   // Cluster asks for its slots on a copy of a node.
   node.duplicate = ((options) =>

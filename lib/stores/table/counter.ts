@@ -57,8 +57,8 @@ export class Counter {
   lastRule: Rule | undefined = undefined;
   /** The latest first. */
   cachedAnswers: CachedAnswer[] | undefined = undefined;
-  /** What Redis has yet to confirm, in the order in which it should get it. */
-  owed: Entry[] | undefined = undefined;
+  /** The first of what Redis has yet to confirm, in the order in which it should get it. */
+  owed: Entry | undefined = undefined;
   /** One for each tier that spends from it. */
   prepaid: Prepaid[] | undefined = undefined;
 

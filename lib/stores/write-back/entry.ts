@@ -27,6 +27,8 @@ export class Entry {
   place: Place | undefined = undefined;
   /** For a use that another has taken in. */
   mergedInto: Entry | undefined = undefined;
+  /** The next that its counter owes. Most counters owe one, for which an array would be half the memory. */
+  next: Entry | undefined = undefined;
 
   constructor(
     readonly rule: Rule,
@@ -105,6 +107,12 @@ export class Entry {
     this.at = this.paid > 0 ? Math.min(this.at, later.at) : Math.max(this.at, later.at);
     return true;
   }
+}
+
+export function listFrom(first: Entry | undefined): Entry[] {
+  const entries: Entry[] = [];
+  for (let entry = first; entry; entry = entry.next) entries.push(entry);
+  return entries;
 }
 
 export type Use = Pick<Entry, 'at' | 'cost' | 'paid' | 'slots'>;

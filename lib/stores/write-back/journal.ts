@@ -1,7 +1,7 @@
 import type { Rule } from '../../model/limit.js';
 import type { CounterTable } from '../table/counter-table.js';
 import { Listing, type Counter } from '../table/counter.js';
-import type { Entry } from './entry.js';
+import { listFrom, type Entry } from './entry.js';
 
 export const MAX_ENTRIES = 100_000;
 /** Making room takes a look at every entry, so it makes this much at once. */
@@ -25,9 +25,10 @@ export class Journal {
 
   /** The latest use under this rule that has yet to be sent. */
   waitingUse({ owed }: Counter, rule: Rule): Entry | undefined {
-    for (let index = (owed?.length ?? 0) - 1; owed && index >= 0; index--)
-      if (owed[index].rule === rule && owed[index].isWaitingUse) return owed[index];
-    return undefined;
+    let latest: Entry | undefined;
+    for (let entry = owed; entry; entry = entry.next)
+      if (entry.rule === rule && entry.isWaitingUse) latest = entry;
+    return latest;
   }
 
   add(counter: Counter, entry: Entry, now: number): void {
@@ -35,16 +36,21 @@ export class Journal {
       const latest = this.waitingUse(counter, entry.rule);
       if (latest?.absorb(entry, now)) return void (entry.mergedInto = latest);
     }
+    let count = 1;
+    let last: Entry | undefined;
+    for (let owed = counter.owed; owed; owed = owed.next, count++) last = owed;
     // A refund can lift a block, so it must not follow one that was earned without its charge.
-    if (!counter.owed) counter.owed = [entry];
-    else if (entry.refunds) counter.owed.unshift(entry);
-    else counter.owed.push(entry);
+    if (last && !entry.refunds) last.next = entry;
+    else {
+      entry.next = counter.owed;
+      counter.owed = entry;
+    }
     this.table.add(counter);
     if (entry.isDeferred) return void this.deferred++;
 
     this.size++;
     this.stalled.add(counter);
-    if (counter.owed.length % COMPACT_EVERY === 0) this.compact(counter, now);
+    if (count % COMPACT_EVERY === 0) this.compact(counter, now);
     if (this.size > MAX_ENTRIES) this.makeRoom(now);
   }
 
@@ -58,20 +64,21 @@ export class Journal {
 
   /** One that goes without being confirmed counts as dropped from then on. */
   remove(counter: Counter, goes: (entry: Entry) => boolean): void {
-    const { owed } = counter;
-    if (!owed) return;
-    let kept = 0;
-    for (const entry of owed) {
+    let kept: Entry | undefined;
+    for (let entry = counter.owed, next; entry; entry = next) {
+      next = entry.next;
       if (!goes(entry)) {
-        owed[kept++] = entry;
+        kept = entry;
         continue;
       }
+      if (kept) kept.next = next;
+      else counter.owed = next;
+      entry.next = undefined;
       if (entry.state !== 'confirmed') entry.state = 'dropped';
       if (entry.isDeferred) this.deferred--;
       else this.size--;
     }
-    if (kept > 0) return void (owed.length = kept);
-    counter.owed = undefined;
+    if (kept) return;
     if (this.stalled.size > 0) this.stalled.delete(counter);
     if (counter.listing === Listing.pinned) this.table.add(counter);
   }
@@ -90,7 +97,7 @@ export class Journal {
 
   /** Drops the entries that end soonest, so that a flood under a short limit costs no monthly usage. */
   private makeRoom(now: number): void {
-    const entries = [...this.stalled].flatMap(({ owed = [] }) => owed);
+    const entries = [...this.stalled].flatMap(({ owed }) => listFrom(owed));
     const ends = Float64Array.from(entries, ({ endsAt }) => endsAt).sort();
     const toGo = ROOM + this.size - MAX_ENTRIES - 1;
     const latestToGo = ends[toGo - 1];

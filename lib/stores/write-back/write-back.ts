@@ -1,17 +1,22 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { FIRST_CUSTOM_ID } from '../../algorithms/algorithm-catalog.js';
 import type { Settlement } from '../../model/answer.js';
 import type { Clock } from '../../model/clock.js';
 import { withBeyond } from '../../model/credits.js';
-import type { Limit } from '../../model/limit.js';
 import { outsideRequests } from '../../model/outside-requests.js';
 import { Check } from '../check.js';
-import { Action, AlgorithmFailure, Call, Unconfirmed, type Fate } from '../redis/call.js';
+import {
+  Action,
+  actionFor,
+  AlgorithmFailure,
+  Call,
+  Unconfirmed,
+  type Fate,
+} from '../redis/call.js';
 import type { Lanes } from '../redis/lanes.js';
 import type { CounterTable } from '../table/counter-table.js';
 import type { Counter } from '../table/counter.js';
 import { Backoff } from './backoff.js';
-import { Entry } from './entry.js';
+import { Entry, listFrom } from './entry.js';
 import { Journal, MAX_ENTRIES } from './journal.js';
 import { Schedule } from './schedule.js';
 
@@ -28,12 +33,13 @@ export interface WriteBackListener {
   dropped(policies: string[], reason: string): void;
 }
 
-function isBuiltInRate({ concurrent, id }: Limit): boolean {
-  return !concurrent && id < FIRST_CUSTOM_ID;
-}
-
 /** Nothing for a refund whose use has yet to get its place in Redis. */
-function callFor(counter: Counter, entry: Entry, now: number): Call | undefined {
+function callFor(
+  counter: Counter,
+  entry: Entry,
+  now: number,
+  onEnd: (call: Call) => void,
+): Call | undefined {
   const { rule, refunds, cost, slots, at, blockedUntil, pauses } = entry;
   const check = new Check(counter, rule, refunds?.cost ?? 0);
   if (refunds) {
@@ -41,13 +47,18 @@ function callFor(counter: Counter, entry: Entry, now: number): Call | undefined 
     const place = made instanceof Entry ? made.placeForRefund(-cost) : made;
     if (!place) return undefined;
     refunds.made = place;
-    return new Call(Action.settle, [check], { cost, slots }, check.askedAgain().moveTo(place));
+    return new Call(
+      Action.settle,
+      [check],
+      onEnd,
+      { cost, slots },
+      check.askedAgain().moveTo(place),
+    );
   }
   const paid = entry.creditsOwed(now);
   const settlement = { cost, slots, blockedUntil, pauses, paid, madeAt: at };
-  if (entry.resets) return new Call(Action.reset, [check], settlement);
-  const onlyAddsUse = cost > 0 && blockedUntil + paid === 0 && rule.limits.every(isBuiltInRate);
-  return new Call(onlyAddsUse ? Action.writeBack : Action.settle, [check], settlement);
+  if (entry.resets) return new Call(Action.reset, [check], onEnd, settlement);
+  return new Call(actionFor(check, settlement), [check], onEnd, settlement);
 }
 
 function isConfirmed({ state }: Entry): boolean {
@@ -142,17 +153,20 @@ export class WriteBack {
   /** Sends what a counter owes, so that Redis has it before the next call about that counter. */
   send(counter: Counter): void {
     if (!counter.owed) return;
-    if (this.lanes.isDown(counter) || this.backoff.isPaused(counter.owed[0].rule.policy))
+    if (this.lanes.isDown(counter) || this.backoff.isPaused(counter.owed.rule.policy))
       return this.stall(counter);
     const now = this.clock();
-    this.journal.remove(counter, (entry) => entry.isDone(now));
+    if (this.journal.stalled.has(counter))
+      this.journal.remove(counter, (entry) => entry.isDone(now));
     let sent = 0;
-    for (const entry of counter.owed ?? []) {
-      const call = entry.state === 'waiting' && callFor(counter, entry, now);
+    for (let owed: Entry | undefined = counter.owed; owed; owed = owed.next) {
+      const entry = owed;
+      const call =
+        entry.state === 'waiting' &&
+        callFor(counter, entry, now, (ended) => this.ended(counter, entry, ended));
       if (!call) continue;
       entry.state = 'sent';
       this.underWay++;
-      call.onEnd = (): void => this.ended(counter, entry, call);
       this.lanes.submit(call);
       if (++sent === MAX_UNDER_WAY) break;
     }
@@ -160,7 +174,7 @@ export class WriteBack {
 
   /** Hands a counter's deferred uses over to the outage mode. */
   stall(counter: Counter): void {
-    for (const entry of counter.owed ?? []) {
+    for (const entry of listFrom(counter.owed)) {
       if (!entry.isDeferred) continue;
       this.journal.stall(counter, entry);
       this.listener.stalled(counter, entry);
@@ -245,7 +259,7 @@ export class WriteBack {
       backoff.succeeded(entry.rule.policy);
       confirm(entry, call.checks[0]);
       journal.remove(counter, isConfirmed);
-      const isWhole = !counter.owed?.some(({ isDeferred }) => !isDeferred);
+      const isWhole = !counter.owed || listFrom(counter.owed).every(({ isDeferred }) => isDeferred);
       this.listener.answered(call, isWhole);
       if (!isWhole) this.retrySoon();
     }
