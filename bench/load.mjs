@@ -2,12 +2,13 @@
 import { once } from 'node:events';
 import { connect } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { addressOf, BUSIEST, drawCallers } from './callers.mjs';
+import { BUSIEST, drawCallers, nameOf } from './callers.mjs';
 
 const ANSWER_TIMEOUT_MS = 60_000;
 
-function requestOf(caller) {
-  return `GET /r0 HTTP/1.1\r\nHost: bench\r\nX-Forwarded-For: ${addressOf(caller)}\r\n\r\n`;
+function requestOf(caller, work) {
+  const header = work.by === 'user' ? 'X-User' : 'X-Forwarded-For';
+  return `GET /r0 HTTP/1.1\r\nHost: bench\r\n${header}: ${nameOf(caller, work)}\r\n\r\n`;
 }
 
 function isWhole(response) {
@@ -59,6 +60,7 @@ export class Load {
 
   static async open(port, work) {
     const load = new Load();
+    load.work = work;
     load.draw = drawCallers(work);
     load.connections = Array.from({ length: work.inFlight }, () => new Connection(port));
     await Promise.all(load.connections.map(({ socket }) => once(socket, 'connect')));
@@ -67,13 +69,13 @@ export class Load {
 
   /** One request from a given caller, outside the draw. */
   sendAs(caller) {
-    return this.connections[0].send(requestOf(caller));
+    return this.connections[0].send(requestOf(caller, this.work));
   }
 
   async sendNext(connection) {
     const caller = this.draw();
     if (caller === BUSIEST) this.sentByBusiest++;
-    const response = await connection.send(requestOf(caller));
+    const response = await connection.send(requestOf(caller, this.work));
     if (wasAdmitted(response) !== this.expectAdmitted)
       throw new Error(`The limit was not enforced as set. The answer was:\n${response}`);
   }

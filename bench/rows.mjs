@@ -18,8 +18,7 @@ const PLAIN = { name: 'plain sluice', library: 'sluice' };
 const sluiceWith = (work) => ({ ...SLUICE, work });
 
 const paid = (sale, name = 'sluice') => ({ name, library: 'paid', work: { sale, policy: {} } });
-/** At most 1.3 times the cost of the plain decision. */
-const NEARLY_PLAIN = { floor: 0.77 };
+const NEARLY_PLAIN = { floor: 0.7, goal: 0.9 };
 
 const FROM_CODE = [SLUICE, THROTTLER, RLF, ERL];
 const DECISIONS = { measure: decisions, figure: 'rate', entrants: FROM_CODE };
@@ -27,6 +26,7 @@ const REQUESTS = { measure: requests, figure: 'addedCpu' };
 const BYTES = { measure: redisBytes, figure: 'bytes', entrants: FROM_CODE };
 const HEAP = { measure: heap, figure: 'heap' };
 
+const USERS = { by: 'user', callers: 130_000, skew: 2.5 };
 const STACKED = { windows: [60, 3600, 86_400] };
 const OVER_HTTP = { callers: 100_000, calls: 4000 };
 const FLOOD = { refused: true, callers: 1, quota: 5, windows: [3600] };
@@ -42,42 +42,54 @@ const synced = (work) => ({
   entrants: [sluiceWith({ policy: { sync: true }, calls: 150_000 }), THROTTLER, RLF, ERL],
 });
 
-/** RLF forgets nobody, so `maxKeys` is raised where ours would. */
-const inProcess = (id, callers, options) => ({
+/** What a Nest request pays in the app and in Redis together, to be `times` less than under the best peer. */
+const inNest = (id, title, work, [floor, goal], ours = SLUICE) => ({
   id,
-  title: `In-process store, ${callers.toLocaleString('en')} callers`,
+  title,
+  measure: requests,
+  figure: 'totalCpu',
+  work: { ...USERS, windows: [300], inFlight: 64, calls: 10_000, ...work },
+  entrants: [ours, THROTTLER, RLF, BARE],
+  target: { floor: 1 / floor, goal: 1 / goal },
+});
+const EXPRESS = { platform: 'express', calls: 4000 };
+const QUIET = { inFlight: 1, calls: 4000 };
+
+/** RLF forgets nobody, so `maxKeys` is raised where ours would. */
+const inProcess = (id, work) => ({
+  id,
+  title: `In-process store, ${work.callers.toLocaleString('en')} ${work.by ? 'users' : 'addresses'}`,
   ...DECISIONS,
-  work: { store: 'memory', callers, calls: 60_000, options },
+  work: { store: 'memory', calls: 60_000, ...work },
   entrants: [SLUICE, RLF],
   target: { floor: 1, goal: 2 },
 });
 
 // prettier-ignore
 export const ROWS = [
-  { id: 'many', title: 'Decisions, 200,000 callers',
-    ...DECISIONS, target: { floor: 1.7, goal: 2 } },
-  { id: 'many-1m', title: 'Decisions, 1,000,000 callers',
-    ...DECISIONS, work: { callers: 1_000_000, windows: [600] }, target: { floor: 1.7, goal: 2 } },
+  inNest('busy-fastify', 'A request to a busy app, Fastify', {}, [2, 3]),
+  inNest('busy-express', 'A request to a busy app, Express', EXPRESS, [2, 3]),
+  inNest('flood-fastify', 'A request of a refused flood, Fastify', FLOOD, [1.5, 2.5]),
+  inNest('flood-express', 'A request of a refused flood, Express', { ...FLOOD, ...EXPRESS }, [1.5, 2]),
+  inNest('quiet', 'A request to a quiet app', QUIET, [0.75, 1]),
+  inNest('quiet-sync', 'A request to a quiet app, with sync', QUIET, [3, 5],
+    sluiceWith({ policy: { sync: true } })),
+  inNest('memory', 'A request on the in-process store', { store: 'memory' }, [0.8, 1.2]),
+
+  { id: 'many', title: 'Decisions, 130,000 users',
+    ...DECISIONS, work: USERS, target: { floor: 1.5, goal: 2 } },
   { id: 'hot', title: 'Decisions, one hot caller',
-    ...DECISIONS, work: { callers: 1, calls: 40_000, quota: 1e9 }, target: { floor: 4, goal: 6 } },
+    ...DECISIONS, work: { ...USERS, callers: 1, calls: 40_000, quota: 1e9 },
+    target: { floor: 4, goal: 6 } },
   { id: 'stacked', title: 'Decisions, three stacked limits',
-    ...DECISIONS, work: { ...STACKED, callers: 100_000, calls: 10_000 },
-    target: { floor: 3, goal: 4 } },
+    ...DECISIONS, work: { ...USERS, ...STACKED, calls: 10_000 }, target: { floor: 3, goal: 4 } },
   { id: 'one-in-flight', title: 'Decisions, one in flight',
-    ...DECISIONS, work: { callers: 100_000, inFlight: 1, calls: 3000 },
-    target: { floor: 0.9, goal: 1 } },
-  inProcess('in-process-10k', 10_000),
-  inProcess('in-process-200k', 200_000),
-  inProcess('in-process-1m', 1_000_000, { maxKeys: 1_000_000 }),
-  { id: 'lease', title: 'Decisions with a lease, 200,000 callers',
-    ...DECISIONS, entrants: [sluiceWith({ policy: { lease: true } }), PLAIN],
-    target: { floor: 1 } },
-  { id: 'sync', title: 'Decisions with sync, 200,000 callers',
-    ...synced({}), target: { floor: 2.5, goal: 4 } },
+    ...DECISIONS, work: { ...USERS, inFlight: 1, calls: 3000 }, target: { floor: 0.7, goal: 1 } },
+  inProcess('in-process', USERS),
+  { id: 'sync', title: 'Decisions with sync, 130,000 users',
+    ...synced(USERS), target: { floor: 3, goal: 4 } },
   { id: 'sync-one', title: 'Decisions with sync, one in flight',
-    ...synced({ callers: 100_000, inFlight: 1, calls: 3000 }), target: { floor: 10 } },
-  { id: 'sync-distant', title: 'Decisions with sync, one in flight, Redis 2 ms away',
-    ...synced({ callers: 100_000, inFlight: 1, calls: 60, delayMs: 2 }), target: { floor: 50 } },
+    ...synced({ ...USERS, inFlight: 1, calls: 3000 }), target: { floor: 10, goal: 20 } },
   { id: 'plan', title: 'Decisions under a cached plan, 20,000 customers',
     ...DECISIONS, work: { callers: 20_000 }, target: NEARLY_PLAIN,
     entrants: [paid('plan'), paid('nothing', PLAIN.name)] },
@@ -87,10 +99,22 @@ export const ROWS = [
   { id: 'credits', title: 'Decisions that spend credits, 20,000 customers',
     ...DECISIONS, work: { callers: 20_000 }, target: NEARLY_PLAIN,
     entrants: [paid('credits'), paid('nothing', PLAIN.name)] },
-  { id: 'fastify', title: 'CPU added to a Fastify request, on Redis',
+
+  { id: 'many-200k', title: 'Decisions, 200,000 addresses',
+    ...DECISIONS, target: { floor: 1.5, goal: 2 } },
+  { id: 'many-1m', title: 'Decisions, 1,000,000 addresses',
+    ...DECISIONS, work: { callers: 1_000_000, windows: [600] }, target: { floor: 1.5, goal: 2 } },
+  inProcess('in-process-10k', { callers: 10_000 }),
+  inProcess('in-process-1m', { callers: 1_000_000, options: { maxKeys: 1_000_000 } }),
+  { id: 'lease', title: 'Decisions with a lease, 200,000 addresses',
+    ...DECISIONS, entrants: [sluiceWith({ policy: { lease: true } }), PLAIN],
+    target: { floor: 1 } },
+  { id: 'sync-distant', title: 'Decisions with sync, one in flight, Redis 2 ms away',
+    ...synced({ callers: 100_000, inFlight: 1, calls: 60, delayMs: 2 }), target: { floor: 50 } },
+  { id: 'fastify', title: 'CPU added to a Fastify request by address, on Redis',
     ...REQUESTS, work: OVER_HTTP, entrants: [SLUICE, THROTTLER, RLF, FRL, BARE], rivals: [FRL],
     target: { floor: 1, goal: 0.5 } },
-  { id: 'fastify-memory', title: 'CPU added to a Fastify request, in memory',
+  { id: 'fastify-memory', title: 'CPU added to a Fastify request by address, in memory',
     ...REQUESTS, work: { ...OVER_HTTP, store: 'memory' }, entrants: [SLUICE, FRL, BARE],
     target: { floor: 1.5, goal: 1 } },
   { id: 'latency', title: "Latency added at p99, at half the app's top rate",

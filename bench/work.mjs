@@ -2,7 +2,11 @@
 export const USUAL_WORK = {
   /** 'redis' or 'memory'. */
   store: 'redis',
+  /** 'ip', or 'user', whom an auth guard names in an app. */
+  by: 'ip',
   callers: 200_000,
+  /** The power to which a random number is raised to draw a caller. */
+  skew: 3,
   inFlight: 100,
   /** The calls or requests of one round. */
   calls: 20_000,

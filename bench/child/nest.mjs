@@ -2,10 +2,18 @@
 import { require } from './packages.mjs';
 
 const { Controller, Get, Module, UnauthorizedException } = require('@nestjs/common');
-const { NestFactory } = require('@nestjs/core');
+const { APP_GUARD, NestFactory } = require('@nestjs/core');
 
 const QUIET = { logger: false, abortOnError: false };
 const ROUTES_PER_CONTROLLER = 10;
+
+const AUTH_GUARD = {
+  canActivate(context) {
+    const request = context.switchToHttp().getRequest();
+    request.user = { id: request.headers['x-user'] };
+    return true;
+  },
+};
 
 function moduleOf(metadata) {
   class AppModule {}
@@ -55,7 +63,9 @@ export function createAdapter({ platform }) {
 /** Starts the one app that every contestant serves, with the parts that a library adds to it. */
 export async function listen(work, adapter, parts) {
   const { imports = [], providers = [], decorators = [], install } = parts;
-  const root = moduleOf({ imports, providers, controllers: controllersOf(work, decorators) });
+  const auth = work.by === 'user' ? [{ provide: APP_GUARD, useValue: AUTH_GUARD }] : [];
+  const controllers = controllersOf(work, decorators);
+  const root = moduleOf({ imports, providers: [...auth, ...providers], controllers });
   const app = await NestFactory.create(root, adapter, QUIET);
   await install?.(app);
   // Connections stay open while the other contestants have their turns.

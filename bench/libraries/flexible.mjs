@@ -39,7 +39,8 @@ export async function createAppParts(work) {
       const response = http.getResponse();
       let answer;
       try {
-        answer = await limiter.consume(http.getRequest().ip);
+        const request = http.getRequest();
+        answer = await limiter.consume(work.by === 'user' ? request.user.id : request.ip);
       } catch (refusal) {
         if (refusal instanceof Error) throw refusal;
         response.header('Retry-After', Math.ceil(refusal.msBeforeNext / 1000));

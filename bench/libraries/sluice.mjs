@@ -4,9 +4,9 @@ import { connect, require } from '../child/packages.mjs';
 
 const sluice = require('nestjs-sluice');
 
-function policyOf({ quota, windows, policy }) {
+function policyOf({ by, quota, windows, policy }) {
   const limit = windows.map((seconds) => ({ quota, window: `${seconds}s` }));
-  return { by: 'ip', limit, ...policy };
+  return { by, limit, ...policy };
 }
 
 async function importsOf(work, policies) {
@@ -19,7 +19,10 @@ export async function createLimiter(work) {
   const limiter = app.get(sluice.RateLimiter);
   return {
     limiter,
-    consume: (ip) => limiter.consume('api', { ip }),
+    consume:
+      work.by === 'user'
+        ? (user) => limiter.consume('api', { user })
+        : (ip) => limiter.consume('api', { ip }),
     allowed({ allowed, degraded }) {
       // The fallback is faster than Redis, and must not pass for it.
       if (degraded) throw new Error('A decision was made without Redis');

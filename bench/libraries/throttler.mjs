@@ -31,8 +31,9 @@ export async function createLimiter(work) {
 export async function createAppParts(work) {
   const limit = { limit: work.quota, ttl: work.windows[0] * 1000 };
   const storage = await createStorage(work);
+  const tracker = work.by === 'user' ? { getTracker: ({ user }) => user.id } : {};
   return {
-    imports: [throttler.ThrottlerModule.forRoot({ throttlers: [limit], storage })],
+    imports: [throttler.ThrottlerModule.forRoot({ throttlers: [limit], storage, ...tracker })],
     providers: [{ provide: APP_GUARD, useClass: throttler.ThrottlerGuard }],
     decorators: work.routes > 1 ? [throttler.Throttle({ default: limit })] : [],
   };

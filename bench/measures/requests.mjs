@@ -1,9 +1,12 @@
 // Measures of an app over HTTP, each beside the same app with no limiter.
+import { setTimeout as sleep } from 'node:timers/promises';
 import { BUSIEST } from '../callers.mjs';
 import { Load, wasAdmitted } from '../load.mjs';
 import { meter } from '../meter.mjs';
 import { quantile } from '../statistics.mjs';
 import { expectCharged, expectEqual, PROBE } from '../work.mjs';
+
+const WRITE_BACK_MS = 1200;
 
 const isBare = ({ library }) => library === 'bare';
 
@@ -60,10 +63,14 @@ export async function requests(trial) {
     meter(contestant, async () => {
       const before = await contestant.ask('cpu');
       const elapsedMs = await contestant.load.send(trial.work.calls);
+      // What is written back afterwards belongs to these requests.
+      if (contestant.work.policy?.sync) await sleep(WRITE_BACK_MS);
       return { elapsedMs, cpu: (await contestant.ask('cpu')) - before };
     }),
   );
   if (contestants.some(isBare)) subtractBare(trial, contestants, 'nodeCpu', 'addedCpu');
+  for (const sample of Object.values(trial.samples).flat())
+    if ('addedCpu' in sample) sample.totalCpu = sample.addedCpu + sample.redisCpu;
   for (const contestant of contestants) await verify(contestant);
 }
 

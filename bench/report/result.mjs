@@ -4,6 +4,7 @@ import { summarise } from '../statistics.mjs';
 const FIGURES = {
   rate: { unit: '/s', higherIsBetter: true },
   addedCpu: { unit: ' µs' },
+  totalCpu: { unit: ' µs' },
   redisCpu: { unit: ' µs' },
   addedP99: { unit: ' ms' },
   startMs: { unit: ' ms' },
