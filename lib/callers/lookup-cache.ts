@@ -7,6 +7,7 @@ import type { Refreshes } from './refreshes.js';
 
 const MAX_KEY_LENGTH = 256;
 const MAX_IN_FLIGHT = 10_000;
+const UNTIL_ANSWERED_MS = 2 ** 30;
 const FOUND_MS = 30_000;
 const NOT_FOUND_MS = 5000;
 const FAILED_MS = 1000;
@@ -21,7 +22,6 @@ const DOUBT_BURST = 5;
 /** One cached answer. */
 export class Lookup<Value> {
   value: MaybePromise<Value | undefined>;
-  expiresAt = 0;
   /** The latest attempt threw, or has not answered in time. */
   failed = false;
   /** It has used the request that started it, so its answer is for no other. */
@@ -29,44 +29,68 @@ export class Lookup<Value> {
   /** The latest refresh that is known not to concern this answer. */
   freshAt = 0;
   lastGood: Value | undefined;
-  private lastGoodAt = 0;
-  private paidUntil = 0;
+  private changedAt = 0;
+  // These count from `changedAt`. As times, each would take three times the memory.
+  private validMs = 0;
+  private lastGoodMs = 0;
+  private paidMs = 0;
+
+  get expiresAt(): number {
+    return this.changedAt + this.validMs;
+  }
+
+  /** Until when it may have to stand in for a look-up that fails. */
+  get mattersUntil(): number {
+    return this.changedAt + Math.max(this.validMs, this.lastGood ? this.lastGoodMs : 0);
+  }
 
   /** Has the next request look again, since a caller who has run out may be about to upgrade. */
   doubt(): void {
     if (this.failed || this.value instanceof Promise) return;
-    this.expiresAt = Math.min(this.expiresAt, this.paidUntil - DOUBT_BURST * DOUBT_INTERVAL_MS);
+    this.validMs = Math.min(this.validMs, this.paidMs - DOUBT_BURST * DOUBT_INTERVAL_MS);
   }
 
   /** Takes over, out of the reach of an answer that is still on its way. */
   successor(): Lookup<Value> {
-    const next = new Lookup<Value>();
-    next.lastGood = this.lastGood;
-    next.lastGoodAt = this.lastGoodAt;
-    return next;
+    const { lastGood, changedAt, lastGoodMs } = this;
+    return Object.assign(new Lookup<Value>(), { lastGood, changedAt, lastGoodMs });
   }
 
   begin(now: number): void {
-    this.paidUntil = Math.max(this.paidUntil, now) + DOUBT_INTERVAL_MS;
-    this.expiresAt = Infinity;
+    this.change(now, UNTIL_ANSWERED_MS);
+    this.paidMs += DOUBT_INTERVAL_MS;
   }
 
   succeed(value: Value | undefined, now: number): Value | undefined {
+    this.change(now, value === undefined ? NOT_FOUND_MS : FOUND_MS);
     this.failed = false;
-    this.lastGoodAt = now;
-    this.expiresAt = now + (value === undefined ? NOT_FOUND_MS : FOUND_MS);
+    this.lastGoodMs = LAST_GOOD_MS;
     return (this.value = this.lastGood = value);
   }
 
   fail(now: number, forMs: number): Value | undefined {
+    this.change(now, forMs);
     this.failed = true;
-    this.expiresAt = now + forMs;
-    return (this.value = now - this.lastGoodAt < LAST_GOOD_MS ? this.lastGood : undefined);
+    return (this.value = this.lastGoodMs > 0 ? this.lastGood : undefined);
   }
+
+  private change(now: number, validMs: number): void {
+    const elapsed = Math.max(0, Math.floor(now) - this.changedAt);
+    this.changedAt = Math.floor(now);
+    this.validMs = validMs;
+    this.lastGoodMs = Math.max(0, this.lastGoodMs - elapsed) | 0;
+    this.paidMs = Math.max(0, this.paidMs - elapsed) | 0;
+  }
+}
+
+/** Holds an answer in the cache's place, at a fraction of the memory. */
+export interface Home {
+  lookup: unknown;
 }
 
 export interface Question<Value> {
   readonly key: string;
+  readonly home?: Home;
   /** Calls the app's function, and `onRequestUsed` if that uses the request. */
   readonly load: (onRequestUsed: () => void) => unknown;
   readonly read: (answer: unknown, previous: Value | undefined) => Value | undefined;
@@ -105,27 +129,29 @@ export class LookupCache<Value> {
   }
 
   get(question: Question<Value>): Lookup<Value> {
-    const cacheKey = shortened(question.key);
-    const cached = this.lookups.get(cacheKey);
+    const { home } = question;
+    const key = shortened(question.key);
+    const cached = home ? (home.lookup as Lookup<Value> | undefined) : this.lookups.get(key);
     const isFresh = cached !== undefined && this.isFresh(cached, question);
     if (isFresh && this.settings.clock() < cached.expiresAt) return cached;
 
+    const keep = (kept: Lookup<Value> | undefined): unknown =>
+      home ? (home.lookup = kept) : this.lookups.set(detached(key), kept);
     const lookup = isFresh ? cached : (cached?.successor() ?? new Lookup<Value>());
     lookup.freshAt = this.settings.refreshes.latest;
     const immediate = this.start(lookup, question, () => {
       lookup.ownedBy = question;
-      if (this.lookups.peek(cacheKey) === lookup) this.lookups.delete(cacheKey);
+      if ((home ? home.lookup : this.lookups.peek(key)) === lookup) keep(undefined);
     });
-    if (lookup.ownedBy || (immediate && !this.settings.keepsImmediate))
-      this.lookups.delete(cacheKey);
-    else if (!isFresh) this.lookups.set(detached(cacheKey), lookup);
+    if (lookup.ownedBy || (immediate && !this.settings.keepsImmediate)) keep(undefined);
+    else if (!isFresh) keep(lookup);
     return lookup;
   }
 
   /** What `get` would give without asking or waiting, for a caller who can spare the question. */
-  ready(key: string): Lookup<Value> | undefined {
+  ready(home: Home): Lookup<Value> | undefined {
     const { refreshes, clock } = this.settings;
-    const lookup = this.lookups.get(key);
+    const lookup = home.lookup as Lookup<Value> | undefined;
     const isReady = lookup?.freshAt === refreshes.latest && !(lookup.value instanceof Promise);
     return isReady && clock() < lookup.expiresAt ? lookup : undefined;
   }

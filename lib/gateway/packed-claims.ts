@@ -2,7 +2,7 @@ import { Claim } from '../limiter/claim.js';
 import type { Engine } from '../limiter/engine.js';
 import type { Answer } from '../model/answer.js';
 import { Identity } from '../model/identity.js';
-import type { Rule } from '../model/limit.js';
+import { ruleLike, type Rule } from '../model/limit.js';
 import { Periods } from '../model/periods.js';
 import { Level } from '../policy/binding.js';
 
@@ -32,7 +32,7 @@ export function pack({ claims, metered }: Reserved): string {
     caller: claim.identity.id,
     cost: claim.cost,
     isMetered: metered.includes(claim),
-    rule: claim.rule,
+    rule: ruleLike(claim.rule),
     receipt: answerIn(claim),
   }));
   return JSON.stringify(packed, (key, value) => (key === 'algorithm' ? value.name : value));

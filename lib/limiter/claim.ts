@@ -3,7 +3,7 @@ import type { Terms } from '../callers/terms.js';
 import type { RefusalReason } from '../model/decision.js';
 import { Identity } from '../model/identity.js';
 import { NO_RULE, type Rule } from '../model/limit.js';
-import { andThen, type MaybePromise } from '../model/maybe-promise.js';
+import type { MaybePromise } from '../model/maybe-promise.js';
 import type { Binding } from '../policy/binding.js';
 import type { PolicyEntry } from '../policy/policy-entry.js';
 import type { Policy } from '../policy/policy.js';
@@ -128,10 +128,12 @@ export function forIdentity(
     return new Claim(binding, identity, counter, fixedRule, cost);
 
   const hasTerms = (hasTiers || plan) && !ruling;
-  const terms = hasTerms ? engine.terms.find(entry, caller, identity) : undefined;
+  const terms = hasTerms ? engine.terms.find(entry, caller, identity, counter) : undefined;
   const country = hasCountries ? engine.callers.countryOf(caller) : undefined;
-  return andThen(terms, (found) =>
-    andThen(country, (code) => underRule(binding, identity, counter, cost, engine, found, code)),
+  if (!(terms instanceof Promise || country instanceof Promise))
+    return underRule(binding, identity, counter, cost, engine, terms, country);
+  return Promise.all([terms, country]).then((found) =>
+    underRule(binding, identity, counter, cost, engine, ...found),
   );
 }
 

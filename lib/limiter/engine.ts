@@ -122,7 +122,7 @@ export function createEngine(settings: Settings, surroundings: Surroundings): En
     },
   );
   const addresses = new ClientAddresses(() => settings.trust ?? platformTrust(), callers, log);
-  const terms = new TermsFinder(callers);
+  const terms = new TermsFinder(callers, counters);
   const shedder =
     settings.overload &&
     new Shedder(

@@ -8,14 +8,14 @@ import { andThen, attempt, ignore } from '../model/maybe-promise.js';
 import type { Clock } from '../model/clock.js';
 import type { Store } from '../stores/store.js';
 import type { CounterTable } from '../stores/table/counter-table.js';
-import type { Result, SeenTerms } from '../telemetry/report.js';
+import { seenIn, type FoundTerms, type Result } from '../telemetry/report.js';
 import type { Telemetry } from '../telemetry/telemetry.js';
 import type { Claim } from './claim.js';
 import type { EventStreams, RefusedEvent } from './events.js';
 import { NearLimitWatch } from './near-limit.js';
 
-function seenTerms({ terms, country }: Claim): SeenTerms | undefined {
-  return terms || country ? { tier: terms?.tier, plan: terms?.plan?.text, country } : undefined;
+function termsOf({ terms, country }: Claim): FoundTerms | undefined {
+  return terms || country ? { tier: terms?.tier, plan: terms?.plan, country } : undefined;
 }
 
 function isSpent({ credits, outcomes, rule, cost }: Claim): boolean {
@@ -61,7 +61,7 @@ export class Recorder {
   ) {
     this.nearLimit = new NearLimitWatch(store, counters, clock, warn, (event, claim, source) =>
       this.withCustomer(event, claim, source, (named) => {
-        telemetry.alerted({ ...named, ...seenTerms(claim) });
+        telemetry.alerted({ ...named, ...seenIn(termsOf(claim)) });
         events.nearLimit.emit(named);
       }),
     );
@@ -111,7 +111,7 @@ export class Recorder {
   private count(claim: Claim, refused: boolean): void {
     const { entry, identity, counter, source, enforced } = claim;
     const tally = this.telemetry.tallyOf(entry.name);
-    const terms = claim.terms || claim.country ? seenTerms(claim) : undefined;
+    const terms = claim.terms || claim.country ? termsOf(claim) : undefined;
     let result: Result = refused ? (enforced ? 'refused' : 'shadow') : 'allowed';
     if (source !== 'store' && source !== undefined) result = 'degraded';
     tally.count(result, identity, counter.spread, terms);

@@ -13,11 +13,25 @@ const NO_LIMITS: readonly LimitOutcome[] = Object.freeze([]);
 
 /** A client that reads what remains must not hold back while it has credits. */
 function withCredits({ outcomes, rule }: Claim, credits: number): readonly LimitOutcome[] {
-  return outcomes.map((outcome, position) =>
-    position === rule.credited
-      ? { ...outcome, remaining: outcome.remaining + credits, credits }
-      : outcome,
-  );
+  const outcome = outcomes[rule.credited];
+  if (!outcome) return outcomes;
+  const { policy, name, quota, rate, windowMs, used, refillMs, resetMs, resetAt, retryAfterMs } =
+    outcome;
+  // A spread with one more field is several times slower.
+  return outcomes.with(rule.credited, {
+    policy,
+    name,
+    quota,
+    rate,
+    windowMs,
+    remaining: outcome.remaining + credits,
+    used,
+    refillMs,
+    resetMs,
+    resetAt,
+    retryAfterMs,
+    credits,
+  });
 }
 
 function shownBy(claim: Claim): readonly LimitOutcome[] {

@@ -2,7 +2,7 @@
 import { boundsAt } from '../algorithms/fixed-window.js';
 import type { GivenCaller } from '../callers/given-caller.js';
 import { bindingOutcome } from '../model/decision.js';
-import { longestIn, type Limit } from '../model/limit.js';
+import { longestIn, ruleLike, type Limit } from '../model/limit.js';
 import type { Binding } from '../policy/binding.js';
 import { isCalendar } from '../policy/parse/limits.js';
 import { bindingsOf } from './calls.js';
@@ -87,7 +87,7 @@ function usagesIn({ source, outcomes, credits, unsure, rule }: Claim): Usage[] {
 /** The outage modes that count nothing have no figures. The fallback has those that Redis last gave. */
 async function withLastSeen(claim: Claim, { store }: Engine): Promise<void> {
   if (claim.source !== 'none') return;
-  claim.answerAs(await store.peek(claim.askedAgain({ ...claim.rule, outage: 'local' })));
+  claim.answerAs(await store.peek(claim.askedAgain(ruleLike(claim.rule, { outage: 'local' }))));
 }
 
 export async function usageOf(caller: GivenCaller, engine: Engine): Promise<Usage[]> {

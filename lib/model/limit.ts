@@ -57,8 +57,9 @@ export function withQuota(
   limit: Omit<Limit, 'quota' | 'burst' | 'slice'>,
   quota: number,
   burst: number,
+  periods = limit.periods,
 ): Limit {
-  const { id, name, algorithm, concurrent, window, maxEntries, monthly, periods, soft } = limit;
+  const { id, name, algorithm, concurrent, window, maxEntries, monthly, soft } = limit;
   const slice = quota <= maxEntries ? 1 : Math.ceil(window / maxEntries);
   return {
     id,
@@ -113,6 +114,11 @@ export function ruleOf(policy: string, limits: readonly Limit[], base?: Partial<
     lease: base?.lease,
     sync: base?.sync,
   };
+}
+
+/** A rule's fields may be getters, which a spread would leave out. */
+export function ruleLike(rule: Rule, changes: Partial<Rule> = {}): Rule {
+  return { ...ruleOf(rule.policy, rule.limits, rule), credited: rule.credited, ...changes };
 }
 
 export function showsLimits({ limits, unshown }: Rule): boolean {

@@ -5,6 +5,19 @@ export const MEAN_MONTH_MS = 2_629_746_000;
 /** The start of the period before, the start and end of one period, and the end of the next. */
 export type Edges = readonly [number, number, number, number];
 
+/** From 1969 to 3000, which covers every anchor. A look-up is much quicker than `Date.UTC`. */
+const monthStarts = new Float64Array(12 * 1032);
+
+/** Months count from January 1970. */
+function startOfMonth(month: number): number {
+  return (monthStarts[month + 12] ||= Date.UTC(1970, month));
+}
+
+function monthAt(time: number): number {
+  const near = Math.round(time / MEAN_MONTH_MS);
+  return startOfMonth(near) <= time ? near : near - 1;
+}
+
 /** The periods of a limit with an anchor or a time zone. */
 export class Periods {
   private latest: Edges | undefined = undefined;
@@ -15,7 +28,7 @@ export class Periods {
    */
   constructor(
     private readonly window: number,
-    private readonly anchor: number,
+    readonly anchor: number,
     private readonly zone: TimeZone,
   ) {}
 
@@ -27,40 +40,38 @@ export class Periods {
     return [this.window, this.anchor, this.zone.name];
   }
 
+  /** The same periods, from another anchor. */
+  from(anchor: number): Periods {
+    return new Periods(this.window, anchor, this.zone);
+  }
+
   around(at: number): Edges {
     const { latest } = this;
     if (latest && latest[1] <= at && at < latest[2]) return latest;
-    const start = this.latestStartBy(at);
-    const end = this.firstStartAfter(at);
-    return (this.latest = [this.latestStartBy(start - 1), start, end, this.firstStartAfter(end)]);
-  }
-
-  private latestStartBy(at: number): number {
-    for (let index = this.indexNear(at) + 1; ; index--) {
-      const start = this.startOf(index);
-      if (start <= at) return start;
+    // This is at most one off.
+    let index = Math.floor((this.zone.wallTimeAt(at) - this.anchor) / this.window);
+    let start = this.startOf(index);
+    while (start > at) start = this.startOf(--index);
+    let end = this.startOf(index + 1);
+    while (end <= at) {
+      start = end;
+      end = this.startOf(++index + 1);
     }
-  }
-
-  private firstStartAfter(at: number): number {
-    for (let index = this.indexNear(at); ; index++) {
-      const start = this.startOf(index);
-      if (start > at) return start;
-    }
-  }
-
-  /** At most one off. */
-  private indexNear(at: number): number {
-    return Math.floor((this.zone.wallTimeAt(at) - this.anchor) / this.window);
+    // Where a zone skips a whole day, two periods start together.
+    let before = start;
+    let after = end;
+    for (let back = 1; before === start; back++) before = this.startOf(index - back);
+    for (let on = 2; after === end; on++) after = this.startOf(index + on);
+    return (this.latest = [before, start, end, after]);
   }
 
   /** Always counted from the anchor, so that a short month moves no later one. */
   private startOf(index: number): number {
     const { anchor, window, zone } = this;
     if (window !== MEAN_MONTH_MS) return zone.instantOf(anchor + index * window);
-    const date = new Date(anchor);
-    const [year, month] = [date.getUTCFullYear(), date.getUTCMonth() + index];
-    const day = Math.min(Date.UTC(year, month, date.getUTCDate()), Date.UTC(year, month + 1, 0));
-    return zone.instantOf(day + (((anchor % DAY_MS) + DAY_MS) % DAY_MS));
+    const month = monthAt(anchor);
+    const intoMonth = anchor - startOfMonth(month);
+    const onLastDay = startOfMonth(month + index + 1) - DAY_MS + (intoMonth % DAY_MS);
+    return zone.instantOf(Math.min(startOfMonth(month + index) + intoMonth, onLastDay));
   }
 }

@@ -1,12 +1,19 @@
 export const DAY_MS = 86_400_000;
+const MAX_DAYS = 1000;
 const OFFSET = /GMT(?:([+-])(\d+):(\d+)(?::(\d+))?)?$/;
 
 /** By name in lower case, so there are a few hundred at most. */
 const zones = new Map<string, TimeZone>();
 
+function offsetIn(format: Intl.DateTimeFormat, instant: number): number {
+  const [, sign, hours = 0, minutes = 0, seconds = 0] = OFFSET.exec(format.format(instant)) ?? [];
+  return (sign === '-' ? -1000 : 1000) * (+hours * 3600 + +minutes * 60 + +seconds);
+}
+
 /** Converts between instants and wall times. A wall time is what a clock shows, read as if in UTC. */
 export class TimeZone {
   static readonly UTC = new TimeZone('UTC', undefined);
+  private readonly offsets = new Map<number, number>();
 
   private constructor(
     readonly name: string,
@@ -38,8 +45,15 @@ export class TimeZone {
 
   private offsetAt(instant: number): number {
     if (!this.format) return 0;
-    const [, sign, hours = 0, minutes = 0, seconds = 0] =
-      OFFSET.exec(this.format.format(instant)) ?? [];
-    return (sign === '-' ? -1000 : 1000) * (+hours * 3600 + +minutes * 60 + +seconds);
+    const day = Math.floor(instant / DAY_MS);
+    const offset = this.offsetOn(day, this.format);
+    return offset === this.offsetOn(day + 1, this.format) ? offset : offsetIn(this.format, instant);
+  }
+
+  /** At the start of a day of UTC. Asking Intl takes microseconds. */
+  private offsetOn(day: number, format: Intl.DateTimeFormat): number {
+    if (this.offsets.size >= MAX_DAYS) this.offsets.clear();
+    if (!this.offsets.has(day)) this.offsets.set(day, offsetIn(format, day * DAY_MS));
+    return this.offsets.get(day) as number;
   }
 }

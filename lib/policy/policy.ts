@@ -65,6 +65,11 @@ export type Cost = number | RequestFunction<unknown>;
 /** What a policy has for one caller. */
 export type Ruling = Rule | 'unlimited' | 'deny';
 
+interface Planned {
+  readonly ruling: Ruling;
+  readonly mode?: PolicyMode;
+}
+
 export interface PolicyContext {
   readonly name: string;
   /** Where it is written, for messages. */
@@ -116,7 +121,7 @@ export class Policy {
   private readonly countries: ReadonlyMap<string, readonly Limit[] | 'deny'>;
   private readonly countryRules = new WeakMap<Rule, Map<readonly Limit[], Rule>>();
   /** Rules for an override, a plan or a call, by their JSON. */
-  private derived: LRUCache<string, Ruling> | undefined;
+  private derived: LRUCache<string, Planned> | undefined;
 
   constructor(
     given: PolicyOptions,
@@ -191,11 +196,17 @@ export class Policy {
 
   /** @param limit The JSON of a limit that one caller has been given. */
   overriddenBy(limit: string): Ruling {
-    return this.derive(limit, () => this.parseRuling(JSON.parse(limit), `The override's limit`));
+    const parse = (): Ruling => this.parseRuling(JSON.parse(limit), `The override's limit`);
+    return this.derive(limit, () => ({ ruling: parse() })).ruling;
   }
 
   /** @param text The JSON of a plan, or of a limit that a call brings. */
-  planned(text: string, place = 'Its limit'): { ruling: Ruling; mode: PolicyMode | undefined } {
+  planned(text: string, place?: string): Planned {
+    return this.derive(`plan ${text}`, () => this.parsePlan(text, place));
+  }
+
+  /** The same, without a cache. */
+  parsePlan(text: string, place = 'Its limit'): Planned {
     const given: unknown = JSON.parse(text);
     const { limit, block, mode } =
       isRecord(given) && ['limit', 'block', 'mode'].some((field) => field in given)
@@ -203,7 +214,7 @@ export class Policy {
         : { limit: given };
     const blockMs = optional(block, (value) => parseDuration(value, 'Its block'));
     return {
-      ruling: this.derive(text, () => this.parseRuling(limit, place, blockMs)),
+      ruling: this.parseRuling(limit, place, blockMs),
       mode: optional(mode, (value) => parseMode(value, 'Its mode')),
     };
   }
@@ -245,11 +256,11 @@ export class Policy {
     return Math.max(0, ...rules.map(({ weight }) => weight)) + Math.max(0, ...extras.map(weightOf));
   }
 
-  private derive(key: string, make: () => Ruling): Ruling {
+  private derive(key: string, make: () => Planned): Planned {
     this.derived ??= new LRUCache({ maxSize: MAX_CACHED_RULES, sizeCalculation: () => 1 });
-    let ruling = this.derived.get(key);
-    if (ruling === undefined) this.derived.set(key, (ruling = make()));
-    return ruling;
+    let planned = this.derived.get(key);
+    if (!planned) this.derived.set(key, (planned = make()));
+    return planned;
   }
 
   private parseRule(limit: unknown, place: string, blockMs?: number): Rule | 'unlimited' {

@@ -1,6 +1,6 @@
 // Rules that take the place of a caller's own for a while, and must leave its books as they are.
 import { MAX_COUNT } from '../algorithms/arithmetic.js';
-import { NO_RULE, ruleOf, withQuota, type Limit, type Rule } from '../model/limit.js';
+import { NO_RULE, ruleLike, ruleOf, withQuota, type Limit, type Rule } from '../model/limit.js';
 import { isCalendar } from './parse/limits.js';
 import type { Policy, Ruling } from './policy.js';
 
@@ -47,13 +47,14 @@ export function standingIn(override: Ruling, own: Ruling): Ruling {
 }
 
 /** For a rule that may not be the caller's own: it spends no credits, and sets no billing date. */
-export const provisional = once((rule): Rule => ({
-  ...rule,
-  limits: rule.limits.map((limit) => ({ ...limit, provisional: true })),
-  credited: -1,
-}));
+export const provisional = once((rule) =>
+  ruleLike(rule, {
+    limits: rule.limits.map((limit) => ({ ...limit, provisional: true })),
+    credited: -1,
+  }),
+);
 
-const withoutBlock = once((rule): Rule => ({ ...rule, blockMs: 0 }));
+const withoutBlock = once((rule) => ruleLike(rule, { blockMs: 0 }));
 
 /** Nothing that is decided while a look-up fails may outlast that. */
 export function whileUnsure(ruling: Ruling, policy: Policy): Ruling {

@@ -1,7 +1,7 @@
 import { NO_GENERATION, outcomeOf, type Settlement } from '../model/answer.js';
 import type { Coordinator, FreedListener } from '../model/coordinator.js';
 import { NEVER_EXPIRES } from '../model/credits.js';
-import { withQuota, type Limit, type Rule } from '../model/limit.js';
+import { ruleLike, withQuota, type Limit, type Rule } from '../model/limit.js';
 import type { Check } from './check.js';
 import { MemoryStore } from './memory/memory-store.js';
 import { afterTaking, append, blankSegment, setBlock, type Segment } from './memory/segments.js';
@@ -110,7 +110,7 @@ export class Fallback {
       const limits = rule.limits.map((limit) =>
         withQuota(limit, shareOf(limit.quota, instances), shareOf(limit.burst, instances)),
       );
-      this.shares.set(rule, (share = { instances, rule: { ...rule, limits } }));
+      this.shares.set(rule, (share = { instances, rule: ruleLike(rule, { limits }) }));
     }
     return share.rule;
   }

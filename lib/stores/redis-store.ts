@@ -62,7 +62,7 @@ export class RedisStore implements Store {
             ? undefined
             : this.ask([check], (call) => andThen(this.decided(call), onAnswer)),
         settle: (charge, settlement) => this.settle(charge, settlement),
-        released: (counter) => table.add(table.current(counter)),
+        released: (counter) => table.list(counter),
       },
       testClock ?? ((): number => performance.now()),
       () => fleet.instances,
@@ -175,9 +175,7 @@ export class RedisStore implements Store {
   }
 
   private list(check: Check): Counter {
-    const counter = (check.counter = this.table.current(check.counter));
-    this.table.add(counter);
-    return counter;
+    return (check.counter = this.table.list(check.counter));
   }
 
   private consumeTogether(checks: readonly Check[]): MaybePromise<boolean> {

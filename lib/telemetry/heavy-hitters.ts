@@ -1,5 +1,5 @@
 import type { Identity } from '../model/identity.js';
-import type { SeenTerms } from './report.js';
+import type { FoundTerms } from './report.js';
 
 const SETS = 64;
 const WAYS = 4;
@@ -11,13 +11,13 @@ const WAYS = 4;
  */
 export class HeavyHitters {
   private readonly identities = new Array<Identity | undefined>(SETS * WAYS).fill(undefined);
-  private readonly terms = new Array<SeenTerms | undefined>(SETS * WAYS).fill(undefined);
+  private readonly terms = new Array<FoundTerms | undefined>(SETS * WAYS).fill(undefined);
   private readonly spreads = new Int32Array(SETS * WAYS).fill(-1);
   private readonly votes = new Float64Array(SETS * WAYS);
   private readonly counts = new Float64Array(SETS * WAYS);
 
   /** @param spread The identity's, which its counter has at hand. */
-  add(identity: Identity, spread: number, terms?: SeenTerms): void {
+  add(identity: Identity, spread: number, terms?: FoundTerms): void {
     const { identities, spreads, votes, counts } = this;
     const first = (spread % SETS) * WAYS;
     let vacant = -1;
@@ -40,7 +40,7 @@ export class HeavyHitters {
     votes[vacant] = counts[vacant] = 1;
   }
 
-  entries(): { identity: Identity; count: number; terms: SeenTerms | undefined }[] {
+  entries(): { identity: Identity; count: number; terms: FoundTerms | undefined }[] {
     return this.identities.flatMap((identity, place) =>
       identity ? [{ identity, count: this.counts[place], terms: this.terms[place] }] : [],
     );

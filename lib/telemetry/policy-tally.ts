@@ -5,11 +5,12 @@ import {
   mergeActivity,
   noResults,
   RECENT_MS,
+  seenIn,
   topOf,
   totalOf,
   type PolicyActivity,
   type Result,
-  type SeenTerms,
+  type FoundTerms,
   type TopCaller,
 } from './report.js';
 
@@ -19,7 +20,7 @@ function topCallersIn(hitters: HeavyHitters | undefined): TopCaller[] {
   return topOf(
     (hitters?.entries() ?? []).map(({ identity, count, terms }) => ({
       ...identity.toInfo(),
-      ...terms,
+      ...seenIn(terms),
       count,
     })),
   );
@@ -45,13 +46,13 @@ export class PolicyTally {
     return earlier + totalOf(this.totals) - totalOf(this.totalsAtMinute);
   }
 
-  count(result: Result, identity: Identity, spread: number, terms?: SeenTerms): void {
+  count(result: Result, identity: Identity, spread: number, terms?: FoundTerms): void {
     if (result === 'allowed') this.totals.allowed++;
     else this.totals[result]++;
     (this.requests ??= new HeavyHitters()).add(identity, spread, terms);
   }
 
-  countRefusal(enforced: boolean, identity: Identity, spread: number, terms?: SeenTerms): void {
+  countRefusal(enforced: boolean, identity: Identity, spread: number, terms?: FoundTerms): void {
     if (enforced) (this.refusals ??= new HeavyHitters()).add(identity, spread, terms);
     else (this.shadowRefusals ??= new HeavyHitters()).add(identity, spread, terms);
   }

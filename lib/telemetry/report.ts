@@ -25,6 +25,13 @@ export interface SeenTerms {
   readonly country?: string;
 }
 
+/** The same as a request has them. A plan's text is made only for a report. */
+export type FoundTerms = Omit<SeenTerms, 'plan'> & { readonly plan?: { readonly text: string } };
+
+export function seenIn(terms: FoundTerms | undefined): SeenTerms | undefined {
+  return terms && { ...terms, plan: terms.plan?.text };
+}
+
 /** A caller and how often it was seen. The count never overstates. */
 export interface TopCaller extends CallerInfo, SeenTerms {
   readonly count: number;

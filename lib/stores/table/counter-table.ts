@@ -84,6 +84,13 @@ export class CounterTable {
     this.timer ??= this.sweepAfter(SWEEP_INTERVAL_MS, MAX_STEPS_PER_INTERVAL);
   }
 
+  /** Lists a counter, or gives the one that has been listed under its key. */
+  list(held: Counter): Counter {
+    const counter = this.current(held);
+    this.add(counter);
+    return counter;
+  }
+
   *all(): Iterable<Counter> {
     for (const { counters } of this.groups) yield* counters.values();
   }
@@ -151,7 +158,8 @@ export class CounterTable {
     this.unswept = Math.max(0, from - SWEEP_STEP);
     for (let index = from - 1; index >= this.unswept; index--) {
       const counter = ring[index];
-      if (counter.expiresAt > now || this.rules.isPinned(counter)) continue;
+      const matters = counter.expiresAt > now || (counter.lookup?.mattersUntil ?? 0) > now;
+      if (matters || this.rules.isPinned(counter)) continue;
       this.unlist(counter);
       ring[index] = ring[ring.length - 1];
       ring.length--;

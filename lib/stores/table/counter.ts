@@ -61,6 +61,8 @@ export class Counter {
   owed: Entry | undefined = undefined;
   /** One for each tier that spends from it. */
   prepaid: Prepaid[] | undefined = undefined;
+  /** The caller's plan, as it was last looked up. */
+  lookup: { readonly mattersUntil: number } | undefined = undefined;
 
   /** @param spread The same for all of a caller's counters, so that on Cluster they share a script call. */
   constructor(
