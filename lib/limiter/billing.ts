@@ -4,7 +4,7 @@ import type { Settlement } from '../model/answer.js';
 import { MAX_LOTS, NEVER_EXPIRES } from '../model/credits.js';
 import { causeOf, mistake, RateLimitStoreError } from '../model/errors.js';
 import { digest } from '../model/identity.js';
-import { MAX_QUOTA, NO_RULE, showsLimits } from '../model/limit.js';
+import { MAX_QUOTA, NO_RULE } from '../model/limit.js';
 import type { Binding } from '../policy/binding.js';
 import { parseChangeOptions, type ChangeOptions } from '../policy/history.js';
 import { parseEnd, parsePause } from '../policy/parse/ends.js';
@@ -62,7 +62,7 @@ export async function pause(
   const now = engine.coordinator.clock();
   const until = parsePause(given, now);
   const all = await claimsOf({ ...binding, ignoresBans: true }, caller, engine);
-  const claims = all.filter(({ rule }) => showsLimits(rule));
+  const claims = all.filter(({ rule }) => rule.unshown < rule.limits.length);
   if (until <= now) return;
   const settlement = { cost: 0, slots: 0, blockedUntil: until, pauses: true };
   const [first] = await Promise.all(claims.map((claim) => impose(claim, settlement, engine)));

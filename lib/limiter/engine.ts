@@ -4,6 +4,7 @@ import { requireVerifiedKeys } from '../callers/identify-settings.js';
 import { TermsFinder } from '../callers/terms.js';
 import { ClientAddresses, type Trust } from '../http/client-address.js';
 import type { Algorithm } from '../model/algorithm.js';
+import { BatchLog } from '../model/batch-log.js';
 import type { Coordinator, StoreObserver } from '../model/coordinator.js';
 import { occasionalWarning, warnOfFailure, type Log, type Warn } from '../model/log.js';
 import { Shedder } from '../overload/shedder.js';
@@ -78,7 +79,7 @@ export function createEngine(settings: Settings, surroundings: Surroundings): En
   const warn = occasionalWarning(log);
   const events = new EventStreams(log);
   const observer: StoreObserver = {
-    batchAnswered: (checks, latencyMs) => telemetry.batchAnswered(checks, latencyMs),
+    batches: new BatchLog(),
     statusChanged: (status) => {
       events.store.emit(status);
       queues.wakeAll();
@@ -88,7 +89,7 @@ export function createEngine(settings: Settings, surroundings: Surroundings): En
   };
   const backend = createBackend(settings, catalog, observer, log);
   const { counters, store, coordinator } = backend;
-  const telemetry = new Telemetry(settings.telemetry, coordinator);
+  const telemetry = new Telemetry(settings.telemetry, coordinator, observer.batches);
   const callers = new Callers(settings, coordinator.clock, log);
   const recorder = new Recorder(
     telemetry,

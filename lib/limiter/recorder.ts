@@ -114,8 +114,8 @@ export class Recorder {
     const terms = claim.terms || claim.country ? termsOf(claim) : undefined;
     let result: Result = refused ? (enforced ? 'refused' : 'shadow') : 'allowed';
     if (source !== 'store' && source !== undefined) result = 'degraded';
-    tally.count(result, identity, counter.spread, terms);
-    if (refused) tally.countRefusal(enforced, identity, counter.spread, terms);
+    tally.count(result, identity, counter, terms);
+    if (refused) tally.countRefusal(enforced, identity, counter, terms);
   }
 
   private tellOfRefusal(claim: Claim, source: CallerSource | undefined): void {

@@ -1,3 +1,4 @@
+import type { BatchLog } from './batch-log.js';
 import type { Clock } from './clock.js';
 
 /** The kind of thing that keeps decisions from reaching Redis. */
@@ -89,7 +90,7 @@ export interface Coordinator {
 
 /** What a store tells about its own work. */
 export interface StoreObserver {
-  batchAnswered(checks: number, latencyMs: number): void;
+  readonly batches: BatchLog;
   statusChanged(status: StoreStatus): void;
   /** The store is back, and may have lost what it held. */
   reconnected(): void;

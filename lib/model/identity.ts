@@ -134,11 +134,6 @@ export class Identity implements CallerInfo {
       : new Identity(kind, digest(name), true, label);
   }
 
-  is(other: Identity): boolean {
-    if (this.kind !== other.kind) return false;
-    return this.isHashed === other.isHashed ? this.name === other.name : this.id === other.id;
-  }
-
   toInfo(): CallerInfo {
     return { kind: this.kind, id: this.id, label: this.label };
   }

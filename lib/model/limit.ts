@@ -121,10 +121,6 @@ export function ruleLike(rule: Rule, changes: Partial<Rule> = {}): Rule {
   return { ...ruleOf(rule.policy, rule.limits, rule), credited: rule.credited, ...changes };
 }
 
-export function showsLimits({ limits, unshown }: Rule): boolean {
-  return unshown < limits.length;
-}
-
 /** For a rule of one limit that marks something as done. Only Redis can say so, and nobody reads its usage. */
 export const MARK: Partial<Rule> = { outage: 'deny', unshown: 1 };
 

@@ -1,5 +1,4 @@
 import type { Clock } from '../model/clock.js';
-import { showsLimits } from '../model/limit.js';
 import { outsideRequests } from '../model/outside-requests.js';
 import { Check } from './check.js';
 import { Action, Call } from './redis/call.js';
@@ -23,14 +22,18 @@ export class LastAnswers {
     private readonly clock: Clock,
   ) {}
 
-  /** Takes in a call that Redis has answered. */
-  note({ checks, sentIn }: Call): void {
+  /** Takes in a call that Redis has answered. What the fallback has counted gives way to it. */
+  note({ action, checks, sentIn }: Call): void {
     for (let index = 0; index < checks.length; index++) {
       const check = checks[index];
-      const { counter, rule, at } = check;
-      this.notedAt = at;
+      const { counter, rule, at, outcomes } = check;
+      if (action !== Action.peek) this.notedAt = at;
       const isOvertaken = sentIn?.isResent && at < (counter.lastAnswer?.[AT] ?? 0);
-      if (showsLimits(rule) && !isOvertaken) this.keep(check);
+      if (isOvertaken || rule.unshown === outcomes.length) continue;
+      counter.lastAnswer = lastAnswerOf(check, counter.lastAnswer);
+      counter.lastRule = rule;
+      counter.state = counter.lots = undefined;
+      if (this.outdated.size > 0) this.outdated.delete(counter);
     }
   }
 
@@ -47,15 +50,6 @@ export class LastAnswers {
     counter.lastAnswer = counter.lastRule = counter.state = counter.lots = undefined;
   }
 
-  /** What the fallback has counted gives way to it. */
-  private keep(check: Check): void {
-    const { counter } = check;
-    counter.lastAnswer = lastAnswerOf(check, counter.lastAnswer);
-    counter.lastRule = check.rule;
-    counter.state = counter.lots = undefined;
-    if (this.outdated.size > 0) this.outdated.delete(counter);
-  }
-
   /** An idle instance does not ask Redis. It forgets the answer, unless `sync` relies on that. */
   private refresh(): void {
     this.timer = undefined;
@@ -65,7 +59,7 @@ export class LastAnswers {
       if (!rule || counter.state) continue;
       if (isIdle && !rule.sync) this.forget(counter);
       if (isIdle) continue;
-      const keep = ({ failure, checks }: Call): unknown => failure ?? this.keep(checks[0]);
+      const keep = (call: Call): unknown => call.failure ?? this.note(call);
       this.lanes.submit(new Call(Action.peek, [new Check(counter, rule, 0)], keep));
     }
     this.outdated.clear();

@@ -1,6 +1,6 @@
 import { placeOf, type Settlement } from '../model/answer.js';
 import { sumOf } from '../model/credits.js';
-import { allFit, Check } from './check.js';
+import { Check } from './check.js';
 import type { Fallback } from './fallback.js';
 import { AlgorithmFailure } from './redis/call.js';
 import type { Counter } from './table/counter.js';
@@ -36,7 +36,8 @@ export class Outage {
     if (failure instanceof AlgorithmFailure) return allowed;
     // Whatever Redis made of the request, the decision that counts is the one that was given.
     this.writeBack.whenKnown(failure, (fate) => {
-      if (typeof fate !== 'string' && allFit(fate)) fate.forEach((charge) => this.undo(charge));
+      if (typeof fate !== 'string' && fate.every(({ fits }) => fits))
+        fate.forEach((charge) => this.undo(charge));
     });
     for (const check of checks) {
       if (allowed) this.noteUse(check, { cost: check.cost, slots: 1 });

@@ -7,7 +7,7 @@ import { allOf, andThen, attempt, ignore, type MaybePromise } from '../model/may
 import { Allowance, owedBy } from './allowance/allowance.js';
 import { estimate } from './allowance/estimate.js';
 import { Leases, unspentIn } from './allowance/leases.js';
-import { allFit, Check } from './check.js';
+import { Check } from './check.js';
 import { Fallback } from './fallback.js';
 import { LastAnswers } from './last-answers.js';
 import { Outage, takes } from './outage.js';
@@ -80,9 +80,13 @@ export class RedisStore implements Store {
   consume(checks: readonly Check[]): MaybePromise<boolean> {
     for (let index = 0; index < checks.length; index++)
       if (checks[index].counter.listing !== Listing.used) this.list(checks[index]);
-    if (checks[0].counter.cachedAnswers && this.refusals.recall(checks)) return false;
+    const first = checks[0];
+    if (first.counter.cachedAnswers && this.refusals.recall(checks)) return false;
     const parts = checks.length > 1 ? this.partsOf(checks) : undefined;
-    return parts ? this.consumeApart(checks, parts) : this.consumeTogether(checks);
+    if (parts) return this.consumeApart(checks, parts);
+    if ((first.rule.sync ?? first.rule.lease) && this.allowance.admit(first, first.cost))
+      return true;
+    return this.ask(checks, first.counter.prepaid ? this.decidedUnderLease : this.decided);
   }
 
   peek(check: Check): Promise<Check> {
@@ -178,13 +182,6 @@ export class RedisStore implements Store {
     return (check.counter = this.table.list(check.counter));
   }
 
-  private consumeTogether(checks: readonly Check[]): MaybePromise<boolean> {
-    const first = checks[0];
-    if ((first.rule.sync ?? first.rule.lease) && this.allowance.admit(first, first.cost))
-      return true;
-    return this.ask(checks, first.counter.prepaid ? this.decidedUnderLease : this.decided);
-  }
-
   private ask(
     checks: readonly Check[],
     finish: (call: Call) => MaybePromise<boolean>,
@@ -204,7 +201,8 @@ export class RedisStore implements Store {
       );
     if (failure) return this.outage.consume(checks, failure);
     this.lastAnswers.note(call);
-    const allowed = allFit(checks);
+    let allowed = true;
+    for (const { fits } of checks) allowed &&= fits;
     if (!allowed) this.refusals.remember(checks, call.sentIn?.sentAt ?? 0);
     else for (const { counter } of checks) if (counter.cachedAnswers) this.refusals.drop(counter);
     return allowed;
@@ -241,7 +239,7 @@ export class RedisStore implements Store {
   /** Charges the parts side by side, and refunds the others when one refuses. */
   private consumeApart(checks: readonly Check[], parts: Check[][]): MaybePromise<boolean> {
     const askedAt = performance.now();
-    return andThen(allOf(parts.map((part) => this.consumeTogether(part))), (verdicts) => {
+    return andThen(allOf(parts.map((part) => this.consume(part))), (verdicts) => {
       if (!verdicts.includes(false)) return true;
       for (const check of parts.filter((_part, index) => verdicts[index]).flat()) {
         const refund = { cost: -check.cost, slots: check.rule.holdsSlot ? -1 : 0 };

@@ -4,6 +4,12 @@ import type { FoundTerms } from './report.js';
 const SETS = 64;
 const WAYS = 4;
 
+/** What a caller's counter has at hand: the name in its key, and a hash of that. */
+export interface StoredName {
+  readonly name: string;
+  readonly spread: number;
+}
+
 /**
  * The most frequent callers, in fixed memory and constant time. Each caller hashes to a set of
  * four places, within which Misra-Gries voting decides who stays. A count is what was seen since
@@ -12,17 +18,18 @@ const WAYS = 4;
 export class HeavyHitters {
   private readonly identities = new Array<Identity | undefined>(SETS * WAYS).fill(undefined);
   private readonly terms = new Array<FoundTerms | undefined>(SETS * WAYS).fill(undefined);
+  private readonly names = new Array<string>(SETS * WAYS).fill('');
   private readonly spreads = new Int32Array(SETS * WAYS).fill(-1);
   private readonly votes = new Float64Array(SETS * WAYS);
   private readonly counts = new Float64Array(SETS * WAYS);
 
-  /** @param spread The identity's, which its counter has at hand. */
-  add(identity: Identity, spread: number, terms?: FoundTerms): void {
-    const { identities, spreads, votes, counts } = this;
+  add(identity: Identity, { name, spread }: StoredName, terms?: FoundTerms): void {
+    const { identities, names, spreads, votes, counts } = this;
     const first = (spread % SETS) * WAYS;
     let vacant = -1;
     for (let place = first; place < first + WAYS; place++) {
-      if (spreads[place] === spread && identity.is(identities[place] as Identity)) {
+      const isNamesake = spreads[place] === spread && names[place] === name;
+      if (isNamesake && identities[place]?.kind === identity.kind) {
         votes[place]++;
         counts[place]++;
         this.terms[place] = terms;
@@ -36,6 +43,7 @@ export class HeavyHitters {
     }
     identities[vacant] = identity;
     this.terms[vacant] = terms;
+    names[vacant] = name;
     spreads[vacant] = spread;
     votes[vacant] = counts[vacant] = 1;
   }

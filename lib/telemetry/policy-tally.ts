@@ -1,5 +1,5 @@
 import type { Identity } from '../model/identity.js';
-import { HeavyHitters } from './heavy-hitters.js';
+import { HeavyHitters, type StoredName } from './heavy-hitters.js';
 import {
   addResults,
   mergeActivity,
@@ -46,15 +46,20 @@ export class PolicyTally {
     return earlier + totalOf(this.totals) - totalOf(this.totalsAtMinute);
   }
 
-  count(result: Result, identity: Identity, spread: number, terms?: FoundTerms): void {
+  count(result: Result, identity: Identity, stored: StoredName, terms?: FoundTerms): void {
     if (result === 'allowed') this.totals.allowed++;
     else this.totals[result]++;
-    (this.requests ??= new HeavyHitters()).add(identity, spread, terms);
+    (this.requests ??= new HeavyHitters()).add(identity, stored, terms);
   }
 
-  countRefusal(enforced: boolean, identity: Identity, spread: number, terms?: FoundTerms): void {
-    if (enforced) (this.refusals ??= new HeavyHitters()).add(identity, spread, terms);
-    else (this.shadowRefusals ??= new HeavyHitters()).add(identity, spread, terms);
+  countRefusal(
+    enforced: boolean,
+    identity: Identity,
+    stored: StoredName,
+    terms?: FoundTerms,
+  ): void {
+    if (enforced) (this.refusals ??= new HeavyHitters()).add(identity, stored, terms);
+    else (this.shadowRefusals ??= new HeavyHitters()).add(identity, stored, terms);
   }
 
   endMinute(now: number): void {

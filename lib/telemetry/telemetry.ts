@@ -1,4 +1,5 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
+import type { BatchListener, BatchLog } from '../model/batch-log.js';
 import { mistake } from '../model/errors.js';
 import type { Coordinator } from '../model/coordinator.js';
 import { MINUTE_MS, PolicyTally } from './policy-tally.js';
@@ -21,8 +22,6 @@ import {
 const MAX_SHARED_POLICIES = 100;
 const TICK_MS = 1000;
 
-export type BatchListener = (checks: number, latencyMs: number) => void;
-
 /** Counts once what metrics, statistics and the admin page all show. */
 export class Telemetry {
   /** Finding a near-limit alert costs a call to the store, so it is done only for a viewer. */
@@ -30,10 +29,8 @@ export class Telemetry {
   private readonly tallies = new Map<string, PolicyTally>();
   /** Most decisions are under the policy of the one before. */
   private latest: PolicyTally | undefined;
-  private readonly batchListeners: BatchListener[] = [];
   private traffic: TrafficPoint[] = [];
   private alerts: NearLimitEvent[] = [];
-  private batches = { batches: 0, latencySumMs: 0, latencyMaxMs: 0 };
   private counted = noResults();
   private minuteStartedAt = 0;
   private tickedAt = 0;
@@ -45,6 +42,7 @@ export class Telemetry {
   constructor(
     readonly enabled: boolean,
     private readonly coordinator: Coordinator,
+    private readonly batches: BatchLog,
   ) {}
 
   get all(): PolicyTally[] {
@@ -65,15 +63,7 @@ export class Telemetry {
   }
 
   onBatch(listener: BatchListener): void {
-    this.batchListeners.push(listener);
-  }
-
-  batchAnswered(checks: number, latencyMs: number): void {
-    if (!this.enabled) return;
-    this.batches.batches++;
-    this.batches.latencySumMs += latencyMs;
-    if (latencyMs > this.batches.latencyMaxMs) this.batches.latencyMaxMs = latencyMs;
-    for (const listener of this.batchListeners) listener(checks, latencyMs);
+    this.batches.listeners.push(listener);
   }
 
   alerted(event: NearLimitEvent & SeenTerms): void {
@@ -155,8 +145,9 @@ export class Telemetry {
     for (const tally of this.tallies.values()) addResults(totals, tally.totals);
     const added = addResults({ ...totals }, this.counted, -1);
     const at = this.tickedAt - (this.tickedAt % POINT_MS);
-    if (totalOf(added) > 0 || this.batches.batches > 0) {
-      const latest = { traffic: [{ at, ...added, ...this.batches }], policies: [], nearLimit: [] };
+    const batches = this.batches.takeRecent();
+    if (this.enabled && (totalOf(added) > 0 || batches.batches > 0)) {
+      const latest = { traffic: [{ at, ...added, ...batches }], policies: [], nearLimit: [] };
       this.traffic = mergeReports(
         [{ ...latest, traffic: this.traffic }, latest],
         now,
@@ -164,7 +155,6 @@ export class Telemetry {
       this.unshared = true;
     }
     this.counted = totals;
-    this.batches = { batches: 0, latencySumMs: 0, latencyMaxMs: 0 };
     this.tickedAt = now;
   }
 }

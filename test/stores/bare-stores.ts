@@ -1,3 +1,4 @@
+import { BatchLog } from '../../lib/model/batch-log';
 import { randomUUID } from 'node:crypto';
 import fc from 'fast-check';
 import { AlgorithmCatalog, BUILT_IN_ALGORITHMS } from '../../lib/algorithms/algorithm-catalog';
@@ -20,7 +21,7 @@ const silent = {
   log() {},
   warn() {},
   error() {},
-  batchAnswered() {},
+  batches: new BatchLog(),
   statusChanged() {},
   reconnected() {},
 };

@@ -16,33 +16,6 @@ export function encoded(...args: string[]): string {
   return args.map((text) => `$${Buffer.byteLength(text)}\r\n${asBytes(text)}\r\n`).join('');
 }
 
-/**
- * @param script The command's name and the script's digest or source, from `encoded`.
- * @param prefix What stands before each key, from `asBytes`.
- * @param lastKey That of a record or a probe.
- */
-export function encodeCall(
-  script: string,
-  prefix: string,
-  counters: readonly Counter[],
-  lastKey: string | undefined,
-  argument: Uint8Array,
-): Buffer {
-  const count = counters.length + (lastKey === undefined ? 0 : 1);
-  let head = `*${count + 4}\r\n${script}$${count < 10 ? 1 : 2}\r\n${count}\r\n`;
-  for (const { group, name } of counters)
-    head += `$${prefix.length + group.prefix.length + name.length}\r\n${prefix}${group.prefix}${name}\r\n`;
-  if (lastKey !== undefined)
-    head += `$${prefix.length + lastKey.length}\r\n${prefix}${lastKey}\r\n`;
-  head += `$${argument.length}\r\n`;
-
-  const call = Buffer.allocUnsafe(head.length + argument.length + 2);
-  call.write(head, 'latin1');
-  call.set(argument, head.length);
-  call.writeUInt16BE(0x0d0a, call.length - 2);
-  return call;
-}
-
 /** What ioredis needs of a command, without the work that its own constructor does for any command. */
 export class BatchCommand {
   readonly name = 'evalsha';
@@ -50,14 +23,37 @@ export class BatchCommand {
   /** Cluster tells commands apart by this. The outcome goes to the callbacks. */
   readonly promise = Promise.resolve();
   isTraced = true;
+  private readonly call: Buffer;
 
-  /** @param slot Where a Cluster has to send it. */
+  /**
+   * @param script The command's name and the script's digest or source, from `encoded`.
+   * @param prefix What stands before each key, from `asBytes`.
+   * @param lastKey That of a record or a probe.
+   * @param slot Where a Cluster has to send it.
+   */
   constructor(
-    private readonly call: Buffer,
+    script: string,
+    prefix: string,
+    counters: readonly Counter[],
+    lastKey: string | undefined,
+    argument: Uint8Array,
     readonly slot: number,
     readonly resolve: (reply: unknown) => void,
     private readonly onError: (error: unknown) => void,
-  ) {}
+  ) {
+    const count = counters.length + (lastKey === undefined ? 0 : 1);
+    let head = `*${count + 4}\r\n${script}$${count < 10 ? 1 : 2}\r\n${count}\r\n`;
+    for (const { group, name } of counters)
+      head += `$${prefix.length + group.prefix.length + name.length}\r\n${prefix}${group.prefix}${name}\r\n`;
+    if (lastKey !== undefined)
+      head += `$${prefix.length + lastKey.length}\r\n${prefix}${lastKey}\r\n`;
+    head += `$${argument.length}\r\n`;
+
+    const call = (this.call = Buffer.allocUnsafe(head.length + argument.length + 2));
+    call.write(head, 'latin1');
+    call.set(argument, head.length);
+    call.writeUInt16BE(0x0d0a, call.length - 2);
+  }
 
   /** ioredis may call this while the command is being sent. */
   reject(error: unknown): void {

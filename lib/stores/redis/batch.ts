@@ -2,7 +2,7 @@ import { MAX_REQUEST_WEIGHT, type Limit } from '../../model/limit.js';
 import type { Counter } from '../table/counter.js';
 import { Action, AlgorithmFailure, Unconfirmed, type Call, type Fate } from './call.js';
 import type { Ticket } from './records.js';
-import { FAILED, malformed, ONE_BY_ONE, type Reply } from './reply.js';
+import { malformed, ONE_BY_ONE, type Reply } from './reply.js';
 
 /** Enough for any one request, and small enough that Node prepares one batch while Redis runs another. */
 export const MAX_LOAD = 34;
@@ -20,12 +20,13 @@ function isLoneConsume({ action, checks }: Call): boolean {
 }
 
 /** Redis gives one answer, for the last of them. Each earlier one had left more. */
-function readRepeated(reply: Reply, calls: readonly Call[]): void {
-  if (reply.skip(ONE_BY_ONE)) return calls.forEach(({ checks }) => reply.answer(checks[0]));
+function readRepeated(reply: Reply, calls: readonly Call[]): boolean {
+  if (reply.skip(ONE_BY_ONE)) return calls.every(({ checks }) => reply.answer(checks[0]));
   const [last] = calls[calls.length - 1].checks;
-  reply.answer(last);
+  if (!reply.answer(last)) return false;
   for (let index = 0, later = calls.length - 1; later > 0; index++, later--)
     calls[index].checks[0].answerBefore(last, later * last.cost, later);
+  return true;
 }
 
 /** The calls of one run of the script, whose argument and reply lua/driver.lua describes. */
@@ -95,16 +96,15 @@ export class Batch {
     if (this.inquiresAbout && reply.bytesLeft > 0) return this.inquiresAbout.read(reply);
     for (const call of this.calls) {
       const { action, checks, repeats } = call;
-      if (action !== Action.reset && reply.skip(FAILED)) {
-        const { policy } = checks[0].rule;
-        this.failure = new AlgorithmFailure(`a Lua algorithm failed for '${policy}'`);
-        for (const failed of repeats ?? [call]) failed.failure = this.failure;
-        continue;
-      }
-      if (repeats) readRepeated(reply, repeats);
-      else if (action === Action.grant) call.granted = reply.grantResult();
-      else if (action !== Action.reset) for (const check of checks) reply.answer(check);
-      call.isAnswered = true;
+      let isAnswered = true;
+      if (repeats) isAnswered = readRepeated(reply, repeats);
+      else if (action === Action.grant) isAnswered = !!(call.granted = reply.grantResult());
+      else if (action !== Action.reset)
+        for (const check of checks) isAnswered &&= reply.answer(check);
+      call.isAnswered = isAnswered;
+      if (isAnswered) continue;
+      this.failure = new AlgorithmFailure(`a Lua algorithm failed for '${checks[0].rule.policy}'`);
+      for (const failed of repeats ?? [call]) failed.failure = this.failure;
     }
     if (reply.bytesLeft > 0) throw malformed();
   }

@@ -5,6 +5,9 @@ import { outsideRequests } from '../../model/outside-requests.js';
 const TICK_MS = 10;
 /** Beyond this between two ticks the process was busy, and could not have heard an answer. */
 const MAX_TICK_MS = 30;
+/** How long a shutdown waits for a silent Redis, whatever `timeout` is, and for one that answers. */
+const CLOSING_MS = 500;
+const MAX_CLOSING_MS = 5000;
 
 /** A class, since V8 may come to put a literal in its old space, from where it would keep a batch alive. */
 export class Deadline {
@@ -59,16 +62,16 @@ export class Deadlines {
   }
 
   /** Brings forward every deadline, those yet to be started included. */
-  endAllWithin(ms: number, atMostMs: number): void {
+  endAll(): void {
     this.isEnding = true;
-    this.endAt = Math.min(this.endAt, this.now() + ms);
-    this.lastEndAt = Math.min(this.lastEndAt, this.now() + atMostMs);
+    this.endAt = Math.min(this.endAt, this.now() + CLOSING_MS);
+    this.lastEndAt = Math.min(this.lastEndAt, this.now() + MAX_CLOSING_MS);
     for (const deadline of this.pending) deadline.dueAt = Math.min(deadline.dueAt, this.endAt);
   }
 
-  /** Redis is still answering, so calls that start from now on get `ms` again, up to the most. */
-  postponeEnd(ms: number): void {
-    this.endAt = Math.max(this.endAt, Math.min(this.now() + ms, this.lastEndAt));
+  /** Redis is still answering, so calls that start from now on get their time again, up to the most. */
+  postponeEnd(): void {
+    this.endAt = Math.max(this.endAt, Math.min(this.now() + CLOSING_MS, this.lastEndAt));
   }
 
   race<T>(work: (deadline: Deadline) => Promise<T>): Promise<T> {

@@ -1,10 +1,11 @@
 import { performance } from 'node:perf_hooks';
 import calculateSlot from 'cluster-key-slot';
 import type { Command } from 'ioredis';
+import type { BatchLog } from '../../model/batch-log.js';
 import type { Clock } from '../../model/clock.js';
 import { causeOf, RateLimitStoreError } from '../../model/errors.js';
 import { ignore } from '../../model/maybe-promise.js';
-import { asBytes, BatchCommand, encodeCall } from './batch-command.js';
+import { asBytes, BatchCommand } from './batch-command.js';
 import { Batch, MAX_LOAD } from './batch.js';
 import { Breaker } from './breaker.js';
 import { Action, SlotMoving, type Call } from './call.js';
@@ -30,9 +31,9 @@ export interface LaneContext {
   readonly deadlines: Deadlines;
   readonly testClock: Clock | undefined;
   readonly health: StoreHealth;
+  readonly batches: BatchLog;
   /** Hands a call to the lane that it belongs to by now. */
   submit(call: Call): void;
-  batchAnswered(checks: number, latencyMs: number): void;
   breakerChanged(): void;
   recovered(): void;
 }
@@ -185,10 +186,14 @@ export class Lane {
     const start = withSource ? script.encodedSource : script.encodedDigest;
     const argument = packBatch(batch, now, Math.floor(now + msLeft) - 1, testClock?.());
     const sent = new BatchCommand(
-      encodeCall(start, this.prefixBytes, counters, last, argument),
+      start,
+      this.prefixBytes,
+      counters,
+      last,
+      argument,
       this.hashSlot,
-      (packed) => this.receive(batch, deadline, packed),
-      (error) => this.onError(batch, deadline, error),
+      this.receive.bind(this, batch, deadline),
+      this.onError.bind(this, batch, deadline),
     );
     batch.sentAt = sentAt;
     connection.client.sendCommand(sent as unknown as Command);
@@ -230,7 +235,8 @@ export class Lane {
     this.breaker.failures = 0;
     if (batch.size === 0) return batch.end();
     this.records.giveBack(batch.ticket);
-    this.context.batchAnswered(batch.size, receivedAt - batch.sentAt);
+    if (this.context.deadlines.isEnding) this.context.deadlines.postponeEnd();
+    this.context.batches.add(batch.size, receivedAt - batch.sentAt);
     batch.end();
     if (batch.failure || this.context.health.isWatching) this.report(batch, true);
   }

@@ -1,4 +1,5 @@
 import type { AlgorithmCatalog } from '../../algorithms/algorithm-catalog.js';
+import type { BatchLog } from '../../model/batch-log.js';
 import type { StoreObserver, StoreStatus } from '../../model/coordinator.js';
 import { RateLimitConfigError } from '../../model/errors.js';
 import type { Counter } from '../table/counter.js';
@@ -9,38 +10,28 @@ import { Lane, type LaneContext } from './lane.js';
 import type { RedisLink } from './link.js';
 import { StoreHealth } from './store-health.js';
 
-/** How long a shutdown waits for a silent Redis, whatever `timeout` is, and for one that answers. */
-const CLOSING_MS = 500;
-const MAX_CLOSING_MS = 5000;
-
 /** The way to Redis: one lane for a single server, and one for each hash tag on Cluster. A call fails rather than waits. */
 export class Lanes {
-  /** How many Redis has answered. */
-  batches = 0;
+  readonly batches: BatchLog;
   private readonly health: StoreHealth;
   private lanes: Lane[];
   private lanePrefixes: readonly string[];
   private readonly backListeners: ((everywhere: boolean) => void)[] = [];
   private flushing = false;
-  private latestBatchSize = 0;
 
   constructor(
     private readonly link: RedisLink,
     catalog: AlgorithmCatalog,
     observer: StoreObserver,
   ) {
+    this.batches = observer.batches;
     this.health = new StoreHealth(link.connection.description, link.log, observer.statusChanged);
     const context: LaneContext = {
       ...link,
       script: decisionScript(catalog),
       health: this.health,
       submit: (call) => this.submit(call),
-      batchAnswered: (checks, latencyMs) => {
-        this.latestBatchSize = checks;
-        this.batches++;
-        if (link.deadlines.isEnding) link.deadlines.postponeEnd(CLOSING_MS);
-        observer.batchAnswered(checks, latencyMs);
-      },
+      batches: this.batches,
       breakerChanged: () => this.updateStatus(),
       recovered: () => this.tellBack(),
     };
@@ -111,14 +102,14 @@ export class Lanes {
     if (this.flushing) return;
     this.flushing = true;
     // While checks come one at a time, waiting for the end of the turn would gather no others.
-    const isAlone = this.latestBatchSize === 1 && this.link.deadlines.pending.length === 0;
+    const isAlone = this.batches.latestSize === 1 && this.link.deadlines.pending.length === 0;
     if (isAlone) process.nextTick(this.flush);
     else setImmediate(this.flush);
   }
 
   /** The app is closing, so the calls that are left must end soon. */
   hurry(): void {
-    this.link.deadlines.endAllWithin(CLOSING_MS, MAX_CLOSING_MS);
+    this.link.deadlines.endAll();
   }
 
   async removeRecords(): Promise<void> {

@@ -40,7 +40,7 @@ export class RedisCoordinator implements Coordinator {
 
     const chores = this.chores();
     this.housekeeping = new Housekeeping(Object.values(chores), {
-      activity: () => lanes.batches,
+      activity: () => lanes.batches.total,
       failed: () => this.examine(),
       ticked: () => this.warnOfFailures(),
       wentIdle: () => this.housekeeping.askFor(chores.heartbeat),

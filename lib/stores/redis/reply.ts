@@ -13,7 +13,7 @@ const WITH_BLOCK = 0x20000;
 const WITH_TIME = 0x40000;
 const WITH_CREDITS = 0x80000;
 const LATE = -1;
-export const FAILED = -1;
+const FAILED = -1;
 export const ONE_BY_ONE = -2;
 
 export function malformed(): Error {
@@ -48,15 +48,18 @@ export class Reply {
     return found;
   }
 
-  grantResult(): GrantResult {
-    const result = GRANT_RESULTS[this.next()];
-    if (!result) throw malformed();
-    return result;
+  /** Nothing if the call has failed. */
+  grantResult(): GrantResult | undefined {
+    const code = this.next();
+    if (code !== FAILED && !GRANT_RESULTS[code]) throw malformed();
+    return GRANT_RESULTS[code];
   }
 
-  answer(check: Check): void {
+  /** False if the check's call has failed, and so has no more answers. */
+  answer(check: Check): boolean {
     const { rule } = check;
     const head = this.next() | 0;
+    if (head === FAILED) return false;
     const outcomes = new Array<LimitOutcome>(rule.limits.length);
     for (let position = 0; position < outcomes.length; position++) {
       outcomes[position] = outcomeOf(rule, rule.limits[position], this.at, {
@@ -70,6 +73,7 @@ export class Reply {
     const chargedAt = head & WITH_TIME ? this.next() : this.at;
     const credits = head & WITH_CREDITS ? this.credits() : undefined;
     check.answer(outcomes, blockedMs, this.at, head & GENERATION, chargedAt, credits);
+    return true;
   }
 
   private credits(): Credits {

@@ -1,0 +1,27 @@
+export type BatchListener = (checks: number, latencyMs: number) => void;
+
+/** Counts the batches that Redis has answered. */
+export class BatchLog {
+  total = 0;
+  /** The count of checks in the latest. */
+  latestSize = 0;
+  /** Since telemetry last took them. */
+  recent = { batches: 0, latencySumMs: 0, latencyMaxMs: 0 };
+  readonly listeners: BatchListener[] = [];
+
+  add(checks: number, latencyMs: number): void {
+    const { recent } = this;
+    this.total++;
+    this.latestSize = checks;
+    recent.batches++;
+    recent.latencySumMs += latencyMs;
+    if (latencyMs > recent.latencyMaxMs) recent.latencyMaxMs = latencyMs;
+    for (const listener of this.listeners) listener(checks, latencyMs);
+  }
+
+  takeRecent(): BatchLog['recent'] {
+    const { recent } = this;
+    this.recent = { batches: 0, latencySumMs: 0, latencyMaxMs: 0 };
+    return recent;
+  }
+}
