@@ -1,6 +1,6 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { Socket } from 'node:net';
-import { Readable } from 'node:stream';
+import { Readable, Stream } from 'node:stream';
 import type { Decision, LimitOutcome } from '../model/decision.js';
 
 const STATE = Symbol.for('nestjs-sluice:request-state');
@@ -41,7 +41,8 @@ export interface HttpExchange extends Exchange {
 
 /**
  * Reads a property of a request or response. Express gives each a shape of its own, so with a dot V8
- * would spend half a microsecond on a cache entry that it never uses again.
+ * would spend half a microsecond on a cache entry that it never uses again. Those that Fastify wraps
+ * share their shapes, and are quicker to read with a dot.
  */
 export const propertyOf = Reflect.get as <Holder extends object, Key extends keyof Holder>(
   holder: Holder,
@@ -50,32 +51,34 @@ export const propertyOf = Reflect.get as <Holder extends object, Key extends key
 
 /** Node's own request or response, from Fastify's or from itself. An app may keep a body in its `raw`. */
 export function rawOf<Raw extends object>(platform: { readonly raw?: Raw }): Raw {
-  const raw = propertyOf(platform, 'raw');
+  const raw = platform instanceof Stream ? undefined : platform.raw;
   return raw && !('emit' in platform) ? raw : (platform as Raw);
 }
 
 /** One property, since each that is added to an Express request costs a microsecond. */
-export function stateOf(raw: IncomingMessage & { [STATE]?: RequestState }): RequestState {
-  return (
-    propertyOf(raw, STATE) ??
-    (raw[STATE] = { admission: undefined, headers: undefined, isRefused: false })
-  );
+export function stateOf(
+  raw: IncomingMessage & { [STATE]?: RequestState },
+  isWrapped = false,
+): RequestState {
+  const state = isWrapped ? raw[STATE] : propertyOf(raw, STATE);
+  return state ?? (raw[STATE] = { admission: undefined, headers: undefined, isRefused: false });
 }
 
 /** A serverless adapter makes a request up from an event. Its socket may have no methods or address. */
-export function isMadeUp(request: IncomingMessage): boolean {
-  if (propertyOf(request, 'socket') instanceof Socket) return false;
+export function isMadeUp(request: IncomingMessage, isWrapped = false): boolean {
+  if ((isWrapped ? request.socket : propertyOf(request, 'socket')) instanceof Socket) return false;
   return request instanceof Readable && request.httpVersionMajor !== 2;
 }
 
 export function httpExchange(request: object, response: PlatformResponse): HttpExchange {
   const raw = rawOf<IncomingMessage>(request);
+  const isWrapped = raw !== request;
   return {
     request,
     raw,
-    response: raw === request ? (response as ServerResponse) : rawOf(response),
-    state: stateOf(raw),
-    isMadeUp: isMadeUp(raw),
+    response: isWrapped ? rawOf(response) : (response as ServerResponse),
+    state: stateOf(raw, isWrapped),
+    isMadeUp: isMadeUp(raw, isWrapped),
     endsWithResponse: true,
   };
 }

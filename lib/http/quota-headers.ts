@@ -52,7 +52,8 @@ function exposeToBrowsers(response: ServerResponse, names: () => string[]): void
 /** The one writer of a response's quota headers, shared by all the decisions behind it. */
 export class QuotaHeaders {
   private readonly setHeader: ServerResponse['setHeader'];
-  private readonly names: readonly string[];
+  /** Whether a platform has wrapped Node's request in one of its own, as Fastify does. */
+  private readonly isWrapped: boolean;
   private shown = NONE;
   private retryAfterMs = 0;
   private ownNames: Set<string> | undefined = undefined;
@@ -63,9 +64,11 @@ export class QuotaHeaders {
     private readonly styles: readonly HeaderStyle[],
     private readonly warn: Warn,
   ) {
-    this.setHeader = propertyOf(raw, 'setHeader');
-    this.names = request === rawRequest ? USUAL_NAMES : LOWER_CASE_NAMES;
-    if (rawRequest && propertyOf(rawRequest, 'headers').origin !== undefined)
+    const isWrapped = (this.isWrapped = request !== rawRequest);
+    this.setHeader = isWrapped ? raw.setHeader : propertyOf(raw, 'setHeader');
+    const headers =
+      isWrapped || !rawRequest ? rawRequest?.headers : propertyOf(rawRequest, 'headers');
+    if (headers?.origin !== undefined)
       exposeToBrowsers(raw, () => [...headerNames(styles), ...(this.ownNames ?? [])]);
   }
 
@@ -89,7 +92,7 @@ export class QuotaHeaders {
   /** @param replaced The limits of an earlier state of the same decision. */
   show(decision: Decision, replaced = NONE): void {
     const { limits, retryAfterMs } = decision;
-    if (propertyOf(this.raw, 'headersSent')) return;
+    if (this.isWrapped ? this.raw.headersSent : propertyOf(this.raw, 'headersSent')) return;
     if (retryAfterMs > this.retryAfterMs && retryAfterMs < Infinity) {
       this.retryAfterMs = retryAfterMs;
       this.set(RETRY_AFTER, seconds(retryAfterMs));
@@ -107,9 +110,10 @@ export class QuotaHeaders {
         this.set(IETF_USAGE, usage);
       } else {
         const resetMs = style === 'x-ratelimit' ? binding.resetMs : binding.resetAt;
-        this.setHeader.call(this.raw, this.names[0], `${binding.quota}`);
-        this.setHeader.call(this.raw, this.names[1], `${binding.remaining}`);
-        this.setHeader.call(this.raw, this.names[2], `${Math.ceil(resetMs / 1000)}`);
+        const names = this.isWrapped ? LOWER_CASE_NAMES : USUAL_NAMES;
+        this.setHeader.call(this.raw, names[0], `${binding.quota}`);
+        this.setHeader.call(this.raw, names[1], `${binding.remaining}`);
+        this.setHeader.call(this.raw, names[2], `${Math.ceil(resetMs / 1000)}`);
       }
     }
   }
