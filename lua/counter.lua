@@ -1,6 +1,6 @@
 -- What can be done to one counter, without touching Redis. Each function adds its answer to the
 -- reply, and one that changes the counter gives its TTL and its new value.
--- Twin of lib/stores/memory/counter.ts.
+-- Twin of lib/stores/memory/draft.ts.
 
 local function answer(figure)
   replied = replied + 1

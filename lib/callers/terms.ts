@@ -5,13 +5,11 @@ import { tierName } from '../policy/parse/policy-fields.js';
 import { Plan } from '../policy/plan.js';
 import type { PolicyEntry } from '../policy/policy-entry.js';
 import type { KnownCaller } from '../policy/policy-options.js';
-import type { CounterTable } from '../stores/table/counter-table.js';
-import type { Counter } from '../stores/table/counter.js';
 import type { Account } from './accounts.js';
 import type { CallerSource } from './caller.js';
 import type { Callers } from './callers.js';
 import { isNothing } from './ids.js';
-import type { Lookup, LookupCache, Question } from './lookup-cache.js';
+import type { Home, Lookup, LookupCache, Question } from './lookup-cache.js';
 import { watched } from './watched.js';
 
 const MAX_PLANS = 200_000;
@@ -21,6 +19,12 @@ export interface Terms {
   readonly tier: string | undefined;
   /** The cached answers that they rest on. */
   readonly lookups: readonly Lookup<unknown>[];
+}
+
+/** The table of counters, as the home of plans. */
+interface Counters {
+  of(prefix: string, identity: Identity): Home;
+  list(counter: Home): Home;
 }
 
 type Fact = keyof KnownCaller;
@@ -84,7 +88,7 @@ export class TermsFinder {
 
   constructor(
     private readonly callers: Callers,
-    private readonly counters: CounterTable,
+    private readonly counters: Counters,
   ) {
     const cache = callers.newCache<string>('identify.tier', 'the caller gets the base limit');
     this.tiers = { cache, reads: ['user', 'org', 'apiKey'] };
@@ -122,7 +126,7 @@ export class TermsFinder {
     entry: PolicyEntry,
     source: CallerSource,
     identity: Identity,
-    counter: Counter,
+    counter: Home,
     verified: Lookup<Account> | undefined,
   ): MaybePromise<Terms> {
     const { plan, hasTiers } = entry.current;
@@ -190,7 +194,7 @@ export class TermsFinder {
   private readyPlan(
     entry: PolicyEntry,
     identity: Identity,
-    counter: Counter,
+    counter: Home,
   ): Lookup<Plan> | undefined {
     const { cache, reads } = this.plansOf(entry);
     return identity.kind === 'org' && reads.length === 1 ? cache.ready(counter) : undefined;
@@ -200,7 +204,7 @@ export class TermsFinder {
     entry: PolicyEntry,
     caller: KnownCaller,
     identity: Identity,
-    counter: Counter,
+    counter: Home,
     lookups: Lookup<unknown>[],
   ): MaybePromise<Plan | undefined> {
     const { cache, reads } = this.plansOf(entry);

@@ -1,5 +1,6 @@
 import type { ServerResponse } from 'node:http';
 import onHeaders from 'on-headers';
+import { propertyOf } from './exchange.js';
 import { PROBLEM_TYPE } from './refusal-body.js';
 
 /** Some caches obey these before `Cache-Control`. */
@@ -7,8 +8,9 @@ const CACHING = /-cache-control$|^(?:surrogate-control|expires|x-accel-expires)$
 const SENDING_METHODS = ['json', 'send', 'end'];
 
 function forbidCaching(response: ServerResponse): void {
-  for (const name of response.getHeaderNames()) if (CACHING.test(name)) response.removeHeader(name);
-  response.setHeader('Cache-Control', 'no-store');
+  for (const name of propertyOf(response, 'getHeaderNames').call(response))
+    if (CACHING.test(name)) response.removeHeader(name);
+  propertyOf(response, 'setHeader').call(response, 'Cache-Control', 'no-store');
 }
 
 /**
@@ -22,7 +24,12 @@ export function markAsRefusal(
   isFinal: boolean,
 ): void {
   const isWrapped = (method: string): boolean => Object.hasOwn(response, method);
-  if (isFinal && !isProblem && !SENDING_METHODS.some(isWrapped) && !response.headersSent)
+  if (
+    isFinal &&
+    !isProblem &&
+    !SENDING_METHODS.some(isWrapped) &&
+    !propertyOf(response, 'headersSent')
+  )
     return forbidCaching(response);
   onHeaders(response, () => {
     forbidCaching(response);
