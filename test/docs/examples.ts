@@ -20,7 +20,7 @@ const IMPORTS = {
   '@nestjs/config': 'ConfigModule ConfigService',
   '@nestjs/testing': 'Test',
   'nestjs-sluice':
-    'RateLimit RateLimitDecision RateLimiter RateLimitEvents RateLimitModule SkipRateLimit type:Algorithm type:Decision type:LimitParameters type:PolicyOptions type:RateLimitOptions type:Taken',
+    'RateLimit RateLimitDecision RateLimiter RateLimitEvents RateLimitGuard RateLimitModule SkipRateLimit type:Algorithm type:Decision type:LimitParameters type:PolicyOptions type:RateLimitOptions type:Taken',
   'nestjs-sluice/testing': 'RateLimitTester RateLimitTestingModule',
 };
 

@@ -5,29 +5,36 @@ import { startRedis, until } from '../support/redis.cjs';
 import { releasedBuild } from '../support/released.cjs';
 import { BAN, SETTINGS, untilBanned } from './stored-overrides';
 
-beforeAll(releasedBuild, 120_000);
+beforeAll(() => ['0.1', '0.2'].map(releasedBuild), 240_000);
 
-async function startBoth() {
+async function startBoth(version = '0.1') {
   const server = await forThisTest(startRedis());
   const options = {
     redis: server.url,
     timeout: '5s',
     policies: { api: { by: 'user', limit: '10/h' } },
   };
-  const starter = (start) => async () => {
-    const { ask, child } = await start(options);
-    return {
-      policies: { overrides: (name) => ask('policies', 'overrides', name) },
-      ban: (user) => ask('policies', 'override', 'api', { user }, BAN),
-      lift: (user) => ask('policies', 'removeOverride', 'api', { user }),
-      set: (changes) => ask('policies', 'set', 'api', changes),
-      changes: async () => (await ask('policies', 'list'))[0].changes,
-      freeze: () => child.kill('SIGSTOP'),
-      thaw: () => child.kill('SIGCONT'),
+  const starter =
+    (start, ...more) =>
+    async () => {
+      const { ask, child } = await start(options, ...more);
+      return {
+        policies: { overrides: (name) => ask('policies', 'overrides', name) },
+        ban: (user) => ask('policies', 'override', 'api', { user }, BAN),
+        lift: (user) => ask('policies', 'removeOverride', 'api', { user }),
+        set: (changes) => ask('policies', 'set', 'api', changes),
+        changes: async () => (await ask('policies', 'list'))[0].changes,
+        freeze: () => child.kill('SIGSTOP'),
+        thaw: () => child.kill('SIGCONT'),
+      };
     };
-  };
   const restart = () => server.kill().then(() => server.start());
-  return { server, restart, startOld: starter(startReleased), startNew: starter(startProcess) };
+  return {
+    server,
+    restart,
+    startOld: starter(startReleased, version),
+    startNew: starter(startProcess),
+  };
 }
 
 /** Makes a change as soon as the instance has connected again. */
@@ -39,24 +46,27 @@ const soon = (change) =>
     ),
   );
 
-it('opens what the last release stored, and each follows the changes of the other', async () => {
-  const { startOld, startNew } = await startBoth();
-  const old = await startOld();
-  await old.set({ limit: '4/h' });
-  await inTurn(3, old.ban);
-  const present = await startNew();
-  await untilBanned([present], ['0', '1', '2']);
+it.each(['0.1', '0.2'])(
+  'opens what %s stored, and each follows the changes of the other',
+  async (version) => {
+    const { startOld, startNew } = await startBoth(version);
+    const old = await startOld();
+    await old.set({ limit: '4/h' });
+    await inTurn(3, old.ban);
+    const present = await startNew();
+    await untilBanned([present], ['0', '1', '2']);
 
-  await present.set({ cost: 2 });
-  await old.set({ block: '1m' });
-  await present.lift(0);
-  await old.lift(1);
-  await present.ban('by new');
-  await old.ban('by old');
-  await untilBanned([old, present], ['2', 'by new', 'by old']);
-  for (const { changes } of [old, present])
-    expect(await changes()).toEqual({ limit: '4/h', cost: 2, block: '1m' });
-});
+    await present.set({ cost: 2 });
+    await old.set({ block: '1m' });
+    await present.lift(0);
+    await old.lift(1);
+    await present.ban('by new');
+    await old.ban('by old');
+    await untilBanned([old, present], ['2', 'by new', 'by old']);
+    for (const { changes } of [old, present])
+      expect(await changes()).toEqual({ limit: '4/h', cost: 2, block: '1m' });
+  },
+);
 
 it('keeps the changes of both through a snapshot from before the deploy', async () => {
   const { server, restart, startOld, startNew } = await startBoth();
@@ -81,7 +91,7 @@ it('keeps the changes of both through a snapshot from before the deploy', async 
 });
 
 it.each(['empty', 'from a snapshot'])(
-  'keeps what the last release changes in a Redis that is %s, before the rest is put back',
+  'keeps what version 0.1 changes in a Redis that is %s, before the rest is put back',
   async (state) => {
     const { server, restart, startOld, startNew } = await startBoth();
     const [old, present] = [await startOld(), await startNew()];
@@ -101,7 +111,7 @@ it.each(['empty', 'from a snapshot'])(
   },
 );
 
-it('follows more removals by the last release than Redis lists', async () => {
+it('follows more removals by version 0.1 than Redis lists', async () => {
   const { startOld, startNew } = await startBoth();
   const [old, present] = [await startOld(), await startNew()];
   await inTurn(1100, present.ban);

@@ -71,6 +71,34 @@ it('charges the right counter for a decision that is asked before start-up', asy
   for (const caller of CALLERS) expect(await usedInRedis(limiter, 'api', caller)).toBe(1);
 });
 
+async function startClustered(server) {
+  server.args.push('--cluster-enabled', 'yes', '--cluster-port', String(await freePort()));
+  await server.start();
+  // On loading, a node has taken the slots of the keys that it holds.
+  const taken = await until(() => server.admin.cluster('SLOTS').catch(() => false));
+  const free = Array.from({ length: 16_384 }, (_, slot) => slot).filter(
+    (slot) => !taken.some(([from, to]) => slot >= from && slot <= to),
+  );
+  await server.admin.cluster('ADDSLOTS', free);
+}
+
+it('closes after a server has turned clustering on with batches in flight', async () => {
+  const server = await forThisTest(startRedis());
+  const instance = await startLimiter({ redis: server.url, ...options, timeout: '200ms' });
+  const { limiter, module } = instance;
+  const reserved = await limiter.consume('api', CALLERS[0], { cost: 4 });
+  server.freeze();
+  await Promise.all([
+    limiter.settle(reserved, 6),
+    ...CALLERS.map((caller) => limiter.consume('api', caller)),
+  ]);
+  await server.kill();
+  await startClustered(server);
+  await untilStore('up', instance);
+  await until(async () => (await usedInRedis(limiter, 'api', CALLERS[1])) === 1);
+  await module.close();
+});
+
 it('follows a server that turns clustering on, with its counters', async () => {
   const server = await forThisTest(startRedis());
   const instance = await startLimiter({ redis: server.url, ...options });
@@ -81,14 +109,7 @@ it('follows a server that turns clustering on, with its counters', async () => {
   await server.admin.save();
   await server.kill();
   await untilStore('down', instance);
-  server.args.push('--cluster-enabled', 'yes', '--cluster-port', String(await freePort()));
-  await server.start();
-  // On loading, a node has taken the slots of the keys that it holds.
-  const taken = await until(() => server.admin.cluster('SLOTS').catch(() => false));
-  const free = Array.from({ length: 16_384 }, (_, slot) => slot).filter(
-    (slot) => !taken.some(([from, to]) => slot >= from && slot <= to),
-  );
-  await server.admin.cluster('ADDSLOTS', free);
+  await startClustered(server);
   await untilStore('up', instance);
   await until(() => instance.logs.some((line) => line.includes('Carried 30 counters')));
   for (const caller of CALLERS) expect(await usedInRedis(limiter, 'api', caller)).toBe(4);
@@ -111,8 +132,8 @@ describe("the app's keyPrefix", () => {
   });
 });
 
-describe('counters that the last release stored through such a URL', () => {
-  beforeAll(releasedBuild, 180_000);
+describe('counters that version 0.1 stored through such a URL', () => {
+  beforeAll(() => releasedBuild('0.1'), 180_000);
   const callers = [...CALLERS, { user: 'a long name, which is hashed' }, { user: 'x:y@z' }];
 
   /** The callers that it could charge in Redis: those in the slots of the node at its URL. */
@@ -121,7 +142,7 @@ describe('counters that the last release stored through such a URL', () => {
       masters[index].admin.get('rl:1:probe').catch(() => 'elsewhere'),
     );
     const { url } = masters[owners.indexOf(null)];
-    const released = await startReleased({ redis: url, ...options });
+    const released = await startReleased({ redis: url, ...options }, '0.1');
     const charged = [];
     for (const caller of callers) {
       await until(async () => !(await released.ask('limiter', 'peek', 'api', caller)).degraded, 20)

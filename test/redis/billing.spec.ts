@@ -241,11 +241,11 @@ it('undoes overage before it returns credits under sync', async () => {
   expect(await standing(limiter)).toBe('1005 used, 0 credits');
 });
 
-it('keeps credits while the last release charges the same counter', async () => {
-  releasedBuild();
+it('keeps credits while version 0.1 charges the same counter', async () => {
+  releasedBuild('0.1');
   const policies = { api: { limit: '10/h' } };
   const { server, limiter } = await onOwnRedis({ policies, timeout: '5s' });
-  const old = await startReleased({ redis: server.url, policies, timeout: '5s' });
+  const old = await startReleased({ redis: server.url, policies, timeout: '5s' }, '0.1');
   await limiter.grant('api', 'ann', 5);
   await inTurn(12, () => old.ask('limiter', 'consume', 'api', 'ann'));
   expect(await standing(limiter)).toBe('10 used, 5 credits');

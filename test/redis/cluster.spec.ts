@@ -173,6 +173,47 @@ it('counts exactly while slots move under traffic', async () => {
   expect(warnings([...logs, ...app.logs])).toEqual([]);
 });
 
+it('grants once or asks for a retry while a slot moves, and stays up', async () => {
+  const { cluster, limiter, logs } = await onOwnCluster({
+    policies: { api },
+    hashTags: 1,
+    timeout: '5s',
+  });
+  await atOnce(CALLERS.length, (index) => limiter.consume('api', CALLERS[index]));
+  const keys = await Promise.all(cluster.masters.map(counterKeys));
+  const from = cluster.masters[keys.findIndex(({ length }) => length > 0)];
+  const [to, third] = cluster.masters.filter((master) => master !== from);
+  const grant = (id) => limiter.grant('api', CALLERS[0], 10, { id: `order ${id}` });
+  const errors = [];
+  let grants = 0;
+  await moveSlot(calculateSlot(keys.flat()[0]), from, to, [third], () =>
+    grant(grants++).catch((error) => errors.push(error.message)),
+  );
+
+  expect(errors).toContainEqual(expect.stringContaining('moving'));
+  for (const error of errors) expect(error).toMatch(/moving.*safe to try again/);
+  await inTurn(grants, (id) =>
+    until(() =>
+      grant(id).then(
+        () => true,
+        () => false,
+      ),
+    ),
+  );
+  expect(await limiter.usage(CALLERS[0])).toMatchObject([{ credits: 10 * grants }]);
+  expect(warnings(logs)).toEqual([expect.stringContaining('Set hashTags')]);
+});
+
+it('removes the records of its batches when it closes', async () => {
+  const { cluster, limiter, module } = await onOwnCluster({ policies: { api }, timeout: '5s' });
+  const records = async () =>
+    (await Promise.all(cluster.masters.map(({ admin }) => admin.keys('*batch.*')))).flat();
+  await atOnce(1000, (index) => limiter.consume('api', `caller${index}`));
+  expect((await records()).length).toBeGreaterThan(12);
+  await module.close();
+  expect(await records()).toEqual([]);
+});
+
 it('shares settling, slots, blocks, resets and live changes between instances', async () => {
   const one = await onOwnCluster({
     timeout: '5s',

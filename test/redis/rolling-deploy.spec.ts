@@ -1,14 +1,14 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Relay } from '../soak/relay.cjs';
-import { inTurn, startLimiter, testClock } from '../support/app';
+import { inTurn, passed, startLimiter, testClock } from '../support/app';
 import { forThisTest } from '../support/cleanup';
 import { startReleased } from '../support/processes';
 import { startRedis, until } from '../support/redis.cjs';
 import { releasedBuild } from '../support/released.cjs';
 import { addUser, PASSWORD, untilStore, warnings } from './servers';
 
-beforeAll(releasedBuild, 120_000);
+beforeAll(() => releasedBuild(), 120_000);
 
 const policies = {
   log: { limit: '1000/y' },
@@ -16,6 +16,10 @@ const policies = {
   bucket: { limit: { quota: 1, window: '1y', burst: 1000 } },
   fixed: { limit: '1000/2y', algorithm: 'fixed-window' },
   jobs: { limit: { concurrent: 1000 } },
+  plan: {
+    limit: { quota: 3, window: 'calendar-month', anchor: '2020-01-31', timeZone: 'Asia/Tokyo' },
+  },
+  synced: { limit: '1000/y', sync: { every: '10ms' } },
   login: { limit: '1/y', block: '2y' },
 };
 const COUNTED = ['log', 'window', 'bucket', 'fixed', 'jobs'];
@@ -30,7 +34,10 @@ async function startBoth(more) {
   const redis = relay.url.replace('//', `//app:${PASSWORD}@`);
   const present = await startLimiter({ redis, policies, timeout: '1s', ...more });
   const old = Object.fromEntries(
-    ['consume', 'peek'].map((method) => [method, (...args) => ask('limiter', method, ...args)]),
+    ['consume', 'peek', 'grant', 'pause', 'reset', 'usage'].map((method) => [
+      method,
+      (...args) => ask('limiter', method, ...args),
+    ]),
   );
   const useAll = (limiter) =>
     inTurn(COUNTED.length, (index) => limiter.consume(COUNTED[index], 'a'));
@@ -65,4 +72,29 @@ it('leaves counters that have seen the clock step back open to the last release'
   await useAll(old);
   expect(await leftIn(old)).toEqual(Array(5).fill(997));
   expect(await leftIn(present.limiter)).toEqual(Array(5).fill(997));
+});
+
+it('shares billing periods, credits, pauses, resets and sync with the last release', async () => {
+  const { old, present } = await startBoth();
+  const both = [old, present.limiter];
+  const byTurns = (count, call) => inTurn(count, (index) => call(both[index % 2], index));
+  expect(
+    await byTurns(4, (limiter, index) => limiter.grant('plan', 'a', 2, { id: `${index >> 1}` })),
+  ).toEqual([true, false, true, false]);
+  await present.limiter.grant('plan', 'a', 1, { expires: '1h' });
+  const decisions = await byTurns(10, (limiter) => limiter.consume('plan', 'a'));
+  expect(decisions.map(({ remaining }) => remaining)).toEqual([7, 6, 5, 4, 3, 2, 1, 0, 0, 0]);
+  expect(passed(decisions)).toBe(8);
+  expect(new Set(decisions.map(({ limits }) => limits[0].resetAt)).size).toBe(1);
+
+  for (const [one, other] of [both, both.toReversed()]) {
+    await one.pause('log', 'a', '1h');
+    expect(await other.consume('log', 'a')).toMatchObject({ allowed: false });
+    await one.reset('log', 'a');
+    expect(await other.peek('log', 'a')).toMatchObject({ allowed: true, remaining: 1000 });
+  }
+
+  await byTurns(20, (limiter) => limiter.consume('synced', 'a'));
+  for (const limiter of both)
+    await until(async () => (await limiter.peek('synced', 'a')).remaining === 980);
 });

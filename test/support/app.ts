@@ -71,12 +71,14 @@ export function servicesOf(app) {
   };
 }
 
-export async function compile(options, { imports = [], ...metadata } = {}) {
+/** `override` gets the builder of the testing module. */
+export async function compile(options, { imports = [], override, ...metadata } = {}) {
   const { lines, logger } = captureLogs();
   const builder = Test.createTestingModule({
     ...metadata,
     imports: [RateLimitModule.forRoot(options), ...imports],
   });
+  override?.(builder);
   return { module: await builder.setLogger(logger).compile(), logs: lines };
 }
 

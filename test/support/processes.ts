@@ -25,7 +25,7 @@ export async function startProcess(options, build = join(__dirname, '../../dist/
   return { child, kill, ask: (...message) => (child.send(message), reply()) };
 }
 
-/** The same from the last release. Its first use builds that, so call `releasedBuild` in `beforeAll`. */
-export function startReleased(options) {
-  return startProcess(options, releasedBuild());
+/** The same from a release, by default the last. Its first use builds that, so call `releasedBuild` in `beforeAll`. */
+export function startReleased(options, version) {
+  return startProcess(options, releasedBuild(version));
 }
