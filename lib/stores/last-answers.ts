@@ -32,7 +32,7 @@ export class LastAnswers {
       if (isOvertaken || rule.unshown === outcomes.length) continue;
       counter.lastAnswer = lastAnswerOf(check, counter.lastAnswer);
       counter.lastRule = rule;
-      counter.state = counter.lots = undefined;
+      counter.state = counter.lots = counter.staleUntil = undefined;
       if (this.outdated.size > 0) this.outdated.delete(counter);
     }
   }

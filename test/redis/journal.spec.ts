@@ -118,6 +118,27 @@ describe('usage during an outage', () => {
     expect(await limiter.peek('api', 'b')).toMatchObject({ allowed: true, degraded: false });
   });
 
+  it.each([
+    ['deny', 'known'],
+    ['deny', 'new'],
+    ['allow', 'known'],
+    ['local', 'new'],
+  ])('earns no second share of sync under %s for a %s caller', async (outage, caller) => {
+    const api = { limit: '1000/h', sync: { every: '1m' }, outage };
+    const { start, onlooker, expectUsed } = await fleet(api, { timeout: '300ms' });
+    const instance = await start();
+    const { consume, relay, limiter, stats } = instance;
+    await limiter.peek('api', caller === 'known' ? 'a' : 'b');
+    await onlooker.consume('api', 'a', { cost: 1000 });
+    expect(await consume(1)).toMatchObject({ allowed: true, degraded: false });
+    relay.set('losing replies');
+    await limiter.peek('api', 'a');
+    await instance.comeBack();
+    await until(async () => (await stats.snapshot()).owed === 0);
+    expect(await consume(1)).toMatchObject({ allowed: false, reason: 'limit' });
+    await expectUsed(1001);
+  });
+
   it('of one caller takes few entries, however long the outage', async () => {
     const { start, clock, server, expectUsed } = await fleet({
       limit: ['1000/s', '1M/calendar-month'],

@@ -48,9 +48,10 @@ export class Allowance {
     return sync ? this.borrow(check, cost, sync) : lease !== undefined && this.leases.spend(check);
   }
 
-  evicted({ group, lastAnswer, lastRule, expiresAt }: Counter): void {
-    if (lastAnswer && lastRule?.sync && isNearlySpent(lastAnswer, lastRule, lastRule.sync))
-      this.doubtedUntil.set(group, Math.max(expiresAt, this.doubtedUntil.get(group) ?? 0));
+  evicted(counter: Counter): void {
+    const { group, lastAnswer: last, lastRule: rule, staleUntil } = counter;
+    if (staleUntil || (last && rule?.sync && isNearlySpent(last, rule, rule.sync)))
+      this.doubtedUntil.set(group, Math.max(counter.expiresAt, this.doubtedUntil.get(group) ?? 0));
   }
 
   private borrow(check: Check, cost: number, sync: Sync): boolean {
@@ -58,7 +59,8 @@ export class Allowance {
     const { lastAnswer } = counter;
     const share = sync.margin / this.fleet.instances;
     const owed = owedBy(counter, rule) + cost;
-    if (cost <= 0 || owed > share || counter.state || this.lanes.isDown(counter)) return false;
+    const isStale = counter.state !== undefined || counter.staleUntil !== undefined;
+    if (cost <= 0 || owed > share || isStale || this.lanes.isDown(counter)) return false;
     const now = this.fleet.clock();
     const mustAsk = lastAnswer
       ? counter.lastRule !== rule || isNearlySpent(lastAnswer, rule, sync)

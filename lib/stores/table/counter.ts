@@ -55,6 +55,8 @@ export class Counter {
   lastAnswer: LastAnswer | undefined = undefined;
   /** The rule that `lastAnswer` is for. */
   lastRule: Rule | undefined = undefined;
+  /** Set while `lastAnswer` may lack a use that Redis has got: when that use stops counting. */
+  staleUntil: number | undefined = undefined;
   /** The latest first. */
   cachedAnswers: CachedAnswer[] | undefined = undefined;
   /** The first of what Redis has yet to confirm, in the order in which it should get it. */
@@ -83,7 +85,8 @@ export class Counter {
 
   /** When its figures no longer matter. */
   get expiresAt(): number {
-    const { state, lastAnswer } = this;
-    return Math.max(state ? expiryOf(state) : 0, lastAnswer ? expiryOfAnswer(lastAnswer) : 0);
+    const { state, lastAnswer, staleUntil = 0 } = this;
+    const answerEnds = lastAnswer ? expiryOfAnswer(lastAnswer) : 0;
+    return Math.max(state ? expiryOf(state) : 0, answerEnds, staleUntil);
   }
 }

@@ -57,7 +57,11 @@ export class Entry {
 
   /** When writing it back would no longer change anything. */
   get endsAt(): number {
-    if (this.paid > 0) return Infinity;
+    return this.paid > 0 ? Infinity : this.countsUntil;
+  }
+
+  /** When no limit counts it any more. */
+  get countsUntil(): number {
     return (
       this.blockedUntil || Math.max(...this.rule.limits.map((limit) => mattersUntil(this, limit)))
     );

@@ -77,6 +77,9 @@ export class Journal {
       if (entry.state !== 'confirmed') entry.state = 'dropped';
       if (entry.isDeferred) this.deferred--;
       else this.size--;
+      // Its answer may have been lost.
+      if (!entry.isDeferred && entry.rule.sync)
+        counter.staleUntil = Math.max(counter.staleUntil ?? 0, entry.countsUntil);
     }
     if (kept) return;
     if (this.stalled.size > 0) this.stalled.delete(counter);
