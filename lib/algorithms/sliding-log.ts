@@ -97,7 +97,7 @@ export class SlidingLog implements StoreAlgorithm {
     } else if (cost > 0 && used + cost <= MAX_COUNT) {
       // A clock that steps back must not reorder the entries.
       const at = newest === 0 || now > newestAt ? now : newestAt;
-      if (newest > 0 && Math.floor(at / limit.slice) * limit.slice > newestAt) {
+      if (newest > 0 && alignDown(at, limit.slice) > newestAt) {
         (text ??= textFrom(counter, live, end)).push(newestAt, newest);
         keepWithin(text, limit.maxEntries);
         newest = 0;

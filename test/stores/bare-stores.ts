@@ -1,7 +1,7 @@
-import { BatchLog } from '../../lib/model/batch-log';
 import { randomUUID } from 'node:crypto';
 import fc from 'fast-check';
 import { AlgorithmCatalog, BUILT_IN_ALGORITHMS } from '../../lib/algorithms/algorithm-catalog';
+import { BatchLog } from '../../lib/model/batch-log';
 import { parseRedis } from '../../lib/limiter/redis-option';
 import { ruleOf } from '../../lib/model/limit';
 import { parseLimits } from '../../lib/policy/parse/limits';

@@ -97,8 +97,8 @@ export class Lanes {
   }
 
   /** Its checks share a lane. The calls of one turn of the event loop leave together. */
-  submit(call: Call, lane = this.of(call.checks[0].counter)): void {
-    lane.submit(call);
+  submit(call: Call): void {
+    this.of(call.checks[0].counter).submit(call);
     if (this.flushing) return;
     this.flushing = true;
     // While checks come one at a time, waiting for the end of the turn would gather no others.
