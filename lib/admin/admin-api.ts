@@ -7,11 +7,11 @@ import {
   type OverrideInfo,
   type OverrideOptions,
   type PolicyInfo,
-} from '../limiter/rate-limit-policies.js';
-import { RateLimitStats, type StatsSnapshot } from '../limiter/rate-limit-stats.js';
-import { RateLimiter } from '../limiter/rate-limiter.js';
+} from '../limiter/api/rate-limit-policies.js';
+import { RateLimitStats, type StatsSnapshot } from '../limiter/api/rate-limit-stats.js';
+import { RateLimiter } from '../limiter/api/rate-limiter.js';
 import type { Identity } from '../model/identity.js';
-import { ignore } from '../model/maybe-promise.js';
+import { ignore } from '../util/maybe-promise.js';
 import type { OverloadStatus } from '../overload/status.js';
 import type { HistoryEntry, OverrideState } from '../policy/history.js';
 import { optional, parseFields } from '../policy/parse/values.js';

@@ -2,7 +2,7 @@
 import type { Caller, CallerFacts } from '../callers/caller.js';
 import { GivenCaller } from '../callers/given-caller.js';
 import type { Engine } from '../limiter/engine.js';
-import { RateLimitConfigError } from '../model/errors.js';
+import { RateLimitConfigError } from '../util/errors.js';
 import { idOf, type CallerInfo } from '../model/identity.js';
 import type { PolicyEntry } from '../policy/policy-entry.js';
 import { standingUnder, type Standing } from './standing.js';

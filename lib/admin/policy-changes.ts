@@ -2,7 +2,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { ConflictException } from '@nestjs/common';
 import type { Engine } from '../limiter/engine.js';
-import { causeOf } from '../model/errors.js';
+import { causeOf } from '../util/errors.js';
 import { addChanges, checkChanges, difference, withoutCodeValues } from '../policy/changes.js';
 import { isRecord, parseFields } from '../policy/parse/values.js';
 import type { PolicyEntry } from '../policy/policy-entry.js';

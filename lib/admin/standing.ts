@@ -2,12 +2,12 @@
 import type { Caller } from '../callers/caller.js';
 import { GivenCaller } from '../callers/given-caller.js';
 import type { Engine } from '../limiter/engine.js';
-import { RateLimitPolicies, type OverrideInfo } from '../limiter/rate-limit-policies.js';
-import { peekAt } from '../limiter/usage.js';
+import { RateLimitPolicies, type OverrideInfo } from '../limiter/api/rate-limit-policies.js';
+import { peekAt } from '../limiter/api/usage.js';
 import type { LimitOutcome } from '../model/decision.js';
 import type { CallerInfo, Identity } from '../model/identity.js';
 import type { Limit } from '../model/limit.js';
-import { DAY_MS } from '../model/time-zone.js';
+import { DAY_MS } from '../calendar/time-zone.js';
 import { Level } from '../policy/binding.js';
 import { isCalendar } from '../policy/parse/limits.js';
 import type { PolicyEntry } from '../policy/policy-entry.js';

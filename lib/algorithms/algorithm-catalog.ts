@@ -1,6 +1,6 @@
 import calculateSlot from 'cluster-key-slot';
 import type { Algorithm, StoreAlgorithm } from '../model/algorithm.js';
-import { mistake } from '../model/errors.js';
+import { mistake } from '../util/errors.js';
 import { Concurrent } from './concurrent.js';
 import { adapted } from './custom.js';
 import { FixedWindow } from './fixed-window.js';

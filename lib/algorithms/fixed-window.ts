@@ -1,5 +1,5 @@
 import type { LimitFigures, Step, StoreAlgorithm, Taken } from '../model/algorithm.js';
-import { DAY_MS } from '../model/time-zone.js';
+import { DAY_MS } from '../calendar/time-zone.js';
 import { LUA } from '../generated/lua.js';
 import { alignDown, corrected, MAX_COUNT } from './arithmetic.js';
 

@@ -1,9 +1,9 @@
 import { Identity, idOf } from '../model/identity.js';
-import type { Warn } from '../model/log.js';
-import type { MaybePromise } from '../model/maybe-promise.js';
+import type { Warn } from '../util/log.js';
+import type { MaybePromise } from '../util/maybe-promise.js';
 import { tierName } from '../policy/parse/policy-fields.js';
 import type { ApiKeyAccount, CallerSource } from './caller.js';
-import type { IdentifySettings } from './identify-settings.js';
+import type { IdentifySettings } from './identify-config.js';
 import { ID_FORMS, idText, isNothing, kindOfValue } from './ids.js';
 import type { Lookup, LookupCache } from './lookup-cache.js';
 

@@ -1,6 +1,6 @@
 import { isIP, isIPv4 } from 'node:net';
 import ipaddr from 'ipaddr.js';
-import { NAMED_RANGES, rangeTest } from '../model/address-ranges.js';
+import { NAMED_RANGES, rangeTest } from '../util/address-ranges.js';
 import { Identity } from '../model/identity.js';
 
 const WITH_PORT = /^(?:\[(.+)\](?::\d{1,5})?|(.+):\d{1,5})$/;

@@ -1,6 +1,6 @@
 import type { AppRequest } from '../model/declared-types.js';
 import type { Identity } from '../model/identity.js';
-import type { MaybePromise } from '../model/maybe-promise.js';
+import type { MaybePromise } from '../util/maybe-promise.js';
 import type { Binding, Stage } from '../policy/binding.js';
 import type { KnownCaller, OwnKey, RequestFunction } from '../policy/policy-options.js';
 import type { Address } from './addresses.js';

@@ -1,14 +1,14 @@
 import { Identity, type CallerKind, type Customer } from '../model/identity.js';
-import { occasionalWarning, type Log, type Warn } from '../model/log.js';
-import { allOf, andThen, type MaybePromise } from '../model/maybe-promise.js';
-import type { Clock } from '../model/clock.js';
+import { occasionalWarning, type Log, type Warn } from '../util/log.js';
+import { allOf, andThen, type MaybePromise } from '../util/maybe-promise.js';
+import type { Clock } from '../util/clock.js';
 import { countryCode } from '../policy/parse/countries.js';
 import type { CallerKey } from '../policy/policy-options.js';
 import type { Policy } from '../policy/policy.js';
 import { Accounts, type Account } from './accounts.js';
 import { parseAddress, type Address } from './addresses.js';
 import type { CallerSource } from './caller.js';
-import type { IdentifySettings } from './identify-settings.js';
+import type { IdentifySettings } from './identify-config.js';
 import { LookupCache, type LookupSettings } from './lookup-cache.js';
 import { Refreshes } from './refreshes.js';
 

@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { Reader, type CountryResponse } from 'mmdb-lib';
-import { causeOf, mistake } from '../model/errors.js';
+import { causeOf, mistake } from '../util/errors.js';
 import type { CountryLookup } from './caller.js';
 
 /** MaxMind and DB-IP, then ip-location-db and IPinfo. */

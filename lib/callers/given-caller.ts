@@ -1,6 +1,6 @@
-import { mistake, RateLimitConfigError } from '../model/errors.js';
+import { mistake, RateLimitConfigError } from '../util/errors.js';
 import { Identity, idOf, idsOfNames } from '../model/identity.js';
-import { andThen, type MaybePromise } from '../model/maybe-promise.js';
+import { andThen, type MaybePromise } from '../util/maybe-promise.js';
 import { costIn, type Binding, type Stage } from '../policy/binding.js';
 import { countryCode } from '../policy/parse/countries.js';
 import { isField, tierName } from '../policy/parse/policy-fields.js';

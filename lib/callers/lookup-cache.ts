@@ -1,8 +1,8 @@
 import { LRUCache } from 'lru-cache';
-import { causeOf } from '../model/errors.js';
+import { causeOf } from '../util/errors.js';
 import { detached, digest } from '../model/identity.js';
-import { andThen, ignore, inTime, isThenable, type MaybePromise } from '../model/maybe-promise.js';
-import type { Clock } from '../model/clock.js';
+import { andThen, ignore, inTime, isThenable, type MaybePromise } from '../util/maybe-promise.js';
+import type { Clock } from '../util/clock.js';
 import type { Refreshes } from './refreshes.js';
 
 const MAX_KEY_LENGTH = 256;

@@ -1,9 +1,9 @@
 import { httpExchange, propertyOf, rawOf, type PlatformResponse } from '../http/exchange.js';
 import type { Engine } from '../limiter/engine.js';
-import { bindNamed, bindToRequests } from '../limiter/requirements.js';
-import { TrackedDecision } from '../limiter/tracked-decision.js';
+import { bindNamed, bindToRequests } from '../limiter/options/requirements.js';
+import { TrackedDecision } from '../limiter/request/tracked-decision.js';
 import type { Decision } from '../model/decision.js';
-import { mistake, RateLimitConfigError } from '../model/errors.js';
+import { mistake, RateLimitConfigError } from '../util/errors.js';
 import type { Binding } from '../policy/binding.js';
 import { optional, parseFields } from '../policy/parse/values.js';
 import type { PolicyOptions } from '../policy/policy-options.js';

@@ -4,11 +4,11 @@ import { answerTo, httpRefusal } from '../http/refusal-body.js';
 import type { RequestCaller } from '../http/request-caller.js';
 import { followCallbacks } from '../http/response-end.js';
 import { sendJson } from '../http/send.js';
-import { Admission } from '../limiter/admission.js';
+import { Admission } from '../limiter/request/admission.js';
 import type { Engine } from '../limiter/engine.js';
 import type { Decision } from '../model/decision.js';
-import { causeOf, mistake } from '../model/errors.js';
-import { andThen, type MaybePromise } from '../model/maybe-promise.js';
+import { causeOf, mistake } from '../util/errors.js';
+import { andThen, type MaybePromise } from '../util/maybe-promise.js';
 import { Level, type Binding } from '../policy/binding.js';
 
 export type Next = (error?: unknown) => void;

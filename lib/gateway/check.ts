@@ -1,11 +1,11 @@
 import type { IncomingMessage } from 'node:http';
 import { httpExchange, type PlatformResponse } from '../http/exchange.js';
-import { Admission } from '../limiter/admission.js';
+import { Admission } from '../limiter/request/admission.js';
 import type { Engine } from '../limiter/engine.js';
-import { bindNamed } from '../limiter/requirements.js';
+import { bindNamed } from '../limiter/options/requirements.js';
 import type { Decision } from '../model/decision.js';
-import { mistake } from '../model/errors.js';
-import type { MaybePromise } from '../model/maybe-promise.js';
+import { mistake } from '../util/errors.js';
+import type { MaybePromise } from '../util/maybe-promise.js';
 import { isField } from '../policy/parse/policy-fields.js';
 import type { Policy } from '../policy/policy.js';
 import { forwardedRequest } from './forwarded-request.js';

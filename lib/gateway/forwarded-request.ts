@@ -3,7 +3,7 @@ import { posix } from 'node:path';
 import { unescape, type ParsedUrlQuery } from 'node:querystring';
 import type { ClientAddresses } from '../http/client-address.js';
 import { queryOf } from '../http/field.js';
-import { RateLimitConfigError } from '../model/errors.js';
+import { RateLimitConfigError } from '../util/errors.js';
 
 /** The client's request as a proxy describes it. Under `check`, the app's functions get this. */
 export interface ForwardedRequest {

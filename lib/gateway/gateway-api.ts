@@ -1,10 +1,10 @@
 import { QuotaHeaders } from '../http/quota-headers.js';
 import { refusalBody } from '../http/refusal-body.js';
-import { actualCosts, tracked, type Costs } from '../limiter/calls.js';
+import { actualCosts, tracked, type Costs } from '../limiter/api/arguments.js';
 import type { Engine } from '../limiter/engine.js';
-import { RateLimiter } from '../limiter/rate-limiter.js';
-import { TrackedDecision } from '../limiter/tracked-decision.js';
-import { mistake } from '../model/errors.js';
+import { RateLimiter } from '../limiter/api/rate-limiter.js';
+import { TrackedDecision } from '../limiter/request/tracked-decision.js';
+import { mistake } from '../util/errors.js';
 import { parseCaller, type Fields } from '../nest/guarded/requests.js';
 import { listOf, parseFields } from '../policy/parse/values.js';
 import { Reservations } from './reservations.js';

@@ -5,7 +5,7 @@ import { answerTo, httpRefusal } from '../http/refusal-body.js';
 import { sendJson } from '../http/send.js';
 import type { Engine } from '../limiter/engine.js';
 import type { Decision } from '../model/decision.js';
-import { causeOf } from '../model/errors.js';
+import { causeOf } from '../util/errors.js';
 import { GuardedController } from '../nest/guarded/controller.js';
 import { errorBody } from '../nest/guarded/errors.js';
 import type { GuardedSettings } from '../nest/guarded/options.js';

@@ -3,12 +3,12 @@ import { deflateRawSync, inflateRawSync } from 'node:zlib';
 import { BadRequestException, ConflictException, GoneException } from '@nestjs/common';
 import { LRUCache } from 'lru-cache';
 import type { Engine } from '../limiter/engine.js';
-import { RateLimitStoreError } from '../model/errors.js';
+import { RateLimitStoreError } from '../util/errors.js';
 import { Identity } from '../model/identity.js';
 import { MARK, ruleOf, type Rule } from '../model/limit.js';
 import { parseLimits } from '../policy/parse/limits.js';
 import { Check } from '../stores/check.js';
-import { pack, unpack, type Reserved } from './packed-claims.js';
+import { pack, unpack, type Reserved } from './packed-checks.js';
 import { Signer } from './signer.js';
 
 /** Changes with the shape of what is packed, so that a deploy cannot misread a reservation. */

@@ -1,7 +1,7 @@
 import { createHmac, randomBytes, timingSafeEqual } from 'node:crypto';
-import type { Coordinator } from '../model/coordinator.js';
-import { RateLimitStoreError } from '../model/errors.js';
-import { ignore } from '../model/maybe-promise.js';
+import type { Coordinator } from '../model/fleet.js';
+import { RateLimitStoreError } from '../util/errors.js';
+import { ignore } from '../util/maybe-promise.js';
 
 /** Among the live settings, so that it reaches every instance and outlives an empty Redis. */
 const KEY_FIELD = 'gateway key';

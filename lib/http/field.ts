@@ -4,7 +4,7 @@ import type { Http2ServerRequest } from 'node:http2';
 import { parse, type ParsedUrlQuery } from 'node:querystring';
 import { UnclearCaller } from '../callers/caller.js';
 import { typedName } from '../callers/ids.js';
-import { attempt } from '../model/maybe-promise.js';
+import { attempt } from '../util/maybe-promise.js';
 import { isRecord } from '../policy/parse/values.js';
 
 const MAX_LENGTH = 1024;

@@ -1,8 +1,8 @@
 import { validateHeaderName, validateHeaderValue, type ServerResponse } from 'node:http';
 import onHeaders from 'on-headers';
 import { bindingOutcome, bindsMore, type Decision, type LimitOutcome } from '../model/decision.js';
-import { causeOf } from '../model/errors.js';
-import type { Warn } from '../model/log.js';
+import { causeOf } from '../util/errors.js';
+import type { Warn } from '../util/log.js';
 import { parseRecord } from '../policy/parse/values.js';
 import { propertyOf, type Exchange } from './exchange.js';
 import { ietfFields, seconds } from './ietf-fields.js';

@@ -2,10 +2,10 @@ import type { Address } from '../callers/addresses.js';
 import { UnclearCaller, type CallerSource } from '../callers/caller.js';
 import type { Callers } from '../callers/callers.js';
 import { bareKey, ID_FORMS, idText, isNothing, kindOfValue } from '../callers/ids.js';
-import { causeOf } from '../model/errors.js';
+import { causeOf } from '../util/errors.js';
 import { Identity } from '../model/identity.js';
 import { MAX_QUOTA } from '../model/limit.js';
-import type { Warn } from '../model/log.js';
+import type { Warn } from '../util/log.js';
 import {
   allOf,
   andThen,
@@ -13,7 +13,7 @@ import {
   ignore,
   inTime,
   type MaybePromise,
-} from '../model/maybe-promise.js';
+} from '../util/maybe-promise.js';
 import { costIn, isTentative, Level, type Binding, type Stage } from '../policy/binding.js';
 import { countryCode } from '../policy/parse/countries.js';
 import { isField } from '../policy/parse/policy-fields.js';

@@ -1,5 +1,5 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
-import type { MaybePromise } from '../model/maybe-promise.js';
+import type { MaybePromise } from '../util/maybe-promise.js';
 import { isMadeUp } from './exchange.js';
 
 const held = new WeakSet<ServerResponse>();

@@ -1,12 +1,12 @@
 import { AlgorithmCatalog, BUILT_IN_ALGORITHMS } from '../algorithms/algorithm-catalog.js';
 import { Callers } from '../callers/callers.js';
-import { requireVerifiedKeys } from '../callers/identify-settings.js';
-import { TermsFinder } from '../callers/terms.js';
+import { requireVerifiedKeys } from '../callers/identify-config.js';
+import { TermsFinder } from '../callers/plan-lookup.js';
 import { ClientAddresses, type Trust } from '../http/client-address.js';
 import type { Algorithm } from '../model/algorithm.js';
-import { BatchLog } from '../model/batch-log.js';
-import type { Coordinator, StoreObserver } from '../model/coordinator.js';
-import { occasionalWarning, warnOfFailure, type Log, type Warn } from '../model/log.js';
+import { BatchLog } from '../telemetry/batch-stats.js';
+import type { Coordinator, StoreObserver } from '../model/fleet.js';
+import { occasionalWarning, warnOfFailure, type Log, type Warn } from '../util/log.js';
 import { Shedder } from '../overload/shedder.js';
 import type { Binding } from '../policy/binding.js';
 import { History } from '../policy/history.js';
@@ -14,15 +14,15 @@ import { LiveSettings } from '../policy/live-settings.js';
 import { PolicyRegistry } from '../policy/policy-registry.js';
 import { createBackend } from '../stores/backend.js';
 import type { Store } from '../stores/store.js';
-import type { CounterTable } from '../stores/table/counter-table.js';
+import type { CounterTable } from '../stores/counters/counter-table.js';
 import { Telemetry } from '../telemetry/telemetry.js';
-import { EventStreams } from './events.js';
-import { Ledger } from './ledger.js';
-import { overloadReports } from './overload-reports.js';
-import { Recorder } from './recorder.js';
-import { bindEverywhere } from './requirements.js';
-import type { Settings } from './settings.js';
-import { WaitQueues } from './wait-queues.js';
+import { EventStreams } from './streams/rate-limit-events.js';
+import { Ledger } from './request/ledger.js';
+import { overloadReports } from './streams/overload-reports.js';
+import { Recorder } from './request/recorder.js';
+import { bindEverywhere } from './options/requirements.js';
+import type { Settings } from './options/config.js';
+import { WaitQueues } from './waiting/wait-queues.js';
 
 /** The parts of one limiter. */
 export interface Engine {

@@ -1,5 +1,5 @@
 import type { LimitOutcome } from './decision.js';
-import type { Periods } from './periods.js';
+import type { Periods } from '../calendar/periods.js';
 
 /** The figures of a limit, as an app's algorithm gets them in TypeScript and in Lua. */
 export interface LimitParameters {

@@ -1,5 +1,5 @@
 import type { LimitFigures, StoreAlgorithm } from './algorithm.js';
-import { RateLimitConfigError } from './errors.js';
+import { RateLimitConfigError } from '../util/errors.js';
 
 export const MAX_QUOTA = 1e12;
 /** Bounds on `Rule.weight`, for one rule and for one request, which keep a script call short. */

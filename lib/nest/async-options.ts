@@ -1,5 +1,5 @@
 import type { FactoryProvider, ModuleMetadata, Type } from '@nestjs/common';
-import type { RateLimitOptions } from '../limiter/options.js';
+import type { RateLimitOptions } from '../limiter/options/options.js';
 
 /** For `forRootAsync` with `useClass` or `useExisting`. */
 export interface RateLimitOptionsFactory {

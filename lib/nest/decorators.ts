@@ -1,6 +1,6 @@
 import { createParamDecorator, UseFilters, type ExecutionContext, type Type } from '@nestjs/common';
 import type { AnyPolicyName, PolicyName } from '../model/declared-types.js';
-import { RateLimitConfigError } from '../model/errors.js';
+import { RateLimitConfigError } from '../util/errors.js';
 import type { PolicyOptions } from '../policy/policy-options.js';
 import { decisionIn } from './admissions.js';
 import { ModuleCheck } from './module-check.js';

@@ -8,7 +8,7 @@ import {
 } from '@nestjs/common';
 import { from, isObservable, mergeAll, throwError, type Observable } from 'rxjs';
 import { admissionIn, markAnswered } from './admissions.js';
-import type { EventGate } from './events/event-gate.js';
+import type { EventGate } from './brokers/event-gate.js';
 import type { Filter, HandlerHooks, RunGuards } from './internals.js';
 import { NeverThrown } from './module-check.js';
 import { RateLimitGuard } from './rate-limit.guard.js';

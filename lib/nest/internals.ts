@@ -18,8 +18,8 @@ import {
 } from '@nestjs/core';
 import { RoutePathFactory } from '@nestjs/core/router/route-path-factory.js';
 import { BehaviorSubject, isObservable, throwError, type Observable } from 'rxjs';
-import { causeOf, RateLimitConfigError } from '../model/errors.js';
-import { ignore } from '../model/maybe-promise.js';
+import { causeOf, RateLimitConfigError } from '../util/errors.js';
+import { ignore } from '../util/maybe-promise.js';
 
 /** A GraphQL field is one below the root. An event is a microservice message that has no reply. */
 export type HandlerKind =

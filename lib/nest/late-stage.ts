@@ -8,7 +8,7 @@ import {
   from,
   type Observable,
 } from 'rxjs';
-import { andThen, attempt, ignore, type MaybePromise } from '../model/maybe-promise.js';
+import { andThen, attempt, ignore, type MaybePromise } from '../util/maybe-promise.js';
 import type { Binding, Stage } from '../policy/binding.js';
 import type { RequestAdmission } from './admissions.js';
 import type { Route } from './routes/route.js';

@@ -6,7 +6,7 @@ import {
   type ExceptionFilter,
   type OnModuleInit,
 } from '@nestjs/common';
-import { RateLimitConfigError } from '../model/errors.js';
+import { RateLimitConfigError } from '../util/errors.js';
 import { ENGINE } from './tokens.js';
 
 export class NeverThrown {}

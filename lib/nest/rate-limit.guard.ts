@@ -1,7 +1,7 @@
 import { Injectable, type CanActivate, type ExecutionContext } from '@nestjs/common';
-import type { MaybePromise } from '../model/maybe-promise.js';
+import type { MaybePromise } from '../util/maybe-promise.js';
 import { admit, markAnswered, type RequestAdmission } from './admissions.js';
-import { isEvent } from './events/event-gate.js';
+import { isEvent } from './brokers/event-gate.js';
 import type { Route } from './routes/route.js';
 import { STEP, type GuardStep, type WithStep } from './steps.js';
 

@@ -1,6 +1,6 @@
 import type { ArgumentsHost } from '@nestjs/common';
 import { of, throwError, type Observable } from 'rxjs';
-import { deliveryIn } from './events/deliveries.js';
+import { deliveryIn } from './brokers/deliveries.js';
 import type { Filter } from './internals.js';
 import { EventGivenBack, RateLimitError, RefusedEventError } from './refusal.js';
 import { grpcCallIn, refuseGrpcCall } from './transports/grpc.js';

@@ -2,9 +2,9 @@ import * as nest from '@nestjs/common';
 import { HttpException } from '@nestjs/common';
 import { answerTo, refusalBody } from '../http/refusal-body.js';
 import type { Engine } from '../limiter/engine.js';
-import type { TransportName } from '../limiter/options.js';
+import type { TransportName } from '../limiter/options/options.js';
 import { bindingOutcome, type Decision } from '../model/decision.js';
-import { rejection, type MaybePromise } from '../model/maybe-promise.js';
+import { rejection, type MaybePromise } from '../util/maybe-promise.js';
 
 /** What an HTTP refusal throws. An exception filter can catch it and read the decision. */
 export class RateLimitException extends HttpException {

@@ -1,7 +1,7 @@
 // One guard and one interceptor serve every handler, and stand in several places of its call. The module
 // tells them which through the context, so a subclass has only the context to pass on.
 import type { ExecutionContext } from '@nestjs/common';
-import type { EventGate } from './events/event-gate.js';
+import type { EventGate } from './brokers/event-gate.js';
 import type { Route, Stages } from './routes/route.js';
 
 export const STEP = Symbol.for('nestjs-sluice:step');

@@ -15,16 +15,16 @@ import {
   HttpAdapterHost,
   ModulesContainer,
 } from '@nestjs/core';
-import { mistake } from '../model/errors.js';
+import { mistake } from '../util/errors.js';
 import type { Engine } from '../limiter/engine.js';
 import { EdgeGate } from './edge/edge-gate.js';
 import { guardGateway, guardUpgrades } from './edge/handshake-edge.js';
 import { guardFastify, guardMiddleware, passEdge, type FastifyApp } from './edge/http-edge.js';
 import { behindQueue } from './edge/overload-edge.js';
 import { Enhancers, type Providers } from './enhancers.js';
-import { Drain } from './events/drain.module.js';
-import type { EventGate } from './events/event-gate.js';
-import { followServer } from './events/servers.js';
+import { Drain } from './brokers/drain.module.js';
+import type { EventGate } from './brokers/event-gate.js';
+import { followServer } from './brokers/servers.js';
 import {
   checkInternals,
   classesIn,

@@ -1,5 +1,5 @@
 import { performance } from 'node:perf_hooks';
-import { outsideRequests } from '../model/outside-requests.js';
+import { outsideRequests } from '../util/outside-requests.js';
 
 /** What the pacer needs of Node, so that a simulation can stand in for it. */
 export interface EventLoop {

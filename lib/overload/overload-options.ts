@@ -1,4 +1,4 @@
-import { mistake } from '../model/errors.js';
+import { mistake } from '../util/errors.js';
 import { parseDuration } from '../policy/parse/duration.js';
 import { tierName } from '../policy/parse/policy-fields.js';
 import {

@@ -1,9 +1,9 @@
-import type { TermsFinder } from '../callers/terms.js';
+import type { TermsFinder } from '../callers/plan-lookup.js';
 import type { Exchange } from '../http/exchange.js';
 import { RequestCaller, type CallerTools } from '../http/request-caller.js';
-import { causeOf } from '../model/errors.js';
+import { causeOf } from '../util/errors.js';
 import { Identity } from '../model/identity.js';
-import { allOf, andThen, attempt, type MaybePromise } from '../model/maybe-promise.js';
+import { allOf, andThen, attempt, type MaybePromise } from '../util/maybe-promise.js';
 import { parseChoice } from '../policy/parse/values.js';
 import type { OverloadSettings } from './overload-options.js';
 import { PRIORITIES, type Priority } from './priority.js';

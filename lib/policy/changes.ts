@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
-import { mistake } from '../model/errors.js';
+import { mistake } from '../util/errors.js';
 import { tierName } from './parse/policy-fields.js';
 import { isRecord, parseFields, parseRecord, quoted } from './parse/values.js';
 import { LIVE_FIELDS, type PolicyChanges, type PolicyOptions } from './policy-options.js';

@@ -1,8 +1,8 @@
-import { MAX_HISTORY, type SharedSettings } from '../model/coordinator.js';
-import { causeOf, mistake, RateLimitStoreError } from '../model/errors.js';
+import { MAX_HISTORY, type SharedSettings } from '../model/fleet.js';
+import { causeOf, mistake, RateLimitStoreError } from '../util/errors.js';
 import type { CallerInfo } from '../model/identity.js';
-import type { Warn } from '../model/log.js';
-import type { Clock } from '../model/clock.js';
+import type { Warn } from '../util/log.js';
+import type { Clock } from '../util/clock.js';
 import { parseFields } from './parse/values.js';
 import type { LimitOptions, PolicyChanges } from './policy-options.js';
 

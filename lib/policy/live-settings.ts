@@ -1,7 +1,7 @@
-import { causeOf, mistake, RateLimitStoreError } from '../model/errors.js';
-import { MAX_SETTINGS, type SettingWrite, type SharedSettings } from '../model/coordinator.js';
+import { causeOf, mistake, RateLimitStoreError } from '../util/errors.js';
+import { MAX_SETTINGS, type SettingWrite, type SharedSettings } from '../model/fleet.js';
 import { detached, type Identity } from '../model/identity.js';
-import { occasionalWarning, type Log } from '../model/log.js';
+import { occasionalWarning, type Log } from '../util/log.js';
 import { checkChanges, difference } from './changes.js';
 import { overrideAt, type ChangeOptions, type History, type OverrideState } from './history.js';
 import { limitText } from './plan.js';

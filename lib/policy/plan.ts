@@ -1,5 +1,5 @@
 import { LRUCache } from 'lru-cache';
-import { mistake } from '../model/errors.js';
+import { mistake } from '../util/errors.js';
 import { withQuota, type Limit, type Rule } from '../model/limit.js';
 import type { PolicyMode } from './policy-options.js';
 import type { Policy, Ruling } from './policy.js';

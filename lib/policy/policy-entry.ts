@@ -1,4 +1,4 @@
-import { RateLimitConfigError } from '../model/errors.js';
+import { RateLimitConfigError } from '../util/errors.js';
 import { digest } from '../model/identity.js';
 import { Level, type Binding } from './binding.js';
 import { withChanges } from './changes.js';

@@ -1,5 +1,5 @@
 import type { AlgorithmCatalog } from '../algorithms/algorithm-catalog.js';
-import { mistake } from '../model/errors.js';
+import { mistake } from '../util/errors.js';
 import type { OutageMode } from '../model/limit.js';
 import { suggestion } from './parse/values.js';
 import { PolicyEntry, type Requirement } from './policy-entry.js';

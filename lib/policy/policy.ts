@@ -1,6 +1,6 @@
 import { LRUCache } from 'lru-cache';
 import type { AlgorithmCatalog } from '../algorithms/algorithm-catalog.js';
-import type { RangeTest } from '../model/address-ranges.js';
+import type { RangeTest } from '../util/address-ranges.js';
 import {
   MAX_QUOTA,
   NO_RULE,

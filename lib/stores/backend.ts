@@ -1,20 +1,20 @@
 import type { AlgorithmCatalog } from '../algorithms/algorithm-catalog.js';
-import type { Clock } from '../model/clock.js';
-import type { Coordinator, StoreObserver } from '../model/coordinator.js';
-import { occasionalWarning, type Log } from '../model/log.js';
-import { MemoryCoordinator } from './memory/memory-coordinator.js';
+import type { Clock } from '../util/clock.js';
+import type { Coordinator, StoreObserver } from '../model/fleet.js';
+import { occasionalWarning, type Log } from '../util/log.js';
+import { MemoryCoordinator } from './memory/memory-fleet.js';
 import { MemoryStore } from './memory/memory-store.js';
-import { RedisStore } from './redis-store.js';
-import { Channel } from './redis/channel.js';
-import { isCluster, isOneAddress, keyPrefixOf, type RedisSource } from './redis/client.js';
-import { Connection } from './redis/connection.js';
-import { Deadlines } from './redis/deadlines.js';
+import { RedisStore } from './redis/redis-store.js';
+import { Channel } from './redis/fleet/channel.js';
+import { isCluster, isOneAddress, keyPrefixOf, type RedisSource } from './redis/connection/client.js';
+import { Connection } from './redis/connection/connection.js';
+import { Deadlines } from './redis/connection/deadlines.js';
 import { KeyLayout } from './redis/key-layout.js';
-import { Lanes } from './redis/lanes.js';
-import { RedisCoordinator } from './redis/redis-coordinator.js';
-import { Topology } from './redis/topology.js';
+import { Lanes } from './redis/batch/shards.js';
+import { RedisCoordinator } from './redis/fleet/redis-fleet.js';
+import { Topology } from './redis/connection/topology.js';
 import type { Store } from './store.js';
-import { CounterTable } from './table/counter-table.js';
+import { CounterTable } from './counters/counter-table.js';
 
 export interface BackendSettings {
   readonly redis: RedisSource | undefined;

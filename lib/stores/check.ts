@@ -2,8 +2,8 @@ import { NO_GENERATION, outcomeOf, type Answer, type Place } from '../model/answ
 import { sumOf, withBeyond, type Credits } from '../model/credits.js';
 import type { LimitOutcome } from '../model/decision.js';
 import type { Rule } from '../model/limit.js';
-import type { Counter } from './table/counter.js';
-import type { Entry } from './write-back/entry.js';
+import type { Counter } from './counters/counter.js';
+import type { Entry } from './redis/write-back/pending-write.js';
 
 const NO_OUTCOMES: readonly LimitOutcome[] = [];
 

@@ -1,6 +1,6 @@
 import type { Settlement } from '../model/answer.js';
 import type { Grant, GrantResult } from '../model/credits.js';
-import type { MaybePromise } from '../model/maybe-promise.js';
+import type { MaybePromise } from '../util/maybe-promise.js';
 import type { Check } from './check.js';
 
 export interface Store {

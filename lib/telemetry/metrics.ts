@@ -1,4 +1,4 @@
-import type { Coordinator } from '../model/coordinator.js';
+import type { Coordinator } from '../model/fleet.js';
 import type { Shedder } from '../overload/shedder.js';
 import { overloadMetrics } from './overload-metrics.js';
 import { RESULTS } from './report.js';

@@ -1,8 +1,8 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import type { BatchListener, BatchLog } from '../model/batch-log.js';
-import { mistake } from '../model/errors.js';
-import type { Coordinator } from '../model/coordinator.js';
-import { MINUTE_MS, PolicyTally } from './policy-tally.js';
+import type { BatchListener, BatchLog } from './batch-stats.js';
+import { mistake } from '../util/errors.js';
+import type { Coordinator } from '../model/fleet.js';
+import { MINUTE_MS, PolicyTally } from './policy-stats.js';
 import {
   addResults,
   mergeReports,

@@ -1,4 +1,4 @@
-import { mistake } from '../model/errors.js';
+import { mistake } from '../util/errors.js';
 import type { Engine } from '../limiter/engine.js';
 import { parseWait } from '../policy/parse/duration.js';
 import type { Duration } from '../policy/policy-options.js';

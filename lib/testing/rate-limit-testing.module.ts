@@ -1,7 +1,7 @@
 import { Module, type DynamicModule } from '@nestjs/common';
-import { mistake } from '../model/errors.js';
+import { mistake } from '../util/errors.js';
 import type { Engine } from '../limiter/engine.js';
-import type { RateLimitOptions } from '../limiter/options.js';
+import type { RateLimitOptions } from '../limiter/options/options.js';
 import { ENGINE, TEST_OPTIONS } from '../nest/tokens.js';
 import { RateLimitTester, type StoppedClock } from './rate-limit-tester.js';
 

@@ -1,5 +1,5 @@
 import fc from 'fast-check';
-import { MEAN_MONTH_MS } from '../../lib/model/periods';
+import { MEAN_MONTH_MS } from '../../lib/calendar/periods';
 import { parsePeriods } from '../../lib/policy/parse/dates';
 import { atOnce, inTurn, passed, startLimiter, STORES } from '../support/app';
 import { withPolicy } from './with-policy';

@@ -2,7 +2,7 @@ import { createLimiter } from 'nestjs-sluice/core';
 import { RateLimitPrometheusModule } from 'nestjs-sluice/prometheus';
 import { Registry } from 'prom-client';
 import { Relay } from '../soak/relay.cjs';
-import { MAX_LOAD } from '../../lib/stores/redis/batch';
+import { MAX_LOAD } from '../../lib/stores/redis/batch/batch';
 import { atOnce, inTurn, passed, startLimiter, testClock } from '../support/app';
 import { afterTest, forThisTest } from '../support/cleanup';
 import { startRedis, until } from '../support/redis.cjs';

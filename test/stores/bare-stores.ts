@@ -1,8 +1,8 @@
 import { randomUUID } from 'node:crypto';
 import fc from 'fast-check';
 import { AlgorithmCatalog, BUILT_IN_ALGORITHMS } from '../../lib/algorithms/algorithm-catalog';
-import { BatchLog } from '../../lib/model/batch-log';
-import { parseRedis } from '../../lib/limiter/redis-option';
+import { BatchLog } from '../../lib/telemetry/batch-stats';
+import { parseRedis } from '../../lib/limiter/options/redis-option';
 import { ruleOf } from '../../lib/model/limit';
 import { parseLimits } from '../../lib/policy/parse/limits';
 import { createBackend } from '../../lib/stores/backend';

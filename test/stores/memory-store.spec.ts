@@ -1,6 +1,6 @@
 import { adapted } from '../../lib/algorithms/custom';
 import { MemoryStore } from '../../lib/stores/memory/memory-store';
-import { CounterTable } from '../../lib/stores/table/counter-table';
+import { CounterTable } from '../../lib/stores/counters/counter-table';
 import { testClock } from '../support/app';
 import { byKeys, check, rule } from './bare-stores';
 

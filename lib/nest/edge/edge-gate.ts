@@ -1,8 +1,8 @@
 import type { IncomingMessage } from 'node:http';
 import { httpExchange, type PlatformResponse } from '../../http/exchange.js';
-import { Admission } from '../../limiter/admission.js';
+import { Admission } from '../../limiter/request/admission.js';
 import type { Engine } from '../../limiter/engine.js';
-import type { MaybePromise } from '../../model/maybe-promise.js';
+import type { MaybePromise } from '../../util/maybe-promise.js';
 import { answerer, type Answerer } from '../refusal.js';
 import { firstMatch, type PathPattern } from '../routes/paths.js';
 

@@ -2,7 +2,7 @@ import type { EventEmitter } from 'node:events';
 import { ServerResponse, type IncomingMessage } from 'node:http';
 import type { Socket } from 'node:net';
 import { HttpException } from '@nestjs/common';
-import { ignore } from '../../model/maybe-promise.js';
+import { ignore } from '../../util/maybe-promise.js';
 import type { PlatformResponse } from '../../http/exchange.js';
 import type { EdgeGate } from './edge-gate.js';
 import { passEdge, type Next } from './http-edge.js';

@@ -1,5 +1,5 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
-import { attempt, ignore } from '../../model/maybe-promise.js';
+import { attempt, ignore } from '../../util/maybe-promise.js';
 import { isPreflight } from '../../http/preflight.js';
 import { keepReadable } from '../../http/serverless.js';
 import type { PlatformResponse } from '../../http/exchange.js';

@@ -1,5 +1,5 @@
 import { httpExchange, type PlatformResponse } from '../../http/exchange.js';
-import { Admission } from '../../limiter/admission.js';
+import { Admission } from '../../limiter/request/admission.js';
 import type { Engine } from '../../limiter/engine.js';
 import { errorFor } from '../refusal.js';
 import type { Passage } from './http-edge.js';

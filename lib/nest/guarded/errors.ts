@@ -1,6 +1,6 @@
 import { STATUS_CODES } from 'node:http';
 import { HttpException } from '@nestjs/common';
-import { causeOf, RateLimitConfigError, RateLimitStoreError } from '../../model/errors.js';
+import { causeOf, RateLimitConfigError, RateLimitStoreError } from '../../util/errors.js';
 
 export interface ErrorBody {
   readonly statusCode: number;

@@ -1,5 +1,5 @@
 import type { CanActivate, ModuleMetadata, Type } from '@nestjs/common';
-import { mistake } from '../../model/errors.js';
+import { mistake } from '../../util/errors.js';
 import { parseFields } from '../../policy/parse/values.js';
 
 /** A guard class for Nest to build, or an instance of one. */

@@ -8,7 +8,7 @@ import {
 } from '@nestjs/common';
 import type { Caller } from '../../callers/caller.js';
 import { CALLER_FIELDS } from '../../callers/given-caller.js';
-import { RateLimitConfigError } from '../../model/errors.js';
+import { RateLimitConfigError } from '../../util/errors.js';
 import { isRecord, parseFields, parseRecord } from '../../policy/parse/values.js';
 
 const MAX_BODY_LENGTH = 65_536;

@@ -1,5 +1,5 @@
 import type { Type } from '@nestjs/common';
-import { RateLimitConfigError } from '../../model/errors.js';
+import { RateLimitConfigError } from '../../util/errors.js';
 import { kindsOf, type AppClass, type HandlerKind } from '../internals.js';
 import { declarationsOn, originOf, type Origin } from './declarations.js';
 

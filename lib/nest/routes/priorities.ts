@@ -1,7 +1,7 @@
 import type { IncomingMessage } from 'node:http';
 import type { Type } from '@nestjs/common';
 import type { ModulesContainer } from '@nestjs/core';
-import { RateLimitConfigError } from '../../model/errors.js';
+import { RateLimitConfigError } from '../../util/errors.js';
 import { PRIORITIES, type Priority } from '../../overload/priority.js';
 import type { Shedder } from '../../overload/shedder.js';
 import { parseChoice } from '../../policy/parse/values.js';

@@ -1,5 +1,5 @@
 // What a handler's policies must be like to take effect on its transport.
-import { RateLimitConfigError } from '../../model/errors.js';
+import { RateLimitConfigError } from '../../util/errors.js';
 import { Level } from '../../policy/binding.js';
 import type { PolicyEntry } from '../../policy/policy-entry.js';
 import type { GraphqlOptions } from '../transports/graphql.js';

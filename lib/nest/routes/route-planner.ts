@@ -1,7 +1,7 @@
 import type { Type } from '@nestjs/common';
-import { mistake, RateLimitConfigError } from '../../model/errors.js';
+import { mistake, RateLimitConfigError } from '../../util/errors.js';
 import type { Engine } from '../../limiter/engine.js';
-import { bindToRequests } from '../../limiter/requirements.js';
+import { bindToRequests } from '../../limiter/options/requirements.js';
 import { requireLightEnough } from '../../model/limit.js';
 import { MAX_CHECKS_PER_REQUEST } from '../../model/limit.js';
 import { Level, type Binding } from '../../policy/binding.js';

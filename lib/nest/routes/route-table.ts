@@ -1,5 +1,5 @@
 import type { ModulesContainer } from '@nestjs/core';
-import { RateLimitConfigError } from '../../model/errors.js';
+import { RateLimitConfigError } from '../../util/errors.js';
 import { classesIn } from '../internals.js';
 import { hostOf, methodsOf, type Host } from './handlers.js';
 import type { RoutePlanner } from './route-planner.js';

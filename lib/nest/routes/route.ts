@@ -1,10 +1,10 @@
 import type { Type } from '@nestjs/common';
 import type { RequestCaller } from '../../http/request-caller.js';
-import type { Admission } from '../../limiter/admission.js';
-import type { Claim } from '../../limiter/claim.js';
+import type { Admission } from '../../limiter/request/admission.js';
+import type { Claim } from '../../limiter/request/policy-check.js';
 import type { Engine } from '../../limiter/engine.js';
-import type { TransportName } from '../../limiter/options.js';
-import type { MaybePromise } from '../../model/maybe-promise.js';
+import type { TransportName } from '../../limiter/options/options.js';
+import type { MaybePromise } from '../../util/maybe-promise.js';
 import type { Binding, Stage } from '../../policy/binding.js';
 import { isField } from '../../policy/parse/policy-fields.js';
 import type { HandlerKind } from '../internals.js';

@@ -3,7 +3,7 @@ import type { IncomingMessage } from 'node:http';
 import type { ArgumentsHost } from '@nestjs/common';
 import { of, throwError, type Observable } from 'rxjs';
 import type { Exchange } from '../../http/exchange.js';
-import type { Ending } from '../../limiter/ending.js';
+import type { Ending } from '../../limiter/request/request-end.js';
 import type { RateLimitError } from '../refusal.js';
 
 /** RESOURCE_EXHAUSTED, PERMISSION_DENIED and UNAVAILABLE. */

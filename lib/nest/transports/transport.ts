@@ -1,7 +1,7 @@
 import type { IncomingMessage } from 'node:http';
 import type { ExecutionContext } from '@nestjs/common';
 import { rawOf, type Exchange } from '../../http/exchange.js';
-import type { Ending } from '../../limiter/ending.js';
+import type { Ending } from '../../limiter/request/request-end.js';
 
 export interface Transport {
   /** An object that is the same for the guards, interceptors and parameters of one call alone. */

@@ -1,4 +1,4 @@
-import type { TransportName } from '../../limiter/options.js';
+import type { TransportName } from '../../limiter/options/options.js';
 import { graphql } from './graphql.js';
 import { http } from './http.js';
 import { rpc } from './rpc.js';

@@ -1,5 +1,5 @@
 // Options that are each valid, and cannot stand in one policy.
-import { mistake } from '../../model/errors.js';
+import { mistake } from '../../util/errors.js';
 import type { Limit } from '../../model/limit.js';
 import type { PolicyOptions } from '../policy-options.js';
 import { canSync } from './sync.js';

@@ -1,4 +1,4 @@
-import { mistake } from '../../model/errors.js';
+import { mistake } from '../../util/errors.js';
 
 /** Cloudflare's code for Tor exits. */
 const TOR = 'T1';

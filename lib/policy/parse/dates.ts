@@ -1,6 +1,6 @@
-import { mistake } from '../../model/errors.js';
-import { MEAN_MONTH_MS, Periods } from '../../model/periods.js';
-import { DAY_MS, TimeZone } from '../../model/time-zone.js';
+import { mistake } from '../../util/errors.js';
+import { MEAN_MONTH_MS, Periods } from '../../calendar/periods.js';
+import { DAY_MS, TimeZone } from '../../calendar/time-zone.js';
 import type { RateOptions } from '../policy-options.js';
 import { formatDuration } from './duration.js';
 import { optional } from './values.js';

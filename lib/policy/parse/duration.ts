@@ -1,5 +1,5 @@
-import { mistake } from '../../model/errors.js';
-import { DAY_MS } from '../../model/time-zone.js';
+import { mistake } from '../../util/errors.js';
+import { DAY_MS } from '../../calendar/time-zone.js';
 import { AMBIGUOUS_POINT } from './values.js';
 
 const MAX_DURATION_MS = 732 * DAY_MS;

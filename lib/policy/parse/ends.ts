@@ -1,6 +1,6 @@
 // When something ends, in milliseconds since the epoch.
-import { mistake } from '../../model/errors.js';
-import { DAY_MS, TimeZone } from '../../model/time-zone.js';
+import { mistake } from '../../util/errors.js';
+import { DAY_MS, TimeZone } from '../../calendar/time-zone.js';
 import { wallTimeOf } from './dates.js';
 import { parseDuration } from './duration.js';
 

@@ -1,5 +1,5 @@
 import type { AlgorithmCatalog } from '../../algorithms/algorithm-catalog.js';
-import { mistake } from '../../model/errors.js';
+import { mistake } from '../../util/errors.js';
 import {
   MAX_QUOTA,
   MAX_RULE_WEIGHT,
@@ -8,8 +8,8 @@ import {
   withQuota,
   type Limit,
 } from '../../model/limit.js';
-import { MEAN_MONTH_MS } from '../../model/periods.js';
-import { DAY_MS } from '../../model/time-zone.js';
+import { MEAN_MONTH_MS } from '../../calendar/periods.js';
+import { DAY_MS } from '../../calendar/time-zone.js';
 import type { ConcurrencyOptions, RateOptions } from '../policy-options.js';
 import { parsePeriods } from './dates.js';
 import { formatDuration, parseDuration } from './duration.js';

@@ -1,4 +1,4 @@
-import { mistake } from '../../model/errors.js';
+import { mistake } from '../../util/errors.js';
 import { MAX_QUOTA, type Lease, type Limit } from '../../model/limit.js';
 import type { CallerKey, FieldKey } from '../policy-options.js';
 import { parseCountry } from './countries.js';

@@ -1,7 +1,7 @@
 import { isIP, isIPv4 } from 'node:net';
 import ipaddr from 'ipaddr.js';
-import { NAMED_RANGES, rangeTest, type Range, type RangeTest } from '../../model/address-ranges.js';
-import { mistake } from '../../model/errors.js';
+import { NAMED_RANGES, rangeTest, type Range, type RangeTest } from '../../util/address-ranges.js';
+import { mistake } from '../../util/errors.js';
 import { listOf } from './values.js';
 
 const MAX_RANGES = 10_000;

@@ -1,5 +1,5 @@
 import { FIRST_CUSTOM_ID } from '../../algorithms/algorithm-catalog.js';
-import { mistake } from '../../model/errors.js';
+import { mistake } from '../../util/errors.js';
 import type { Limit, Sync } from '../../model/limit.js';
 import { parseDuration } from './duration.js';
 import { shareOf } from './policy-fields.js';

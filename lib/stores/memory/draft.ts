@@ -5,7 +5,7 @@ import type { LimitOutcome } from '../../model/decision.js';
 import type { Rule } from '../../model/limit.js';
 import type { Check } from '../check.js';
 import { arranged } from './arrange.js';
-import { Purse } from './purse.js';
+import { Purse } from './credit-balance.js';
 import {
   blankState,
   blockedFor,

@@ -1,8 +1,8 @@
 import { LRUCache } from 'lru-cache';
 import { MAX_COUNT } from '../../algorithms/arithmetic.js';
 import type { Settlement } from '../../model/answer.js';
-import type { Clock } from '../../model/clock.js';
-import type { FreedListener } from '../../model/coordinator.js';
+import type { Clock } from '../../util/clock.js';
+import type { FreedListener } from '../../model/fleet.js';
 import {
   afterRefund,
   GRANT_ID_MS,
@@ -13,11 +13,11 @@ import {
 } from '../../model/credits.js';
 import type { Check } from '../check.js';
 import type { Store } from '../store.js';
-import type { CounterTable } from '../table/counter-table.js';
-import { Listing, type Counter } from '../table/counter.js';
+import type { CounterTable } from '../counters/counter-table.js';
+import { Listing, type Counter } from '../counters/counter.js';
 import { arranged } from './arrange.js';
 import { Draft } from './draft.js';
-import { Purse } from './purse.js';
+import { Purse } from './credit-balance.js';
 import { expiryOf, leadOf, setBlock } from './segments.js';
 
 const MAX_GRANT_IDS = 1_000_000;

@@ -1,8 +1,8 @@
-import type { Clock } from '../../model/clock.js';
-import type { Log } from '../../model/log.js';
-import type { Channel } from './channel.js';
-import type { Connection } from './connection.js';
-import type { Deadlines } from './deadlines.js';
+import type { Clock } from '../../util/clock.js';
+import type { Log } from '../../util/log.js';
+import type { Channel } from './fleet/channel.js';
+import type { Connection } from './connection/connection.js';
+import type { Deadlines } from './connection/deadlines.js';
 import type { KeyLayout } from './key-layout.js';
 
 /** What the store, the coordinator and the live settings share. */

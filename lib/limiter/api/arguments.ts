@@ -1,0 +1,112 @@
+// The arguments of calls from the app's code.
+import type { PolicyName } from '../../model/declared-types.js';
+import { mistake } from '../../util/errors.js';
+import { MAX_QUOTA } from '../../model/limit.js';
+import { MAX_CHECKS_PER_REQUEST } from '../../model/limit.js';
+import { Level, type Binding } from '../../policy/binding.js';
+import { isRecord, optional, parseCount, requireKnownFields } from '../../policy/parse/values.js';
+import { limitText } from '../../policy/plan.js';
+import type { PolicyEntry } from '../../policy/policy-entry.js';
+import type { Count, Duration, LimitOptions } from '../../policy/policy-options.js';
+import type { PolicyRegistry } from '../../policy/policy-registry.js';
+import type { Claim } from '../request/policy-check.js';
+import { TrackedDecision } from '../request/tracked-decision.js';
+
+/** One cost for all of a call's policies, or one for each by its name. */
+export type Costs = Count | Readonly<Partial<Record<PolicyName, Count>>>;
+
+/** Options of `RateLimiter.consume`. */
+export interface ConsumeOptions {
+  /** Default: the policy's `cost` if that is a number, else 1. */
+  cost?: Costs;
+  /** In place of the plan, the tier and the policy's own limit. An override still comes first. */
+  limit?: LimitOptions | null;
+}
+
+/** Options of `RateLimiter.acquire`. */
+export interface AcquireOptions extends ConsumeOptions {
+  /** A duration or milliseconds, after which the answer is a refusal. Default: no end. */
+  maxWait?: Duration | number;
+  /** Ends the wait, which then rejects with the signal's reason. */
+  signal?: AbortSignal;
+}
+
+const CONSUME_FIELDS = ['cost', 'limit'];
+const NO_OPTIONS: ConsumeOptions = {};
+
+function requireOptions(options: unknown): void {
+  if (!isRecord(options)) throw mistake('The options', options, 'write { cost }.');
+  requireKnownFields(options, 'the options', CONSUME_FIELDS);
+}
+
+function bindingOf(entry: PolicyEntry, { cost, limit }: ConsumeOptions): Binding {
+  const own = isRecord(cost) ? cost[entry.name] : cost;
+  return {
+    entry,
+    prefix: entry.prefix,
+    cost: optional(own, (given) => parseCount(given, 'The cost', 0, MAX_QUOTA)),
+    level: Level.method,
+    ruling: optional(
+      limit ?? undefined,
+      (given) => entry.current.planned(limitText(given), 'The limit').ruling,
+    ),
+  };
+}
+
+export function bindingsOf(
+  registry: PolicyRegistry,
+  policies: string | readonly string[],
+  options = NO_OPTIONS,
+): readonly Binding[] {
+  if (options === NO_OPTIONS && typeof policies === 'string')
+    return registry.get(policies).plainCall;
+  if (options !== NO_OPTIONS) requireOptions(options);
+  const { cost, limit } = options;
+  if (!Array.isArray(policies) && !isRecord(cost))
+    return [bindingOf(registry.get(policies as string), options)];
+
+  const entries = [...new Set([policies].flat().map((name) => registry.get(name)))];
+  if (entries.length === 0 || entries.length > MAX_CHECKS_PER_REQUEST)
+    throw mistake('The policies', policies, `name from 1 to ${MAX_CHECKS_PER_REQUEST}.`);
+  if (limit && entries.length > 1)
+    throw mistake('The limit', limit, 'it could be meant for any of the policies. Name only one.');
+  if (isRecord(cost))
+    requireKnownFields(
+      cost,
+      'the cost',
+      entries.map(({ name }) => name),
+    );
+  return entries.map((entry) => bindingOf(entry, options));
+}
+
+/** A decision that has charged something. */
+export function tracked(decision: unknown): TrackedDecision {
+  if (decision instanceof TrackedDecision && !decision.peeked) return decision;
+  const fix =
+    decision instanceof TrackedDecision
+      ? 'it comes from peek, which charges nothing. Use consume.'
+      : 'give the very object that the limiter gave, not a copy.';
+  throw mistake('The decision', decision, fix);
+}
+
+export function actualCosts(
+  registry: PolicyRegistry,
+  decision: TrackedDecision,
+  given: unknown,
+): [Claim, number][] {
+  if (!isRecord(given)) {
+    const cost = parseCount(given, 'The actual cost', 0, MAX_QUOTA);
+    return decision.metered.map((claim) => [claim, cost]);
+  }
+  const costs = Object.entries(given);
+  if (costs.length === 0) throw mistake('The actual cost', given, 'name at least one policy.');
+  return costs.flatMap(([name, value]) => {
+    const entry = registry.get(name, 'A policy to settle');
+    if (!decision.covers(entry))
+      throw mistake('A policy to settle', name, 'it is not among those of this decision.');
+    const cost = parseCount(value, `The actual cost under '${name}'`, 0, MAX_QUOTA);
+    return decision.claims
+      .filter((claim) => claim.entry === entry)
+      .map((claim): [Claim, number] => [claim, cost]);
+  });
+}

@@ -1,0 +1,96 @@
+// What a policy must be like to take effect where it is bound. Live changes are held to it too.
+import type { IdentifySettings } from '../../callers/identify-config.js';
+import { mistake, RateLimitConfigError } from '../../util/errors.js';
+import { requireLightEnough } from '../../model/limit.js';
+import { MAX_CHECKS_PER_REQUEST } from '../../model/limit.js';
+import { Level, type Binding } from '../../policy/binding.js';
+import { isField } from '../../policy/parse/policy-fields.js';
+import { listOf } from '../../policy/parse/values.js';
+import type { PolicyEntry } from '../../policy/policy-entry.js';
+import type { PolicyRegistry } from '../../policy/policy-registry.js';
+import type { Cost } from '../../policy/policy.js';
+import type { Settings } from './config.js';
+
+function requireCountry(entry: PolicyEntry, { countryHeader, countryOf }: IdentifySettings): void {
+  entry.require('country', ({ by, hasCountries }) => {
+    if (countryHeader || countryOf || !(hasCountries || by.includes('country'))) return;
+    throw new RateLimitConfigError(
+      `${entry.context.place} goes by country, but nothing tells a request's country. Set identify.country to { header }, { mmdb } or a function.`,
+    );
+  });
+}
+
+export function bindToRequests(entry: PolicyEntry, identify: IdentifySettings): void {
+  entry.limitsRequests = true;
+  requireCountry(entry, identify);
+}
+
+function requireEdgeFit(entry: PolicyEntry, { org, verify }: IdentifySettings): void {
+  const { place } = entry.context;
+  const { by, perRoute } = entry.current;
+  const needsUser = by.find((key) => key === 'user' || (key === 'org' && !org && !verify));
+  if (needsUser)
+    throw mistake(
+      `${place}.by`,
+      needsUser,
+      'an edge policy runs before authentication. Move it to global.',
+    );
+  if (by.some(isField))
+    throw mistake(
+      `${place}.by`,
+      by.find(isField),
+      'an edge policy runs before the body is read. Put it on the handler with @RateLimit().',
+    );
+  if (perRoute)
+    throw mistake(
+      `${place}.perRoute`,
+      perRoute,
+      'an edge policy runs before routing. Move it to global.',
+    );
+}
+
+/** The policies that the settings name for the edge, and for every handler. */
+export function bindEverywhere(
+  registry: PolicyRegistry,
+  settings: Settings,
+): Record<'edge' | 'global', Binding[]> {
+  const bind = (option: 'edge' | 'global'): Binding[] =>
+    [...new Set(settings[option])].map((name) => {
+      const entry = registry.get(name, `A name in ${option}`);
+      bindToRequests(entry, settings.identify);
+      if (option === 'edge') requireEdgeFit(entry, settings.identify);
+      return { entry, prefix: entry.prefix, cost: undefined, level: Level[option] };
+    });
+  const edge = bind('edge');
+  requireLightEnough(
+    edge.map(({ entry }) => entry.current),
+    'The policies in edge',
+  );
+  return { edge, global: bind('global') };
+}
+
+/** The policies that a middleware or a proxy names for its requests. */
+export function bindNamed(
+  { registry, settings }: { registry: PolicyRegistry; settings: Settings },
+  policies: string | readonly string[],
+  cost?: Cost,
+): Binding[] {
+  const names = [...new Set(listOf(policies, /,/))];
+  if (names.length + settings.global.length > MAX_CHECKS_PER_REQUEST) {
+    const fix = `use at most ${MAX_CHECKS_PER_REQUEST}, the global ones included.`;
+    throw mistake('The number of policies', names.length, fix);
+  }
+  const bindings = names.map((name) => {
+    if (typeof name !== 'string')
+      throw mistake('The policy', name, 'put it in the policies option, and give its name.');
+    const entry = registry.get(name);
+    requireCountry(entry, settings.identify);
+    return { entry, prefix: entry.prefix, cost, level: Level.method };
+  });
+  const all = new Set([...settings.global, ...bindings.map(({ entry }) => entry.name)]);
+  requireLightEnough(
+    [...all].map((name) => registry.get(name).current),
+    'The policies',
+  );
+  return bindings;
+}

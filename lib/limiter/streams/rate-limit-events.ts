@@ -1,0 +1,83 @@
+import { ReplaySubject, type Observable } from 'rxjs';
+import type { RefusalReason } from '../../model/decision.js';
+import type { StoreStatus } from '../../model/fleet.js';
+import type { CallerInfo, Customer } from '../../model/identity.js';
+import type { Log } from '../../util/log.js';
+import type { OverloadStatus, ShedEvent } from '../../overload/status.js';
+import type { NearLimitEvent } from '../../telemetry/report.js';
+import { EventStream } from './event-stream.js';
+
+/** A policy has refused a request on this instance, or would have. */
+export interface RefusedEvent extends Customer {
+  readonly policy: string;
+  readonly caller: CallerInfo;
+  readonly reason: RefusalReason;
+  readonly cost: number;
+  readonly retryAfterMs: number;
+  /** The policy is in shadow mode, so the request went ahead. */
+  readonly shadow: boolean;
+  readonly degraded: boolean;
+}
+
+/** A live change has taken effect on this instance. */
+export interface PolicyChangedEvent {
+  readonly policy: string;
+  /** The `id` of the caller whose override has changed, if that is the change. */
+  readonly callerId: string | undefined;
+}
+
+export class EventStreams {
+  readonly refused: EventStream<RefusedEvent>;
+  readonly nearLimit: EventStream<NearLimitEvent>;
+  readonly store: EventStream<StoreStatus>;
+  readonly policyChanged: EventStream<PolicyChangedEvent>;
+  readonly shed: EventStream<ShedEvent>;
+  readonly overload: EventStream<OverloadStatus>;
+
+  constructor(log: Log) {
+    this.refused = new EventStream('refused$', log);
+    this.nearLimit = new EventStream('nearLimit$', log);
+    this.store = new EventStream('store$', log, new ReplaySubject(1));
+    this.policyChanged = new EventStream('policyChanged$', log);
+    this.shed = new EventStream('shed$', log);
+    this.overload = new EventStream('overload$', log, new ReplaySubject(1));
+  }
+
+  close(): void {
+    for (const stream of [
+      this.refused,
+      this.nearLimit,
+      this.store,
+      this.policyChanged,
+      this.shed,
+      this.overload,
+    ])
+      stream.close();
+  }
+}
+
+/** What the limiter does, as rxjs streams. A subscriber that throws affects no request. */
+export class RateLimitEvents {
+  /** One event for each policy that refuses a request, in shadow mode too. */
+  readonly refused$: Observable<RefusedEvent>;
+  /** Once for each caller, limit and window, on one of the instances. */
+  readonly nearLimit$: Observable<NearLimitEvent>;
+  /** Each time Redis goes down or comes back. A new subscriber gets the latest change. */
+  readonly store$: Observable<StoreStatus>;
+  /** On every instance, for each live change and override. */
+  readonly policyChanged$: Observable<PolicyChangedEvent>;
+  /** One event for each request that is shed under overload, in shadow mode too. */
+  readonly shed$: Observable<ShedEvent>;
+  /** Each time an overload of this instance begins or ends. A new subscriber gets the latest change. */
+  readonly overload$: Observable<OverloadStatus>;
+
+  /** @internal */
+  constructor(streams: EventStreams) {
+    this.refused$ = streams.refused.events$;
+    this.nearLimit$ = streams.nearLimit.events$;
+    this.store$ = streams.store.events$;
+    this.policyChanged$ = streams.policyChanged.events$;
+    this.shed$ = streams.shed.events$;
+    this.overload$ = streams.overload.events$;
+  }
+}

@@ -1,0 +1,160 @@
+import { MAX_REQUEST_WEIGHT, type Limit } from '../../../model/limit.js';
+import type { Counter } from '../../counters/counter.js';
+import { Action, AlgorithmFailure, Unconfirmed, type Call, type Fate } from './call.js';
+import type { Ticket } from './records.js';
+import { malformed, ONE_BY_ONE, type Reply } from './reply.js';
+
+/** Enough for any one request, and small enough that Node prepares one batch while Redis runs another. */
+export const MAX_LOAD = 34;
+/** A repeated check costs Redis nothing unless it is refused, so it counts as this much of one. */
+const REPEAT_LOAD = 0.5;
+/** Under these, charges made at one moment differ in nothing but what remains after each. */
+const REPEATABLE = ['sliding-log', 'sliding-window', 'fixed-window', 'concurrent'];
+
+function isRepeatable({ algorithm }: Limit): boolean {
+  return REPEATABLE.includes(algorithm.name);
+}
+
+function isLoneConsume({ action, checks }: Call): boolean {
+  return action === Action.consume && checks.length === 1;
+}
+
+/** Redis gives one answer, for the last of them. Each earlier one had left more. */
+function readRepeated(reply: Reply, calls: readonly Call[]): boolean {
+  if (reply.skip(ONE_BY_ONE)) return calls.every(({ checks }) => reply.answer(checks[0]));
+  const [last] = calls[calls.length - 1].checks;
+  if (!reply.answer(last)) return false;
+  for (let index = 0, later = calls.length - 1; later > 0; index++, later--)
+    calls[index].checks[0].answerBefore(last, later * last.cost, later);
+  return true;
+}
+
+/** The calls of one run of the script, whose argument and reply lua/driver.lua describes. */
+export class Batch {
+  /** The count of its checks. */
+  size = 0;
+  /** Each once, in the order of the script's keys. */
+  readonly counters: Counter[] = [];
+  /** Without those that repeat another. */
+  readonly calls: Call[] = [];
+  /** For each check of those calls, the index of its counter. */
+  readonly keyIndexes: number[] = [];
+  failure: Error | undefined = undefined;
+  /** Nothing if it goes without a record. */
+  ticket: Ticket | undefined;
+  /** From `performance.now()`, or -1. */
+  sentAt = -1;
+  /** Whether a try whose connection was lost has gone before, and so may have run. */
+  isResent = false;
+  /** For a batch without calls, which has nobody else to tell. */
+  onEnd: (() => void) | undefined = undefined;
+  load = 0;
+  private weight = 0;
+  /** For each counter, its spread and the latest call that touches it. */
+  private readonly spreads: number[] = [];
+  private readonly latestCalls: Call[] = [];
+
+  /** @param inquiresAbout The batch whose reply this one asks for. */
+  constructor(readonly inquiresAbout?: Batch) {
+    this.ticket = inquiresAbout?.ticket;
+  }
+
+  /** With the repeats. */
+  get allCalls(): Call[] {
+    return this.calls.flatMap((call) => call.repeats ?? call);
+  }
+
+  /** Gives false if it has no room. An empty batch takes any call. */
+  add(call: Call): boolean {
+    const { checks } = call;
+    // A refund costs more for each lot of credits that it may return.
+    let weight = call.charge?.credits?.spent.length ?? 0;
+    for (let index = 0; index < checks.length; index++) weight += checks[index].rule.weight;
+    const fits =
+      this.load + checks.length <= MAX_LOAD && this.weight + weight <= MAX_REQUEST_WEIGHT;
+    if (!fits && this.size > 0) return false;
+
+    call.sentIn = this;
+    this.size += checks.length;
+    const first = this.indexOf(checks[0].counter);
+    const repeats = first < this.latestCalls.length && this.repeat(this.latestCalls[first], call);
+    this.load += repeats ? REPEAT_LOAD : checks.length;
+    this.weight += repeats ? REPEAT_LOAD * weight : weight;
+    if (repeats) return true;
+
+    for (let index = 0; index < checks.length; index++) {
+      const key = index === 0 ? first : this.indexOf(checks[index].counter);
+      this.latestCalls[key] = call;
+      this.keyIndexes.push(key);
+    }
+    this.calls.push(call);
+    return true;
+  }
+
+  /** Answers each call's checks. Throws if the reply is not one to this batch. */
+  read(reply: Reply): void {
+    if (this.inquiresAbout && reply.bytesLeft > 0) return this.inquiresAbout.read(reply);
+    for (const call of this.calls) {
+      const { action, checks, repeats } = call;
+      let isAnswered = true;
+      if (repeats) isAnswered = readRepeated(reply, repeats);
+      else if (action === Action.grant) isAnswered = !!(call.granted = reply.grantResult());
+      else if (action !== Action.reset)
+        for (const check of checks) isAnswered &&= reply.answer(check);
+      call.isAnswered = isAnswered;
+      if (isAnswered) continue;
+      this.failure = new AlgorithmFailure(`a Lua algorithm failed for '${checks[0].rule.policy}'`);
+      for (const failed of repeats ?? [call]) failed.failure = this.failure;
+    }
+    if (reply.bytesLeft > 0) throw malformed();
+  }
+
+  /** @param inquiry For a batch that Redis may have run: resolves to whether its fate was found out. */
+  fail(error: Error, inquiry?: Promise<boolean>): void {
+    this.failure = error;
+    for (const first of this.calls) {
+      first.isAnswered = false;
+      for (const call of first.repeats ?? [first]) {
+        const fate = inquiry?.then((known): Fate => {
+          if (!known) return 'unknown';
+          return first.isAnswered ? call.checks : 'not run';
+        });
+        call.failure = fate ? new Unconfirmed(error, fate) : error;
+      }
+    }
+    this.end();
+    // Their owners have gone on without Redis, so a late answer is written to copies.
+    for (const call of this.allCalls) call.checks = call.checks.map((check) => check.askedAgain());
+  }
+
+  end(): void {
+    for (const call of this.calls) {
+      if (call.repeats) for (const repeat of call.repeats) repeat.end();
+      else call.end();
+    }
+    this.onEnd?.();
+  }
+
+  /** Comparing a few small numbers is quicker than a map that is built for each batch. */
+  private indexOf(counter: Counter): number {
+    const { spreads, counters } = this;
+    const { spread, name, group } = counter;
+    for (let index = 0; index < spreads.length; index++) {
+      if (spreads[index] !== spread) continue;
+      if (counters[index].group === group && counters[index].name === name) return index;
+    }
+    spreads.push(spread);
+    return counters.push(counter) - 1;
+  }
+
+  /** A hot caller's checks cost Redis as much as one. */
+  private repeat(first: Call, call: Call): boolean {
+    const { rule, cost } = call.checks[0];
+    const [earlier] = first.checks;
+    if (earlier.rule !== rule || earlier.cost !== cost) return false;
+    if (!isLoneConsume(first) || !isLoneConsume(call)) return false;
+    if (!first.repeats && !rule.limits.every(isRepeatable)) return false;
+    (first.repeats ??= [first]).push(call);
+    return true;
+  }
+}

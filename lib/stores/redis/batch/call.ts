@@ -1,0 +1,84 @@
+import { FIRST_CUSTOM_ID } from '../../../algorithms/algorithm-catalog.js';
+import { NO_GENERATION, type Settlement } from '../../../model/answer.js';
+import type { Grant, GrantResult } from '../../../model/credits.js';
+import { RateLimitStoreError } from '../../../util/errors.js';
+import type { Limit } from '../../../model/limit.js';
+import { ignore } from '../../../util/maybe-promise.js';
+import type { Check } from '../../check.js';
+
+/** As in lua/preamble.lua. A write-back is a settlement that only adds use. */
+export const Action = { consume: 1, writeBack: 2, peek: 3, settle: 4, reset: 5, grant: 6 } as const;
+
+function isBuiltInRate({ concurrent, id }: Limit): boolean {
+  return !concurrent && id < FIRST_CUSTOM_ID;
+}
+
+/** The script has a quicker way for a settlement that corrects no charge and brings no block. */
+export function actionFor({ generation, rule }: Check, settlement: Settlement): Call['action'] {
+  const { cost, blockedUntil, paid } = settlement;
+  const onlyAddsUse = generation === NO_GENERATION && cost > 0 && !blockedUntil && !paid;
+  return onlyAddsUse && rule.limits.every(isBuiltInRate) ? Action.writeBack : Action.settle;
+}
+
+/** What became of a call that got no answer: its answered checks, or that it did nothing, or neither. */
+export type Fate = readonly Check[] | 'not run' | 'unknown';
+
+/** A call was sent and not answered, so Redis may or may not have run it. Any other failure has done nothing. */
+export class Unconfirmed extends RateLimitStoreError {
+  /** @param fate Resolves when Redis answers again. */
+  constructor(
+    cause: Error,
+    readonly fate: Promise<Fate>,
+  ) {
+    super(cause.message);
+  }
+}
+
+/** Redis works, but an algorithm raised an error for this call, and would do so again. */
+export class AlgorithmFailure extends RateLimitStoreError {}
+
+/** While a Cluster moves a hash slot, only a call with a single key is sure to run. */
+export class SlotMoving extends RateLimitStoreError {
+  constructor() {
+    super("the Cluster is moving this caller's hash slot");
+  }
+}
+
+function rethrow(error: unknown): never {
+  throw error;
+}
+
+/** One all-or-nothing piece of work for Redis. Only `consume` and `grant` have more than one check. */
+export class Call<Result = unknown> {
+  /** They get what `listener` gives or throws. */
+  resolve: (value: never) => void = ignore;
+  reject: (error: unknown) => void = rethrow;
+  failure: Error | undefined = undefined;
+  isAnswered = false;
+  granted: GrantResult | undefined = undefined;
+  /** Itself and the calls just like it, which Redis runs as one. */
+  repeats: Call[] | undefined = undefined;
+  /** Its batch. The answer to one that was sent again may be the record of an earlier run. */
+  sentIn: { readonly sentAt: number; readonly isResent: boolean } | undefined = undefined;
+
+  /**
+   * @param listener Called once, with the checks answered or `failure` set.
+   * @param order What it asks for, if that is not the costs of its checks.
+   * @param charge The one that a settlement corrects.
+   */
+  constructor(
+    readonly action: (typeof Action)[keyof typeof Action],
+    public checks: readonly Check[],
+    readonly listener: (call: Call) => Result,
+    readonly order?: Settlement | Grant,
+    readonly charge?: Check,
+  ) {}
+
+  end(): void {
+    try {
+      this.resolve(this.listener(this) as never);
+    } catch (error) {
+      this.reject(error);
+    }
+  }
+}

@@ -1,0 +1,57 @@
+import type { AlgorithmCatalog } from '../../../algorithms/algorithm-catalog.js';
+import { LUA } from '../../../generated/lua.js';
+import { Script } from '../connection/script.js';
+
+function valueOf(chunk: string): string {
+  return `(function()\n${chunk}\nend)()`;
+}
+
+function withArithmetic(chunk: string): string {
+  return /\b(mul_div|corrected)\(/.test(chunk) ? `${LUA.arithmetic}\n${chunk}` : chunk;
+}
+
+/** Declares `algorithm(code)`, which builds one algorithm. */
+function algorithmLoader(catalog: AlgorithmCatalog): string {
+  const branches = catalog.all.map((algorithm) => {
+    const { name, lua } = algorithm;
+    const chunk = catalog.isBuiltIn(name)
+      ? withArithmetic(lua)
+      : `return ${valueOf(LUA.custom)}(${valueOf(lua)})`;
+    return `if code == ${catalog.codeOf(algorithm)} then\n${chunk}\nend`;
+  });
+  return `local function algorithm(code)\n${branches.join('\n')}\nend`;
+}
+
+const CREDITS_LOADER = `local loaded_credits
+local function load_credits()
+  loaded_credits = loaded_credits or ${valueOf(LUA.credits)}
+  return loaded_credits
+end`;
+
+/**
+ * Redis builds a script's functions anew on every call, so a call builds only the parts that its batch
+ * needs. They stand in one script, since a second could be missing from Redis's cache and run out of turn.
+ */
+export function decisionScript(catalog: AlgorithmCatalog): Script {
+  const driver = [
+    LUA.arithmetic,
+    LUA['carry-over'],
+    LUA.arrange,
+    LUA.counter,
+    LUA.lots,
+    LUA.driver,
+  ];
+  return new Script(
+    [
+      LUA.preamble,
+      algorithmLoader(catalog),
+      LUA.rules,
+      CREDITS_LOADER,
+      LUA.segments,
+      LUA.read,
+      LUA['usual-case'],
+      `if head < checks_end then\n${driver.join('\n')}\nend`,
+      LUA.write,
+    ].join('\n'),
+  );
+}

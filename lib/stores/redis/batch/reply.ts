@@ -1,0 +1,92 @@
+// The reply of lua/driver.lua.
+import { Buffer } from 'node:buffer';
+import { outcomeOf } from '../../../model/answer.js';
+import { GRANT_RESULTS, type Credits, type GrantResult, type Lot } from '../../../model/credits.js';
+import type { LimitOutcome } from '../../../model/decision.js';
+import { RateLimitStoreError } from '../../../util/errors.js';
+import type { Check } from '../../check.js';
+
+const DOUBLE = 8;
+const GENERATION = 0xffff;
+const WITH_WAITS = 0x10000;
+const WITH_BLOCK = 0x20000;
+const WITH_TIME = 0x40000;
+const WITH_CREDITS = 0x80000;
+const LATE = -1;
+const FAILED = -1;
+export const ONE_BY_ONE = -2;
+
+export function malformed(): Error {
+  return new RateLimitStoreError("the reply is not the script's. Is a proxy changing it?");
+}
+
+/** Reads the answers in order. Throws at whatever the script cannot have written. */
+export class Reply {
+  /** When Redis ran the script. */
+  readonly redisTime: number;
+  /** Whether that was past the deadline, so that it did nothing. */
+  readonly late: boolean;
+  bytesLeft: number;
+  private readonly packed: Buffer;
+  private readonly at: number;
+
+  constructor(packed: unknown, batchNumber: number) {
+    if (!Buffer.isBuffer(packed)) throw malformed();
+    this.packed = packed;
+    this.bytesLeft = packed.length;
+    const number = this.next();
+    this.redisTime = this.next();
+    if (number !== batchNumber || !Number.isSafeInteger(this.redisTime)) throw malformed();
+    this.at = this.next();
+    this.late = this.at === LATE;
+  }
+
+  /** Reads a mark, if it comes next. */
+  skip(mark: number): boolean {
+    const found = this.next() === mark;
+    if (!found) this.bytesLeft += DOUBLE;
+    return found;
+  }
+
+  /** Nothing if the call has failed. */
+  grantResult(): GrantResult | undefined {
+    const code = this.next();
+    if (code !== FAILED && !GRANT_RESULTS[code]) throw malformed();
+    return GRANT_RESULTS[code];
+  }
+
+  /** False if the check's call has failed, and so has no more answers. */
+  answer(check: Check): boolean {
+    const { rule } = check;
+    const head = this.next() | 0;
+    if (head === FAILED) return false;
+    const outcomes = new Array<LimitOutcome>(rule.limits.length);
+    for (let position = 0; position < outcomes.length; position++) {
+      outcomes[position] = outcomeOf(rule, rule.limits[position], this.at, {
+        retryAfterMs: head & WITH_WAITS ? this.next() : 0,
+        remaining: this.next(),
+        resetMs: this.next(),
+        refillMs: this.next(),
+      });
+    }
+    const blockedMs = head & WITH_BLOCK ? this.next() : 0;
+    const chargedAt = head & WITH_TIME ? this.next() : this.at;
+    const credits = head & WITH_CREDITS ? this.credits() : undefined;
+    check.answer(outcomes, blockedMs, this.at, head & GENERATION, chargedAt, credits);
+    return true;
+  }
+
+  private credits(): Credits {
+    const left = this.next();
+    const spent: Lot[] = [];
+    for (let count = this.next(); count > 0; count--)
+      spent.push({ expiresAt: this.next(), amount: this.next() });
+    return { left, spent };
+  }
+
+  private next(): number {
+    if (this.bytesLeft < DOUBLE) throw malformed();
+    this.bytesLeft -= DOUBLE;
+    return this.packed.readDoubleLE(this.packed.length - this.bytesLeft - DOUBLE);
+  }
+}

@@ -1,0 +1,78 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Cluster } from 'ioredis';
+import { causeOf } from '../../../util/errors.js';
+import type { Log } from '../../../util/log.js';
+import { diagnose } from './diagnosis.js';
+import type { KeyLayout } from '../key-layout.js';
+import { Script } from './script.js';
+
+const MAX_WAIT_MS = 1000;
+const RETRY_MS = 1000;
+const ATTEMPTS = 60;
+const MARK_LIFETIME_MS = 10 * 365 * 86_400_000;
+const KEYS_PER_SCAN = 1000;
+
+/** ARGV: the counter, its TTL, and whether it replaces another. A copy has its generation. */
+const COPY = new Script(`
+local present = redis.call('GET', KEYS[1])
+if present and (ARGV[3] == '0' or present:sub(1, 2) == ARGV[1]:sub(1, 2)) then return 0 end
+redis.call('PSETEX', KEYS[1], ARGV[2], ARGV[1])
+return 1`);
+
+async function copy(client: Cluster, from: string, to: string, replaces: boolean): Promise<number> {
+  const [counter, ttl] = await Promise.all([client.getBuffer(from), client.pttl(from)]);
+  if (!counter || ttl <= 0) return 0;
+  return COPY.run<number>(client, 1, [to, counter, String(ttl), replaces ? '1' : '0']);
+}
+
+/** Gives how many it has copied. The old keys stay, for the instances that still count in them. */
+async function copyAll(client: Cluster, layout: KeyLayout, replaces: boolean): Promise<number> {
+  // A client without the map of slots meets each master by being sent there.
+  await Promise.all(layout.lanePrefixes.map((prefix) => client.mget(`${prefix}probe`)));
+
+  let copied = 0;
+  for (const master of client.nodes('master')) {
+    const scan = master.scanStream({ match: layout.untaggedPattern, count: KEYS_PER_SCAN });
+    for await (const keys of scan) {
+      const copies = (keys as string[]).map(async (key) => {
+        const tagged = layout.taggedFormOf(key);
+        return tagged ? copy(client, key, tagged, replaces) : 0;
+      });
+      for (const count of await Promise.all(copies)) copied += count;
+    }
+  }
+  return copied;
+}
+
+async function persist(client: Cluster, layout: KeyLayout, log: Log): Promise<void> {
+  let mark: string | null | undefined;
+  for (let attempt = 1; client.status !== 'end'; attempt++) {
+    try {
+      if (mark === undefined) mark = await client.get(layout.carried);
+      if (mark === 'done') return;
+      await client.psetex(layout.carried, MARK_LIFETIME_MS, 'begun');
+      // At the first start, a tagged counter is seconds old. Later, it may hold days of use.
+      const copied = await copyAll(client, layout, mark === null);
+      await client.psetex(layout.carried, MARK_LIFETIME_MS, 'done');
+      if (copied > 0) log.log(`Carried ${copied} counters over to keys with hash tags.`);
+      return;
+    } catch (error) {
+      const cause = causeOf(error);
+      if (attempt === ATTEMPTS || diagnose(cause).fault === 'permission') {
+        return log.warn(
+          `Any counters that were stored without hash tags could not be carried over (${cause}), so their callers start afresh. The next start tries again. If Redis has an ACL, it needs +scan and +pttl until then.`,
+        );
+      }
+      await sleep(RETRY_MS, undefined, { ref: false });
+    }
+  }
+}
+
+/**
+ * Once for a prefix, copies the counters that were stored before the server was known to be
+ * clustered to their tagged keys. Resolves after a second at most, and then goes on by itself.
+ */
+export async function carryOver(client: Cluster, layout: KeyLayout, log: Log): Promise<void> {
+  if (layout.ownTag) return;
+  await Promise.race([persist(client, layout, log), sleep(MAX_WAIT_MS, undefined, { ref: false })]);
+}
