@@ -2,21 +2,23 @@ import js from '@eslint/js';
 import { defineConfig } from 'eslint/config';
 import globals from 'globals';
 import tseslint from 'typescript-eslint';
+import noImportCycle from './scripts/no-import-cycle.mjs';
 
-// What each folder of lib may import. Imports point toward model, and only Nest's side sees Nest.
+// What each folder of lib may import, besides the shared ones. Only Nest's side sees Nest.
+const SHARED = ['util', 'calendar', 'model'];
 const INNER = {
-  model: [],
-  algorithms: ['model', 'generated'],
-  policy: ['model', 'algorithms'],
-  stores: ['model', 'algorithms', 'generated'],
-  telemetry: ['model', 'overload'],
-  callers: ['model', 'policy'],
-  http: ['model', 'policy', 'callers'],
-  overload: ['model', 'policy', 'callers', 'http'],
-  limiter: ['overload', 'model', 'algorithms', 'policy', 'stores', 'telemetry', 'callers', 'http'],
+  algorithms: ['generated'],
+  policy: ['algorithms'],
+  callers: ['policy'],
+  http: ['policy', 'callers'],
+  overload: ['policy', 'callers', 'http'],
+  telemetry: ['overload'],
+  stores: ['algorithms', 'generated', 'telemetry'],
+  limiter: ['algorithms', 'policy', 'callers', 'http', 'overload', 'telemetry', 'stores'],
 };
+const WITHOUT_NEST = [...SHARED, ...Object.keys(INNER)];
 const INTEGRATIONS = ['admin', 'gateway', 'otel', 'prometheus', 'swagger', 'testing'];
-const FOLDERS = [...Object.keys(INNER), 'generated', 'core', 'nest', ...INTEGRATIONS];
+const FOLDERS = [...WITHOUT_NEST, 'generated', 'core', 'nest', ...INTEGRATIONS];
 
 function mayImport(folder, allowed, packages = []) {
   const others = FOLDERS.filter((other) => other !== folder && !allowed.includes(other));
@@ -42,7 +44,10 @@ export default defineConfig(
   {
     files: ['lib/**/*.ts', 'sample/**/*.ts'],
     languageOptions: { parserOptions: { projectService: true } },
+    plugins: { local: { rules: { 'no-import-cycle': noImportCycle } } },
     rules: {
+      'local/no-import-cycle': 'error',
+      'no-duplicate-imports': 'error',
       '@typescript-eslint/explicit-function-return-type': ['error', { allowExpressions: true }],
       '@typescript-eslint/no-floating-promises': 'error',
     },
@@ -60,10 +65,15 @@ export default defineConfig(
   },
   { files: ['test/browser/**'], languageOptions: { globals: globals.browser } },
   { files: ['test/**'], languageOptions: { globals: globals.jest } },
+  SHARED.map((folder, rank) => mayImport(folder, SHARED.slice(0, rank), ['@nestjs/*', 'ioredis'])),
   Object.entries(INNER).map(([folder, allowed]) =>
-    mayImport(folder, allowed, ['@nestjs/*', ...(folder === 'stores' ? [] : ['ioredis'])]),
+    mayImport(
+      folder,
+      [...SHARED, ...allowed],
+      ['@nestjs/*', ...(folder === 'stores' ? [] : ['ioredis'])],
+    ),
   ),
-  mayImport('core', Object.keys(INNER), ['@nestjs/*', 'ioredis']),
-  mayImport('nest', Object.keys(INNER)),
-  INTEGRATIONS.map((folder) => mayImport(folder, [...Object.keys(INNER), 'generated', 'nest'])),
+  mayImport('core', WITHOUT_NEST, ['@nestjs/*', 'ioredis']),
+  mayImport('nest', WITHOUT_NEST),
+  INTEGRATIONS.map((folder) => mayImport(folder, [...WITHOUT_NEST, 'generated', 'nest'])),
 );

@@ -8,7 +8,7 @@ import { RateLimitPolicies } from './limiter/api/rate-limit-policies.js';
 import { RateLimitStats } from './limiter/api/rate-limit-stats.js';
 import { RateLimiter } from './limiter/api/rate-limiter.js';
 import type { RateLimitOptions } from './limiter/options/options.js';
-import { parseSettings } from './limiter/options/config.js';
+import { parseConfig } from './limiter/options/config.js';
 import type { Algorithm } from './model/algorithm.js';
 import { mistake, RateLimitConfigError } from './util/errors.js';
 import type { RateLimitAsyncOptions, RateLimitOptionsFactory } from './nest/async-options.js';
@@ -37,7 +37,7 @@ async function engineFor(
       'RateLimitModule is imported more than once. Keep one forRoot, in the root module: it is global.',
     );
   }
-  const settings = parseSettings({
+  const settings = parseConfig({
     ...parseRecord(options, 'The options of RateLimitModule'),
     ...forTests,
   });

@@ -2,9 +2,9 @@
 // other request goes round it, and what the clock itself takes there is subtracted.
 import { createServer } from 'node:http';
 import { createEngine } from '../../dist/esm/limiter/engine.js';
-import { parseSettings } from '../../dist/esm/limiter/settings.js';
+import { parseConfig } from '../../dist/esm/limiter/options/config.js';
 
-const { shedder } = createEngine(parseSettings({ overload: true }), {
+const { shedder } = createEngine(parseConfig({ overload: true }), {
   log: console,
   algorithms: [],
   platformTrust: () => () => true,

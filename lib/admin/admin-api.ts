@@ -73,7 +73,7 @@ export class AdminApi {
 
   /** All that the page shows, in one request, since edge policies count each. */
   async overview(): Promise<Overview> {
-    const isUp = this.engine.coordinator.status.state === 'up';
+    const isUp = this.engine.fleet.status.state === 'up';
     const [stats, history] = await Promise.all([
       this.stats(),
       isUp ? this.policies.history({ max: LATEST_ENTRIES }).catch(ignore) : undefined,

@@ -41,7 +41,7 @@ export async function customerOf(
 ): Promise<Customer> {
   const given = withText(named);
   const caller = new GivenCaller(given, engine.callers);
-  const at = engine.coordinator.clock();
+  const at = engine.fleet.clock();
   const doubt = await doubtOfKey(engine, caller);
   if (doubt) return { at, standings: [], warnings: [doubt] };
   if (!first && caller.country() === undefined) await caller.ids();

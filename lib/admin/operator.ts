@@ -12,7 +12,7 @@ import {
 } from '../policy/history.js';
 import { limitText } from '../policy/plan.js';
 import type { PolicyEntry } from '../policy/policy-entry.js';
-import type { Policy, Ruling } from '../policy/policy.js';
+import type { Policy, RuleChoice } from '../policy/policy.js';
 import type { RateLimitAdminOptions } from './options.js';
 
 /** The page asks twice in two seconds while a caller's dialog is open. */
@@ -22,11 +22,11 @@ const PAGE_REQUESTS_AT_ONCE = 3;
 /** A change that is about to be made: a policy's next state, or one caller's next override. */
 type Prospect = { policy: Policy } | { identity: Identity; override: OverrideState | undefined };
 
-/** The share of the page's requests that a ruling lets through. */
-function shareOfPage(ruling: Ruling, { cost }: Policy): number {
-  if (typeof ruling === 'string') return ruling === 'deny' ? 0 : 1;
+/** The share of the page's requests that a ruleChoice lets through. */
+function shareOfPage(ruleChoice: RuleChoice, { cost }: Policy): number {
+  if (typeof ruleChoice === 'string') return ruleChoice === 'deny' ? 0 : 1;
   const each = typeof cost === 'number' ? cost : 1;
-  const shares = ruling.limits
+  const shares = ruleChoice.limits
     .filter(({ soft }) => !soft)
     .flatMap(({ concurrent, quota, burst, window }) => [
       burst / each / PAGE_REQUESTS_AT_ONCE,
@@ -66,7 +66,7 @@ export class Operator {
     const applies = binding && (await caller.costUnder(binding)) !== undefined;
     const identity = applies && (await caller.identityUnder(binding));
     if (!identity) return () => {};
-    const { plan, tier } = await engine.terms.find(entry, caller, identity);
+    const { plan, tier } = await engine.plans.find(entry, caller, identity);
     const country = await engine.callers.countryOf(caller);
     const { address } = caller;
 
@@ -74,13 +74,13 @@ export class Operator {
       if (address && policy.exempt?.(address.text)) return 1;
       const own = limit
         ? policy.overriddenBy(limit)
-        : policy.inCountry(plan?.rulingUnder(policy) ?? policy.rulingFor(tier), country);
+        : policy.inCountry(plan?.choiceUnder(policy) ?? policy.choiceFor(tier), country);
       return shareOfPage(policy.denies(country) ? 'deny' : own, policy);
     };
     const isWorse = (prospect: Prospect): boolean => {
       const override = entry.overrides.get(identity.id);
       const limit =
-        override && override.expiresAt > engine.coordinator.clock() ? override.limit : undefined;
+        override && override.expiresAt > engine.fleet.clock() ? override.limit : undefined;
       const now = shareUnder(entry.current, limit);
       // An override counts in any mode, since another operator may come to enforce the policy.
       if ('identity' in prospect) {

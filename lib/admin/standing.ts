@@ -57,7 +57,7 @@ async function termsOf(
   const country = caller.country() ?? seen?.country;
   if (!hasTiers && !hasPlans) return { country };
   if (caller.tier === undefined && (seen?.tier ?? seen?.plan)) return { ...seen, country };
-  const { tier, plan, lookups } = await engine.terms.find(entry, caller, identity);
+  const { tier, plan, lookups } = await engine.plans.find(entry, caller, identity);
   const isKnown = tier ?? plan ?? seen ?? caller.apiKey() ?? (identity.kind === 'ip' || undefined);
   const doubt = lookups.some(({ failed }) => failed)
     ? "The app's look-up of its plan or tier has failed, so its real limits may differ."
@@ -89,13 +89,13 @@ export async function standingUnder(
   const { tier, plan, country, doubt } = await termsOf(engine, entry, source, identity, seen);
 
   const planned = plan === undefined ? undefined : current.planned(plan);
-  const ruling = planned?.ruling ?? current.rulingFor(tier);
+  const ruleChoice = planned?.ruleChoice ?? current.choiceFor(tier);
   const [decision] = await peekAt(
-    [{ entry, prefix, ruling, cost: undefined, level: Level.method }],
+    [{ entry, prefix, ruleChoice, cost: undefined, level: Level.method }],
     new GivenCaller({ id: identity.id, country }, engine.callers),
     engine,
   );
-  const [claim] = decision.claims;
+  const [check] = decision.checks;
   const hasTier = !planned && tier !== undefined && current.tierNames.includes(tier);
   const isStray = !planned && tier !== undefined && !hasTier;
   const planMode = override ? undefined : planned?.mode;
@@ -112,14 +112,14 @@ export async function standingUnder(
           : 'Base limit',
     limits: decision.limits.map((outcome, index) => ({
       ...outcome,
-      period: periodOf(claim.rule.limits[index]),
-      soft: claim.rule.limits[index].soft,
+      period: periodOf(check.rule.limits[index]),
+      soft: check.rule.limits[index].soft,
     })),
-    credits: claim?.credits?.left ?? 0,
-    hold: claim?.blockedMs ? (claim.rule.blockMs > 0 ? 'Blocked or paused' : 'Paused') : undefined,
-    refuses: claim?.fits === false,
+    credits: check?.credits?.left ?? 0,
+    hold: check?.blockedMs ? (check.rule.blockMs > 0 ? 'Blocked or paused' : 'Paused') : undefined,
+    refuses: check?.fits === false,
     retryAfterMs: decision.retryAfterMs,
-    degraded: claim?.isDegraded ?? false,
+    degraded: check?.isDegraded ?? false,
     noEffect:
       planMode && planMode !== 'enforce'
         ? `its plan has the mode ${planMode}`

@@ -1,4 +1,4 @@
-import type { Step, StoreAlgorithm } from '../model/algorithm.js';
+import type { AlgorithmResult, StoreAlgorithm } from '../model/algorithm.js';
 import { LUA } from '../generated/lua.js';
 import { SlidingLog } from './sliding-log.js';
 
@@ -18,7 +18,7 @@ export class Concurrent implements StoreAlgorithm {
   readonly lua = LUA.concurrent;
   private readonly slidingLog: StoreAlgorithm = new SlidingLog();
 
-  decide(...given: Parameters<StoreAlgorithm['decide']>): Step {
+  decide(...given: Parameters<StoreAlgorithm['decide']>): AlgorithmResult {
     const step = this.slidingLog.decide(...given);
     return { ...step, retryAfterMs: advised(step.retryAfterMs), refillMs: advised(step.refillMs) };
   }

@@ -1,4 +1,4 @@
-import type { LimitFigures, Step, StoreAlgorithm, Taken } from '../model/algorithm.js';
+import type { LimitFigures, AlgorithmResult, StoreAlgorithm, Taken } from '../model/algorithm.js';
 import { DAY_MS } from '../calendar/time-zone.js';
 import { LUA } from '../generated/lua.js';
 import { alignDown, corrected, MAX_COUNT } from './arithmetic.js';
@@ -45,7 +45,7 @@ export class FixedWindow implements StoreAlgorithm {
     cost: number,
     taken?: Taken,
     endsAt = 0,
-  ): Step {
+  ): AlgorithmResult {
     const { quota } = limit;
     const savedAt = counter[from];
     let used = counter[from + 1];

@@ -1,4 +1,4 @@
-import type { LimitFigures, Step, StoreAlgorithm, Taken } from '../model/algorithm.js';
+import type { LimitFigures, AlgorithmResult, StoreAlgorithm, Taken } from '../model/algorithm.js';
 import { LUA } from '../generated/lua.js';
 import { alignDown, MAX_COUNT } from './arithmetic.js';
 
@@ -66,7 +66,7 @@ export class SlidingLog implements StoreAlgorithm {
     limit: LimitFigures,
     cost: number,
     taken?: Taken,
-  ): Step {
+  ): AlgorithmResult {
     const { quota } = limit;
     // A hit counts while it is later than this.
     const edge = now - limit.window;

@@ -1,4 +1,4 @@
-import type { LimitFigures, Step, StoreAlgorithm, Taken } from '../model/algorithm.js';
+import type { LimitFigures, AlgorithmResult, StoreAlgorithm, Taken } from '../model/algorithm.js';
 import type { LimitOutcome } from '../model/decision.js';
 import { LUA } from '../generated/lua.js';
 import { alignDown, corrected, mulDiv } from './arithmetic.js';
@@ -26,7 +26,7 @@ export class SlidingWindow implements StoreAlgorithm {
     limit: LimitFigures,
     cost: number,
     taken?: Taken,
-  ): Step {
+  ): AlgorithmResult {
     const { quota, window } = limit;
     const savedAt = counter[from];
     const savedPrevious = end > from + 2 ? counter[from + 2] : 0;

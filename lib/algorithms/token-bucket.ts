@@ -1,4 +1,4 @@
-import type { LimitFigures, Step, StoreAlgorithm, Taken } from '../model/algorithm.js';
+import type { LimitFigures, AlgorithmResult, StoreAlgorithm, Taken } from '../model/algorithm.js';
 import { LUA } from '../generated/lua.js';
 import { MAX_COUNT, MAX_MS, mulDiv } from './arithmetic.js';
 
@@ -23,7 +23,7 @@ export class TokenBucket implements StoreAlgorithm {
     limit: LimitFigures,
     cost: number,
     taken?: Taken,
-  ): Step {
+  ): AlgorithmResult {
     const { burst, window } = limit;
     const rate = Math.max(1, limit.quota);
     let used = counter[from + 1];

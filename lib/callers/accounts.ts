@@ -3,7 +3,7 @@ import type { Warn } from '../util/log.js';
 import type { MaybePromise } from '../util/maybe-promise.js';
 import { tierName } from '../policy/parse/policy-fields.js';
 import type { ApiKeyAccount, CallerSource } from './caller.js';
-import type { IdentifySettings } from './identify-config.js';
+import type { IdentifyConfig } from './identify-config.js';
 import { ID_FORMS, idText, isNothing, kindOfValue } from './ids.js';
 import type { Lookup, LookupCache } from './lookup-cache.js';
 
@@ -42,7 +42,7 @@ export function idsOfKey(key: string, account: Account | undefined): string[] {
 /** Finds the account behind an API key. */
 export class Accounts {
   constructor(
-    private readonly verify: IdentifySettings['verify'],
+    private readonly verify: IdentifyConfig['verify'],
     private readonly cache: LookupCache<Account>,
     private readonly warn: Warn,
   ) {}

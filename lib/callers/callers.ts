@@ -8,14 +8,14 @@ import type { Policy } from '../policy/policy.js';
 import { Accounts, type Account } from './accounts.js';
 import { parseAddress, type Address } from './addresses.js';
 import type { CallerSource } from './caller.js';
-import type { IdentifySettings } from './identify-config.js';
+import type { IdentifyConfig } from './identify-config.js';
 import { LookupCache, type LookupSettings } from './lookup-cache.js';
 import { Refreshes } from './refreshes.js';
 
 const MAX_ANSWERS = 50_000;
 
-export interface CallerSettings {
-  readonly identify: IdentifySettings;
+export interface CallerConfig {
+  readonly identify: IdentifyConfig;
   readonly ipv6Prefix: number;
   readonly timeoutMs: number;
 }
@@ -44,11 +44,11 @@ export class Callers {
   private readonly warn: Warn;
 
   constructor(
-    readonly settings: CallerSettings,
+    readonly config: CallerConfig,
     private readonly clock: Clock,
     log: Log,
   ) {
-    const { server, verify } = settings.identify;
+    const { server, verify } = config.identify;
     this.server = Identity.of('server', server);
     this.warn = occasionalWarning(log);
     const keys = this.newCache<Account>('identify.apiKey.verify', 'the key counts as unknown', {
@@ -66,7 +66,7 @@ export class Callers {
   ): LookupCache<Value> {
     const cache = new LookupCache<Value>({
       clock: this.clock,
-      timeoutMs: this.settings.timeoutMs,
+      timeoutMs: this.config.timeoutMs,
       refreshes: this.refreshes,
       maxEntries: MAX_ANSWERS,
       keepsImmediate: false,
@@ -86,7 +86,7 @@ export class Callers {
   }
 
   address(text: string): Address | undefined {
-    return parseAddress(text, this.settings.ipv6Prefix);
+    return parseAddress(text, this.config.ipv6Prefix);
   }
 
   /** The first of `by` that the caller has, or else its address. */
@@ -102,7 +102,7 @@ export class Callers {
   }
 
   countryOf(source: CallerSource): MaybePromise<string | undefined> {
-    const { countryOf } = this.settings.identify;
+    const { countryOf } = this.config.identify;
     const known = source.country();
     const { address } = source;
     if (known !== undefined || !countryOf || !address) return known;

@@ -14,7 +14,7 @@ import { openCountryDatabase } from './country-database.js';
 import { idText } from './ids.js';
 
 /** The `identify` option, checked. */
-export interface IdentifySettings extends Pick<IdentifyOptions, 'user' | 'org' | 'tier'> {
+export interface IdentifyConfig extends Pick<IdentifyOptions, 'user' | 'org' | 'tier'> {
   readonly ipHeader?: string;
   readonly apiKeyHeader: string;
   readonly verify: NonNullable<IdentifyOptions['apiKey']>['verify'];
@@ -41,7 +41,7 @@ function parseIpSource(value: NonNullable<IdentifyOptions['ip']>): string {
 
 function parseCountrySource(
   value: NonNullable<IdentifyOptions['country']>,
-): Pick<IdentifySettings, 'countryHeader' | 'countryOf'> {
+): Pick<IdentifyConfig, 'countryHeader' | 'countryOf'> {
   const place = 'identify.country';
   if (typeof value === 'function') return { countryOf: value };
   const { header, mmdb } = parseFields(value as { header?: string; mmdb?: string }, place, [
@@ -56,7 +56,7 @@ function parseCountrySource(
   };
 }
 
-export function parseIdentify(given: IdentifyOptions): IdentifySettings {
+export function parseIdentify(given: IdentifyOptions): IdentifyConfig {
   const options = withoutBlanks(
     parseFields(given, 'identify', ['user', 'org', 'ip', 'apiKey', 'tier', 'country', 'server']),
   );
@@ -80,7 +80,7 @@ export function parseIdentify(given: IdentifyOptions): IdentifySettings {
 }
 
 /** Without a check on keys, each made-up one would get a quota of its own. */
-export function requireVerifiedKeys({ verify }: IdentifySettings, place: string): Requirement {
+export function requireVerifiedKeys({ verify }: IdentifyConfig, place: string): Requirement {
   return ({ by }) => {
     if (verify !== undefined || !by.includes('apiKey')) return;
     throw mistake(

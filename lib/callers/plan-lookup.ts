@@ -14,7 +14,7 @@ import { watched } from './watched.js';
 
 const MAX_PLANS = 200_000;
 
-export interface Terms {
+export interface PlanOrTier {
   readonly plan: Plan | undefined;
   readonly tier: string | undefined;
   /** The cached answers that they rest on. */
@@ -82,7 +82,7 @@ function asking(
   };
 }
 
-export class TermsFinder {
+export class PlanLookup {
   private readonly tiers: Answers<string>;
   private readonly plans = new Map<PolicyEntry, Answers<Plan>>();
 
@@ -99,7 +99,7 @@ export class TermsFinder {
     source: CallerSource,
     identity: Identity,
     counter = this.counters.of(entry.prefix, identity),
-  ): MaybePromise<Terms> {
+  ): MaybePromise<PlanOrTier> {
     const { plan } = entry.current;
     if (!plan && source.tier !== undefined) return { plan, tier: source.tier, lookups: [] };
     const verified = this.callers.accounts.lookUp(source);
@@ -128,17 +128,17 @@ export class TermsFinder {
     identity: Identity,
     counter: Home,
     verified: Lookup<Account> | undefined,
-  ): MaybePromise<Terms> {
+  ): MaybePromise<PlanOrTier> {
     const { plan, hasTiers } = entry.current;
-    const { accounts, settings } = this.callers;
+    const { accounts, config } = this.callers;
     const lookups: Lookup<unknown>[] = verified ? [verified] : [];
     return andThen(verified ? verified.value : accounts.of(source), (account) => {
-      const withTier = (tier = source.tier ?? account?.tier): Terms => ({
+      const withTier = (tier = source.tier ?? account?.tier): PlanOrTier => ({
         plan: undefined,
         tier,
         lookups,
       });
-      const asksTier = hasTiers && settings.identify.tier && source.tier === undefined;
+      const asksTier = hasTiers && config.identify.tier && source.tier === undefined;
       if (!plan && !asksTier) return withTier();
 
       return andThen(this.factsOf(source, identity, account), (caller) =>
@@ -176,7 +176,7 @@ export class TermsFinder {
     lookups: Lookup<unknown>[],
   ): MaybePromise<string | undefined> {
     const { request } = source;
-    const { tier } = this.callers.settings.identify;
+    const { tier } = this.callers.config.identify;
     // An answer that was given without a request must not stand for one that reads it.
     const key = `${request !== undefined} ${identity.id}`;
     const answered = this.tiers.cache.answered({

@@ -8,7 +8,7 @@ import { RateLimitHealthIndicator } from '../limiter/api/rate-limit-health.js';
 import { RateLimitPolicies } from '../limiter/api/rate-limit-policies.js';
 import { RateLimitStats } from '../limiter/api/rate-limit-stats.js';
 import { RateLimiter } from '../limiter/api/rate-limiter.js';
-import { parseSettings } from '../limiter/options/config.js';
+import { parseConfig } from '../limiter/options/config.js';
 import type { Decision } from '../model/decision.js';
 import type { PolicyName } from '../model/declared-types.js';
 import { mistake } from '../util/errors.js';
@@ -73,13 +73,13 @@ export class Limiter extends RateLimiter {
 
   /** The headers that tell a client of a decision, with names in lower case. */
   headers(decision: Decision): Record<string, string> {
-    return QuotaHeaders.listFor(decision, this.#engine.settings.headers, this.#engine.warn);
+    return QuotaHeaders.listFor(decision, this.#engine.config.headers, this.#engine.warn);
   }
 
   /** The status and body for a refused decision. Throws the error that the `refusal` option gives. */
   refusal(decision: Decision): Refusal {
     if (decision.allowed) throw mistake('The decision', 'allowed', 'ask only about a refusal.');
-    return httpRefusal(decision, this.#engine.settings.refusal);
+    return httpRefusal(decision, this.#engine.config.refusal);
   }
 
   /** Frees its slots and ends its connections, so that the process can exit. */
@@ -102,7 +102,7 @@ export async function createLimiter(
   options: RateLimitOptions = {},
   extras: { logger?: LimiterLogger } = {},
 ): Promise<Limiter> {
-  const settings = parseSettings(options, 'createLimiter');
+  const settings = parseConfig(options, 'createLimiter');
   const { logger } = parseFields(extras, 'the second argument of createLimiter', ['logger']);
   const engine = createEngine(settings, {
     log: logTo(logger),

@@ -61,7 +61,7 @@ export class Middlewares {
     const { cost, route } = parseFields(options, 'the options of middleware', ['cost', 'route']);
     const ownCost = optional(cost, (given) => parseCost(given, "The middleware's cost"));
     const own = bindNamed(engine, policies, ownCost);
-    for (const { entry } of own) bindToRequests(entry, engine.settings.identify);
+    for (const { entry } of own) bindToRequests(entry, engine.config.identify);
     const hasWork =
       (engine.edge.length + engine.global.length > 0 || engine.shedder) && cost === undefined;
     if (own.length === 0 && !hasWork)

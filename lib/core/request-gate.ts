@@ -96,16 +96,16 @@ export class RequestGate {
   private actOn(decision: Decision): boolean {
     if (!decision.allowed) return this.refuse(decision);
     const { admission } = this;
-    if (!admission.claims.some(({ policy }) => policy.needsEnd)) return true;
-    const { ending, claims, caller } = admission;
+    if (!admission.checks.some(({ policy }) => policy.needsEnd)) return true;
+    const { ending, checks, caller } = admission;
     // Its client has left, and running it now would get round the limit.
     if (ending.slotsFreed) return false;
     // From the first, since a later middleware may find the user logged in already.
-    if (!this.watchesLogin && claims.some(({ policy }) => policy.count === 'failures')) {
+    if (!this.watchesLogin && checks.some(({ policy }) => policy.count === 'failures')) {
       this.watchesLogin = true;
       ending.gainedUser = caller.watchLogin();
     }
-    if (this.followsHandler || !claims.some(({ hold }) => hold)) return true;
+    if (this.followsHandler || !checks.some(({ slot }) => slot)) return true;
     this.followsHandler = true;
     followCallbacks(this.exchange.raw, this.exchange.response, ending.hold());
     return true;
@@ -114,7 +114,7 @@ export class RequestGate {
   private refuse(decision: Decision): false {
     // For an error of the `refusal` option that brings no status of its own.
     this.exchange.response.statusCode = answerTo(decision).statusCode;
-    const { status, body } = httpRefusal(decision, this.engine.settings.refusal);
+    const { status, body } = httpRefusal(decision, this.engine.config.refusal);
     sendJson(this.response, status, body);
     return false;
   }

@@ -36,7 +36,7 @@ export class GatewayApi {
     const decision = tracked(
       await this.limiter.consume(policies, parseCaller(caller), { cost: cost as Costs }),
     );
-    const headers = QuotaHeaders.listFor(decision, this.engine.settings.headers, this.engine.warn);
+    const headers = QuotaHeaders.listFor(decision, this.engine.config.headers, this.engine.warn);
     if (decision.allowed) {
       const reservation = await this.reservations.issue(decision);
       return { status: 200, headers, body: { ...decision, reservation } };
@@ -48,7 +48,7 @@ export class GatewayApi {
   async settle(body: Fields): Promise<Answer> {
     const { reservation: text, cost } = parseFields(body, 'the body', ['reservation', 'cost']);
     const reservation = await this.reservations.open(text);
-    const decision = new TrackedDecision(reservation.claims, undefined, {
+    const decision = new TrackedDecision(reservation.checks, undefined, {
       metered: reservation.metered,
     });
     // A cost that is not valid must not use the reservation up.

@@ -43,7 +43,7 @@ export function createController(settings: GuardedSettings): Type {
     @All('check/:policy')
     check(@Req() request: PlatformRequest, @Res() response: PlatformResponse): Promise<void> {
       return this.serveProxy(request, response, (decision) =>
-        httpRefusal(decision, this.engine.settings.refusal),
+        httpRefusal(decision, this.engine.config.refusal),
       );
     }
 

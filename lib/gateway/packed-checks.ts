@@ -1,4 +1,4 @@
-import { Claim } from '../limiter/request/policy-check.js';
+import { PolicyCheck } from '../limiter/request/policy-check.js';
 import type { Engine } from '../limiter/engine.js';
 import type { Answer } from '../model/answer.js';
 import { Identity } from '../model/identity.js';
@@ -16,24 +16,24 @@ interface Packed {
 }
 
 export interface Reserved {
-  readonly claims: readonly Claim[];
+  readonly checks: readonly PolicyCheck[];
   /** Those that a settlement corrects if it names no policy. */
-  readonly metered: readonly Claim[];
+  readonly metered: readonly PolicyCheck[];
 }
 
-function answerIn(claim: Claim): Answer {
-  const { fits, outcomes, blockedMs, at, generation, chargedAt, credits, source } = claim;
+function answerIn(check: PolicyCheck): Answer {
+  const { fits, outcomes, blockedMs, at, generation, chargedAt, credits, source } = check;
   return { fits, outcomes, blockedMs, at, generation, chargedAt, credits, source };
 }
 
-/** Writes charged claims as JSON, so that another process can settle them. It holds no secret. */
-export function pack({ claims, metered }: Reserved): string {
-  const packed = claims.map((claim) => ({
-    caller: claim.identity.id,
-    cost: claim.cost,
-    isMetered: metered.includes(claim),
-    rule: ruleLike(claim.rule),
-    receipt: answerIn(claim),
+/** Writes charged checks as JSON, so that another process can settle them. It holds no secret. */
+export function pack({ checks, metered }: Reserved): string {
+  const packed = checks.map((check) => ({
+    caller: check.identity.id,
+    cost: check.cost,
+    isMetered: metered.includes(check),
+    rule: ruleLike(check.rule),
+    receipt: answerIn(check),
   }));
   return JSON.stringify(packed, (key, value) => (key === 'algorithm' ? value.name : value));
 }
@@ -43,14 +43,14 @@ export function unpack(text: string, { registry, counters }: Engine): Reserved {
     if (key === 'algorithm') return registry.catalog.named(value);
     return key === 'periods' ? Periods.fromJSON(value) : (value ?? Infinity);
   });
-  const claims = packed.map(({ caller, cost, rule, receipt }) => {
+  const checks = packed.map(({ caller, cost, rule, receipt }) => {
     const entry = registry.get(rule.policy, "The reservation's policy");
     const binding = { entry, prefix: entry.prefix, cost, level: Level.method };
     const identity = Identity.fromId(caller) as Identity;
     const counter = counters.of(entry.prefix, identity);
-    const claim = new Claim(binding, identity, counter, rule, cost).answerAs(receipt);
-    claim.charged = true;
-    return claim;
+    const check = new PolicyCheck(binding, identity, counter, rule, cost).answerAs(receipt);
+    check.charged = true;
+    return check;
   });
-  return { claims, metered: claims.filter((_claim, index) => packed[index].isMetered) };
+  return { checks, metered: checks.filter((_check, index) => packed[index].isMetered) };
 }

@@ -33,18 +33,18 @@ export class Reservations {
   private readonly kept = new LRUCache<string, Reserved>({ max: MAX_KEPT });
 
   constructor(private readonly engine: Engine) {
-    this.signer = new Signer(engine.coordinator);
+    this.signer = new Signer(engine.fleet);
     const context = { catalog: engine.registry.catalog, algorithm: undefined, publicName: SETTLED };
     const limits = parseLimits(`1/${LIFETIME_MS}ms`, SETTLED, context);
     this.once = ruleOf(SETTLED, limits, MARK);
   }
 
-  async issue({ claims, metered }: Reserved): Promise<string | undefined> {
+  async issue({ checks, metered }: Reserved): Promise<string | undefined> {
     const id = randomBytes(12).toString('base64url');
-    const expiresAt = Math.floor(this.engine.coordinator.clock()) + LIFETIME_MS;
-    const charged = claims.filter((claim) => claim.charged);
-    await Promise.all(charged.map(async (claim) => this.engine.store.locate?.(claim)));
-    const reserved = { claims: charged, metered };
+    const expiresAt = Math.floor(this.engine.fleet.clock()) + LIFETIME_MS;
+    const charged = checks.filter((check) => check.charged);
+    await Promise.all(charged.map(async (check) => this.engine.store.locate?.(check)));
+    const reserved = { checks: charged, metered };
     if (charged.some(({ source }) => source !== 'store')) this.kept.set(id, reserved);
     const packed = deflateRawSync(pack(reserved));
     return this.signer.sign([FORMAT, id, expiresAt, packed.toString('base64url')].join('.'));
@@ -55,7 +55,7 @@ export class Reservations {
     if (!text)
       throw new BadRequestException('The reservation is not valid. Send it as consume gave it.');
     const [format, id, expiresAt, packed] = text.split('.');
-    if (format !== FORMAT || Number(expiresAt) <= this.engine.coordinator.clock())
+    if (format !== FORMAT || Number(expiresAt) <= this.engine.fleet.clock())
       throw new GoneException('The reservation has expired, so the cost that it reserved stands.');
     const json = inflateRawSync(Buffer.from(packed, 'base64url')).toString();
     return { id, ...(this.kept.get(id) ?? unpack(json, this.engine)) };
@@ -63,8 +63,8 @@ export class Reservations {
 
   /** Rejects for all but the first call about a reservation, on whichever instance. */
   async spend({ id }: Reservation): Promise<void> {
-    const { spread } = Identity.of('key', id);
-    const mark = new Check(this.engine.counters.mark(SETTLED + id, spread), this.once, 1);
+    const { hashSlot } = Identity.of('key', id);
+    const mark = new Check(this.engine.counters.mark(SETTLED + id, hashSlot), this.once, 1);
     await this.engine.store.consume([mark]);
     const { fits, source } = mark;
     if (source !== 'store') throw new RateLimitStoreError('Redis cannot be reached. Try again.');

@@ -1,5 +1,5 @@
 import { createHmac, randomBytes, timingSafeEqual } from 'node:crypto';
-import type { Coordinator } from '../model/fleet.js';
+import type { Fleet } from '../model/fleet.js';
 import { RateLimitStoreError } from '../util/errors.js';
 import { ignore } from '../util/maybe-promise.js';
 
@@ -14,11 +14,11 @@ function signature(text: string, key: string): string {
 export class Signer {
   private making: Promise<unknown> | undefined;
 
-  constructor(private readonly coordinator: Coordinator) {}
+  constructor(private readonly fleet: Fleet) {}
 
   /** Nothing if Redis has been down ever since this instance started. */
   async key(): Promise<string | undefined> {
-    const { settings, status } = this.coordinator;
+    const { settings, status } = this.fleet;
     if (settings.get(KEY_FIELD) === undefined && status.state === 'up')
       await (this.making ??= this.make().finally(() => (this.making = undefined)));
     return settings.get(KEY_FIELD);
@@ -40,7 +40,7 @@ export class Signer {
 
   private make(): Promise<unknown> {
     const value = JSON.stringify(randomBytes(32).toString('base64url'));
-    return this.coordinator.settings
+    return this.fleet.settings
       .write({ field: KEY_FIELD, value, expected: { value: undefined } })
       .catch(ignore);
   }

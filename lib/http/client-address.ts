@@ -49,7 +49,7 @@ export class ClientAddresses {
 
   /** The one in which a proxy names its client. */
   get header(): string {
-    return this.callers.settings.identify.ipHeader ?? USUAL_HEADER;
+    return this.callers.config.identify.ipHeader ?? USUAL_HEADER;
   }
 
   clientOf(request: IncomingMessage): Address | undefined {
@@ -114,7 +114,7 @@ export class ClientAddresses {
     // A serverless platform that names no client is itself the proxy, as a load balancer is.
     if (this.trusts(peer, 0) || (peer.text === THIS_HOST && isMadeUp(request))) return true;
     if (this.warned.has('untrusted')) return false;
-    if (this.trustsEveryone || this.callers.settings.identify.ipHeader || !peer.isPublic) {
+    if (this.trustsEveryone || this.callers.config.identify.ipHeader || !peer.isPublic) {
       this.warned.add('untrusted');
       this.log.warn(
         `Forwarding headers from ${peer.text} are ignored, so its clients share one address. If it is your proxy, add it to trustProxy.`,
@@ -139,7 +139,7 @@ export class ClientAddresses {
     peer: Address,
     client: Address,
   ): string | undefined {
-    const { ipHeader } = this.callers.settings.identify;
+    const { ipHeader } = this.callers.config.identify;
     const isTrusted = this.trusts(peer, 0);
     if (!isTrusted && peer.isPublic) return undefined;
     const arrived = headers[this.header] !== undefined;

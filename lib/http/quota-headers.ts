@@ -1,6 +1,6 @@
 import { validateHeaderName, validateHeaderValue, type ServerResponse } from 'node:http';
 import onHeaders from 'on-headers';
-import { bindingOutcome, bindsMore, type Decision, type LimitOutcome } from '../model/decision.js';
+import { tightestOutcome, isTighter, type Decision, type LimitOutcome } from '../model/decision.js';
 import { causeOf } from '../util/errors.js';
 import type { Warn } from '../util/log.js';
 import { parseRecord } from '../policy/parse/values.js';
@@ -99,7 +99,7 @@ export class QuotaHeaders {
     }
     this.shown =
       this.shown === NONE || this.shown === replaced ? limits : this.merged(limits, replaced);
-    const binding = this.shown.length === 1 ? this.shown[0] : bindingOutcome(this.shown);
+    const binding = this.shown.length === 1 ? this.shown[0] : tightestOutcome(this.shown);
     if (!binding) return;
     for (const style of this.styles) {
       if (typeof style === 'function') {
@@ -147,7 +147,7 @@ export class QuotaHeaders {
     for (const limit of limits) {
       const index = merged.findIndex((other) => sameLimit(limit, other));
       if (index < 0) merged.push(limit);
-      else if (bindsMore(limit, merged[index])) merged[index] = limit;
+      else if (isTighter(limit, merged[index])) merged[index] = limit;
     }
     return merged;
   }

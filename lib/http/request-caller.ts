@@ -94,7 +94,7 @@ export class RequestCaller implements CallerSource {
   }
 
   user(): MaybePromise<string | undefined> {
-    const find = this.tools.callers.settings.identify.user;
+    const find = this.tools.callers.config.identify.user;
     if (find) return this.idFrom(find, 'identify.user', NO_USER);
     const user = this.userObject;
     try {
@@ -108,7 +108,7 @@ export class RequestCaller implements CallerSource {
   }
 
   org(): MaybePromise<string | undefined> {
-    const find = this.tools.callers.settings.identify.org;
+    const find = this.tools.callers.config.identify.org;
     if (find) return this.idFrom(find, 'identify.org', NO_ORG);
     try {
       return idIn(this.userObject?.orgId);
@@ -119,7 +119,7 @@ export class RequestCaller implements CallerSource {
 
   /** Gives a test of whether the request has gained a user since now. */
   watchLogin(): () => MaybePromise<boolean> {
-    const find = this.tools.callers.settings.identify.user;
+    const find = this.tools.callers.config.identify.user;
     const id = (): MaybePromise<string | undefined> =>
       find && attempt(() => andThen(this.ask(find), idText), ignore);
     const [user, firstId] = [this.userObject, id()];
@@ -129,13 +129,13 @@ export class RequestCaller implements CallerSource {
   }
 
   apiKey(): string | undefined {
-    const value = this.exchange.raw?.headers[this.tools.callers.settings.identify.apiKeyHeader];
+    const value = this.exchange.raw?.headers[this.tools.callers.config.identify.apiKeyHeader];
     return bareKey(value?.toString());
   }
 
   country(): string | undefined {
     const { raw } = this.exchange;
-    const { countryHeader } = this.tools.callers.settings.identify;
+    const { countryHeader } = this.tools.callers.config.identify;
     const value = countryHeader && raw?.headers[countryHeader];
     return raw && value && this.tools.addresses.comesThroughProxy(raw)
       ? countryCode(value)
@@ -193,7 +193,7 @@ export class RequestCaller implements CallerSource {
   }
 
   private warnOfMissingOrg(policy: string): void {
-    if (!this.userObject || this.tools.callers.settings.identify.org || isTentative(this.stage))
+    if (!this.userObject || this.tools.callers.config.identify.org || isTentative(this.stage))
       return;
     const warning = `req.user has no orgId, so '${policy}' counts it by address. Set identify.org.`;
     this.tools.warn(warning, warning);
@@ -256,7 +256,7 @@ export class RequestCaller implements CallerSource {
   }
 
   private ask(question: RequestFunction<unknown>): MaybePromise<unknown> {
-    return inTime(question(this.request, this.context), this.tools.callers.settings.timeoutMs);
+    return inTime(question(this.request, this.context), this.tools.callers.config.timeoutMs);
   }
 
   private warn(place: string, error: unknown, outcome: string): undefined {

@@ -6,7 +6,11 @@ export { RateLimitConfigError, RateLimitStoreError } from '../util/errors.js';
 export type { StoreFault, StoreStatus } from '../model/fleet.js';
 export type { CallerInfo, Customer } from '../model/identity.js';
 export type { OutageMode } from '../model/limit.js';
-export { RateLimitEvents, type PolicyChangedEvent, type RefusedEvent } from './streams/rate-limit-events.js';
+export {
+  RateLimitEvents,
+  type PolicyChangedEvent,
+  type RefusedEvent,
+} from './streams/rate-limit-events.js';
 export { RateLimitHealthIndicator } from './api/rate-limit-health.js';
 export {
   RateLimitPolicies,

@@ -87,13 +87,13 @@ export interface StoreAlgorithm {
     cost: number,
     taken?: Taken,
     endsAt?: number,
-  ): Step;
+  ): AlgorithmResult;
   /** An outcome's `refillMs` if the latest charges had left only `used`, where that changes it. */
   refillMsAt?(used: number, outcome: LimitOutcome): number;
 }
 
 /** Where a caller stands against a limit. `LimitOutcome` explains the fields. */
-export interface Standing {
+export interface LimitStatus {
   readonly retryAfterMs: number;
   /** Below 0 in debt. */
   readonly remaining: number;
@@ -101,7 +101,7 @@ export interface Standing {
   readonly refillMs: number;
 }
 
-export interface Step extends Standing {
+export interface AlgorithmResult extends LimitStatus {
   readonly time: number;
   readonly count: number;
   /** Nothing if it has not changed. */

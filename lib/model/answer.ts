@@ -1,4 +1,4 @@
-import type { Standing } from './algorithm.js';
+import type { LimitStatus } from './algorithm.js';
 import type { Credits } from './credits.js';
 import type { LimitOutcome } from './decision.js';
 import type { Limit, Rule } from './limit.js';
@@ -7,7 +7,7 @@ import type { Limit, Rule } from './limit.js';
 export const NO_GENERATION = -1;
 
 /** What a store needs to find a charge in its counter again. */
-export interface Place {
+export interface ChargeRef {
   /** On its counter's clock, which runs ahead of the store's once that has stepped back. */
   readonly chargedAt: number;
   /** Changes when the counter is reset, so that an older charge is not refunded from it. */
@@ -17,7 +17,7 @@ export interface Place {
 }
 
 /** What a store says of one check. */
-export interface Answer extends Place {
+export interface Answer extends ChargeRef {
   /** Whether this check would pass. It was charged only if the whole request did. */
   readonly fits: boolean;
   /** In the order of the rule's limits. */
@@ -43,7 +43,7 @@ export interface Settlement {
   readonly pauses?: boolean;
 }
 
-export function placeOf({ chargedAt, generation, credits }: Place): Place {
+export function refOf({ chargedAt, generation, credits }: ChargeRef): ChargeRef {
   return { chargedAt, generation, credits };
 }
 
@@ -51,7 +51,7 @@ export function outcomeOf(
   rule: Rule,
   limit: Limit,
   at: number,
-  { retryAfterMs, remaining, resetMs, refillMs }: Standing,
+  { retryAfterMs, remaining, resetMs, refillMs }: LimitStatus,
 ): LimitOutcome {
   return {
     policy: rule.policy,

@@ -59,17 +59,17 @@ export function isConcurrency({ windowMs }: LimitOutcome): boolean {
 }
 
 /** The longest wait binds, then a rate before concurrency, then the least that remains, then the latest reset. */
-export function bindsMore(outcome: LimitOutcome, than: LimitOutcome): boolean {
+export function isTighter(outcome: LimitOutcome, than: LimitOutcome): boolean {
   if (outcome.retryAfterMs !== than.retryAfterMs) return outcome.retryAfterMs > than.retryAfterMs;
   if (isConcurrency(outcome) !== isConcurrency(than)) return isConcurrency(than);
   if (outcome.remaining !== than.remaining) return outcome.remaining < than.remaining;
   return outcome.resetMs > than.resetMs;
 }
 
-export function bindingOutcome(outcomes: readonly LimitOutcome[]): LimitOutcome | undefined {
+export function tightestOutcome(outcomes: readonly LimitOutcome[]): LimitOutcome | undefined {
   let binding = outcomes.length > 0 ? outcomes[0] : undefined;
   for (let position = 1; position < outcomes.length; position++) {
-    if (bindsMore(outcomes[position], binding as LimitOutcome)) binding = outcomes[position];
+    if (isTighter(outcomes[position], binding as LimitOutcome)) binding = outcomes[position];
   }
   return binding;
 }

@@ -1,4 +1,3 @@
-import type { BatchLog } from '../telemetry/batch-stats.js';
 import type { Clock } from '../util/clock.js';
 
 /** The kind of thing that keeps decisions from reaching Redis. */
@@ -67,7 +66,7 @@ export interface SharedSettings {
 export type FreedListener = (key: string, wasReset?: boolean) => void;
 
 /** What an instance knows of, and tells, the others that share its store. */
-export interface Coordinator {
+export interface Fleet {
   readonly settings: SharedSettings;
   /** The store's time, as near as this instance knows it. */
   readonly clock: Clock;
@@ -86,14 +85,4 @@ export interface Coordinator {
   otherReports(): Promise<string[]>;
   start(): Promise<void>;
   close(): Promise<void>;
-}
-
-/** What a store tells about its own work. */
-export interface StoreObserver {
-  readonly batches: BatchLog;
-  statusChanged(status: StoreStatus): void;
-  /** The store is back, and may have lost what it held. */
-  reconnected(): void;
-  /** The store will never hear of a use or a settlement under this policy. */
-  entryDropped(policy: string): void;
 }

@@ -121,7 +121,7 @@ export class Identity implements CallerInfo {
   }
 
   /** Redis's hash slot of the id. */
-  get spread(): number {
+  get hashSlot(): number {
     const { idPrefix, name } = this.asStored();
     return crcOf(name, crcOf(idPrefix)) & 0x3fff;
   }

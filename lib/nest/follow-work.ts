@@ -6,7 +6,7 @@ import { HttpException, StreamableFile, type ExecutionContext } from '@nestjs/co
 import { defer, filter, finalize, Observable, Subscription, tap } from 'rxjs';
 import { followCallbacks } from '../http/response-end.js';
 import type { Admission } from '../limiter/request/admission.js';
-import type { Ending } from '../limiter/request/request-end.js';
+import type { RequestEnd } from '../limiter/request/request-end.js';
 import { markAnswered } from './admissions.js';
 import { givesObservables } from './internals.js';
 import type { Route } from './routes/route.js';
@@ -42,7 +42,7 @@ function untilDone(
 }
 
 /** An answer may be an error, which GraphQL takes for one that is thrown, or a stream that fails later. */
-function noteErrorIn(ending: Ending, value: unknown): void {
+function noteErrorIn(ending: RequestEnd, value: unknown): void {
   if (isNativeError(value)) ending.threw(value);
   const stream = value instanceof StreamableFile ? value.getStream() : value;
   if (stream instanceof Stream) stream.once(errorMonitor, (error) => ending.threw(error));
@@ -58,9 +58,9 @@ export function followCall(admission: Admission, answer: Observable<unknown>): O
 }
 
 /** A handler that has the response may return at once, and answer from a callback. */
-function holdForCallbacks({ exchange, claims, ending }: Admission): void {
+function holdForCallbacks({ exchange, checks, ending }: Admission): void {
   const { raw, response, endsWithResponse } = exchange ?? {};
-  if (raw && response && endsWithResponse && claims.some(({ hold }) => hold))
+  if (raw && response && endsWithResponse && checks.some(({ slot }) => slot))
     followCallbacks(raw, response, ending.hold());
 }
 

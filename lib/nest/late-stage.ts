@@ -61,7 +61,7 @@ export class LateStage {
 
   private decideDue(): MaybePromise<unknown> {
     const hasNewBody = this.presentBody !== this.body;
-    return this.decide(this.route.lateStage(this.admission.claims, hasNewBody), 'handler');
+    return this.decide(this.route.lateStage(this.admission.checks, hasNewBody), 'handler');
   }
 
   private decide(bindings: readonly Binding[], stage: Stage): MaybePromise<unknown> {

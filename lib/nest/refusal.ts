@@ -3,7 +3,7 @@ import { HttpException } from '@nestjs/common';
 import { answerTo, refusalBody } from '../http/refusal-body.js';
 import type { Engine } from '../limiter/engine.js';
 import type { TransportName } from '../limiter/options/options.js';
-import { bindingOutcome, type Decision } from '../model/decision.js';
+import { tightestOutcome, type Decision } from '../model/decision.js';
 import { rejection, type MaybePromise } from '../util/maybe-promise.js';
 
 /** What an HTTP refusal throws. An exception filter can catch it and read the decision. */
@@ -74,14 +74,14 @@ function withoutStack<Made>(make: () => Made): Made {
 /** An inline policy is named after its class, which is not for clients to see. */
 function publicName({ policy, limits }: Decision, { registry }: Engine): string | undefined {
   return policy !== undefined && registry.find(policy)?.context.inline
-    ? bindingOutcome(limits)?.name
+    ? tightestOutcome(limits)?.name
     : policy;
 }
 
 /** The error that tells a client of a refusal. */
 export function errorFor(decision: Decision, transport: TransportName, engine: Engine): Error {
   return withoutStack(() => {
-    const own = engine.settings.refusal?.(decision, transport);
+    const own = engine.config.refusal?.(decision, transport);
     // An HttpException would reach a socket or a microservice's client as an internal error.
     const translated = own instanceof HttpException && transport !== 'http';
     if (own instanceof Error && !translated) return own;

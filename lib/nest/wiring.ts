@@ -121,7 +121,7 @@ export class Wiring
   }
 
   beforeApplicationShutdown(): void {
-    this.engine.queues.close();
+    this.engine.waitQueues.close();
   }
 
   /** The servers have closed by now, so the last requests have been decided and settled. */
@@ -184,12 +184,12 @@ export class Wiring
   }
 
   private warnOfIdleTiers(): void {
-    const { tier, verify } = this.engine.settings.identify;
+    const { tier, verify } = this.engine.config.identify;
     const tiered = [
       ...this.engine.edge,
       ...this.routes.all.flatMap(({ bindings }) => bindings),
     ].find(({ entry }) => entry.current.hasTiers);
-    if (this.engine.settings.overload?.tiers.size && !tier && !verify)
+    if (this.engine.config.overload?.tiers.size && !tier && !verify)
       this.engine.log.warn(
         'overload.tiers has no effect until identify.tier or identify.apiKey.verify is set.',
       );

@@ -21,7 +21,7 @@ export interface RateLimitOtelOptions {
 }
 
 /** Creates the instruments, and gives the functions that stop them. */
-function addInstruments({ telemetry, coordinator, shedder }: Engine, meter: Meter): (() => void)[] {
+function addInstruments({ telemetry, fleet, shedder }: Engine, meter: Meter): (() => void)[] {
   for (const { name, help: description, inSeconds, buckets, measure } of BATCH_METRICS) {
     const histogram = meter.createHistogram(name, {
       description,
@@ -30,17 +30,15 @@ function addInstruments({ telemetry, coordinator, shedder }: Engine, meter: Mete
     });
     telemetry.onBatch((checks, latencyMs) => histogram.record(measure(checks, latencyMs)));
   }
-  return readMetrics(telemetry, coordinator, shedder).map(
-    ({ kind, name, help: description, read }) => {
-      const instrument = meter[
-        kind === 'counter' ? 'createObservableCounter' : 'createObservableGauge'
-      ](name, { description });
-      const observe: ObservableCallback = (result) =>
-        read().forEach(([value, labels]) => result.observe(value, labels));
-      instrument.addCallback(observe);
-      return () => instrument.removeCallback(observe);
-    },
-  );
+  return readMetrics(telemetry, fleet, shedder).map(({ kind, name, help: description, read }) => {
+    const instrument = meter[
+      kind === 'counter' ? 'createObservableCounter' : 'createObservableGauge'
+    ](name, { description });
+    const observe: ObservableCallback = (result) =>
+      read().forEach(([value, labels]) => result.observe(value, labels));
+    instrument.addCallback(observe);
+    return () => instrument.removeCallback(observe);
+  });
 }
 
 /** Reports the limiter's metrics through the OpenTelemetry API. */

@@ -26,7 +26,7 @@ export interface OverloadOptions {
   mode?: 'enforce' | 'shadow';
 }
 
-export interface OverloadSettings {
+export interface OverloadConfig {
   readonly tiers: ReadonlyMap<string, Priority>;
   readonly priority: OverloadOptions['priority'];
   readonly maxWaitMs: number | undefined;
@@ -42,7 +42,7 @@ function parseMaxWait(value: unknown): number {
 /** Gives nothing if it is turned off. */
 export function parseOverload(
   given: boolean | string | OverloadOptions,
-): OverloadSettings | undefined {
+): OverloadConfig | undefined {
   if (typeof given !== 'object')
     return parseBoolean(given, 'overload') ? parseOverload({}) : undefined;
   const options = parseFields(given, 'overload', ['tiers', 'priority', 'maxWait', 'mode']);

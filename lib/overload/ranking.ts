@@ -1,11 +1,11 @@
-import type { TermsFinder } from '../callers/plan-lookup.js';
+import type { PlanLookup } from '../callers/plan-lookup.js';
 import type { Exchange } from '../http/exchange.js';
 import { RequestCaller, type CallerTools } from '../http/request-caller.js';
 import { causeOf } from '../util/errors.js';
 import { Identity } from '../model/identity.js';
 import { allOf, andThen, attempt, type MaybePromise } from '../util/maybe-promise.js';
 import { parseChoice } from '../policy/parse/values.js';
-import type { OverloadSettings } from './overload-options.js';
+import type { OverloadConfig } from './overload-options.js';
 import { PRIORITIES, type Priority } from './priority.js';
 import { RecentCounts } from './recent-counts.js';
 
@@ -26,7 +26,7 @@ export interface Ranked {
 }
 
 export interface RankingTools extends CallerTools {
-  readonly terms: TermsFinder;
+  readonly terms: PlanLookup;
 }
 
 /** A verified key, or an address that `identify.tier` was asked about. */
@@ -37,7 +37,7 @@ export class Ranking {
   private readonly fruitless = new RecentCounts();
 
   constructor(
-    private readonly settings: OverloadSettings,
+    private readonly settings: OverloadConfig,
     private readonly tools: RankingTools,
   ) {}
 
@@ -85,7 +85,7 @@ export class Ranking {
     if (fruitless.get(address.id, time) >= MAX_FRUITLESS.address) return undefined;
     if (fruitless.get(ALL, time) >= MAX_FRUITLESS.all) return undefined;
     const found = this.lookUp(source);
-    const asked = this.tools.callers.settings.identify.verify && source.apiKey() !== undefined;
+    const asked = this.tools.callers.config.identify.verify && source.apiKey() !== undefined;
     if (!asked && !(found instanceof Promise)) return found;
     const counts = [address.id, ALL];
     for (const key of counts) fruitless.add(key, time);
@@ -100,7 +100,7 @@ export class Ranking {
   private lookUp(source: RequestCaller): MaybePromise<Account> {
     const { callers, terms } = this.tools;
     return andThen(callers.accounts.lookUp(source)?.value, (account) => {
-      if (this.settings.tiers.size === 0 || !callers.settings.identify.tier) return account;
+      if (this.settings.tiers.size === 0 || !callers.config.identify.tier) return account;
       const identity = account?.identity ?? source.address ?? UNKNOWN;
       return andThen(terms.askTier(source, identity, account), (tier = account?.tier) => ({
         identity,

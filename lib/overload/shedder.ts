@@ -5,7 +5,7 @@ import { Controller } from './controller.js';
 import { NODE_LOOP, type EventLoop } from './event-loop.js';
 import { HttpJob, type Proceed } from './http-job.js';
 import type { Rank } from './job.js';
-import type { OverloadSettings } from './overload-options.js';
+import type { OverloadConfig } from './overload-options.js';
 import { Pacer } from './pacer.js';
 import type { Priority } from './priority.js';
 import { Ranking, type RankingTools, type Standing } from './ranking.js';
@@ -45,7 +45,7 @@ export class Shedder {
   private readonly shedCounts = { high: 0, normal: 0, low: 0 };
 
   constructor(
-    private readonly settings: OverloadSettings,
+    private readonly settings: OverloadConfig,
     tools: RankingTools,
     private readonly observer: ShedderObserver,
     private readonly loop: EventLoop = NODE_LOOP,

@@ -1,5 +1,5 @@
 import type { PolicyEntry } from './policy-entry.js';
-import type { Cost, Ruling } from './policy.js';
+import type { Cost, RuleChoice } from './policy.js';
 
 /** Where a policy is bound. The higher, the nearer to the handler. */
 export const Level = { edge: 0, global: 1, class: 2, method: 3 } as const;
@@ -12,7 +12,7 @@ export interface Binding {
   /** In place of the policy's own. */
   readonly cost: Cost | undefined;
   /** In place of the plan, the tier and the policy's own. */
-  readonly ruling?: Ruling;
+  readonly ruleChoice?: RuleChoice;
   /** For keeping a caller's books, which go on under a ban. */
   readonly ignoresBans?: boolean;
   readonly level: (typeof Level)[keyof typeof Level];

@@ -79,10 +79,10 @@ export class LiveSettings {
   ): Promise<void> {
     const field = overrideField(entry, identity);
     const text = limitText(override?.limit);
-    const ruling = override && entry.checkOverride(text);
+    const ruleChoice = override && entry.checkOverride(text);
     const after = override && {
       ...override,
-      limit: typeof ruling === 'string' ? ruling : JSON.parse(text),
+      limit: typeof ruleChoice === 'string' ? ruleChoice : JSON.parse(text),
     };
     const expiresAt = after?.expiresAt;
     const value = after && JSON.stringify({ limit: after.limit, label: identity.label, expiresAt });
@@ -166,7 +166,7 @@ export class LiveSettings {
           label: String(label),
           expiresAt,
           parsedUnder: undefined,
-          ruling: undefined,
+          ruleChoice: undefined,
         };
         entry.checkOverride(override.limit);
         entry.overrides.set(detached(callerId), override);

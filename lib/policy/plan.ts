@@ -2,7 +2,7 @@ import { LRUCache } from 'lru-cache';
 import { mistake } from '../util/errors.js';
 import { withQuota, type Limit, type Rule } from '../model/limit.js';
 import type { PolicyMode } from './policy-options.js';
-import type { Policy, Ruling } from './policy.js';
+import type { Policy, RuleChoice } from './policy.js';
 
 const MAX_KNOWN = 10_000;
 /** How many plans have their limits built at a time. Those of a request die young. */
@@ -29,7 +29,7 @@ interface Form {
   readonly text: string;
   readonly policy: Policy;
   readonly mode: PolicyMode | undefined;
-  readonly ruling: Ruling;
+  readonly ruleChoice: RuleChoice;
   readonly quota: number;
   /** A wall time, or 0. */
   readonly anchor: number;
@@ -37,7 +37,7 @@ interface Form {
 
 /** The limits of a form with another's quota and anchor. */
 function filledIn(form: Form, quota: number, anchor: number): Limit[] {
-  return (form.ruling as Rule).limits.map((limit) => {
+  return (form.ruleChoice as Rule).limits.map((limit) => {
     const own = (figure: number): number => (figure === form.quota ? quota : figure);
     const isAnchored = form.anchor !== 0 && limit.periods?.anchor === form.anchor;
     const periods = isAnchored ? limit.periods?.from(anchor) : limit.periods;
@@ -46,23 +46,26 @@ function filledIn(form: Form, quota: number, anchor: number): Limit[] {
 }
 
 function formOf(text: string, policy: Policy): Form {
-  const { ruling, mode } = policy.parsePlan(text);
-  if (typeof ruling === 'string') return { text, policy, mode, ruling, quota: 0, anchor: 0 };
-  if (ruling.holdsSlot && !policy.holdsSlots)
+  const { ruleChoice, mode } = policy.parsePlan(text);
+  if (typeof ruleChoice === 'string')
+    return { text, policy, mode, ruleChoice, quota: 0, anchor: 0 };
+  if (ruleChoice.holdsSlot && !policy.holdsSlots)
     throw mistake(
       'Its limit',
       JSON.parse(text),
       "for { concurrent }, the policy's own limit must have one too.",
     );
-  const { quota } = ruling.limits[Math.max(0, ruling.credited)];
-  const [first = 0, other] = new Set(ruling.limits.flatMap(({ periods }) => periods?.anchor || []));
+  const { quota } = ruleChoice.limits[Math.max(0, ruleChoice.credited)];
+  const [first = 0, other] = new Set(
+    ruleChoice.limits.flatMap(({ periods }) => periods?.anchor || []),
+  );
   const anchor = first > 0 && !other && new Set(text.match(ANCHOR)).size === 1 ? first : 0;
   const withHoles = anchor === 0 ? text : text.replace(ANCHOR, ANCHOR_HOLE);
   return {
     text: withHoles.replaceAll(`${quota}`, QUOTA_HOLE),
     policy,
     mode,
-    ruling,
+    ruleChoice,
     quota,
     anchor,
   };
@@ -70,10 +73,10 @@ function formOf(text: string, policy: Policy): Form {
 
 /** The same for two forms if either, filled in, gives the other's rule. */
 function keyOf(form: Form): string {
-  const { text, ruling } = form;
-  if (typeof ruling === 'string') return `form ${text}`;
+  const { text, ruleChoice } = form;
+  if (typeof ruleChoice === 'string') return `form ${text}`;
   const limits = filledIn(form, -1, -1).map((limit) => ({ ...limit, algorithm: undefined }));
-  return `form ${JSON.stringify([text, limits, ruling.blockMs, ruling.lease, ruling.sync])}`;
+  return `form ${JSON.stringify([text, limits, ruleChoice.blockMs, ruleChoice.lease, ruleChoice.sync])}`;
 }
 
 /** Each policy's recent plans, by their text and by their form. */
@@ -166,13 +169,13 @@ export class Plan implements Rule {
   }
 
   private get shared(): Rule {
-    return this.form.ruling as Rule;
+    return this.form.ruleChoice as Rule;
   }
 
   /** Parsed anew after a live change, which may have brought another algorithm or block. */
-  rulingUnder(policy: Policy): Ruling {
+  choiceUnder(policy: Policy): RuleChoice {
     const { form } = this;
-    if (policy !== form.policy) return policy.planned(this.text).ruling;
-    return typeof form.ruling === 'string' ? form.ruling : this;
+    if (policy !== form.policy) return policy.planned(this.text).ruleChoice;
+    return typeof form.ruleChoice === 'string' ? form.ruleChoice : this;
   }
 }

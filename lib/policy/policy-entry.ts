@@ -3,7 +3,7 @@ import { digest } from '../model/identity.js';
 import { Level, type Binding } from './binding.js';
 import { withChanges } from './changes.js';
 import type { PolicyChanges, PolicyOptions } from './policy-options.js';
-import { Policy, type PolicyContext, type Ruling } from './policy.js';
+import { Policy, type PolicyContext, type RuleChoice } from './policy.js';
 
 const READABLE_NAME = /^[\w./#-]{1,64}$/;
 
@@ -14,7 +14,7 @@ export interface Override {
   readonly label: string;
   readonly expiresAt: number;
   /** The limit as it was last parsed, and under which state of the policy. */
-  ruling: Ruling | undefined;
+  ruleChoice: RuleChoice | undefined;
   parsedUnder: Policy | undefined;
 }
 
@@ -61,7 +61,13 @@ export class PolicyEntry {
     this.name = context.name;
     this.prefix = `${keyPart(context.name)}:`;
     this.plainCall = [
-      { entry: this, prefix: this.prefix, cost: undefined, level: Level.method, ruling: undefined },
+      {
+        entry: this,
+        prefix: this.prefix,
+        cost: undefined,
+        level: Level.method,
+        ruleChoice: undefined,
+      },
     ];
     this.current = new Policy(code, context);
     this.require('module', requirement);
@@ -92,21 +98,21 @@ export class PolicyEntry {
     this.requirements.set(kind, requirement);
   }
 
-  rulingOf(override: Override): Ruling {
+  choiceOf(override: Override): RuleChoice {
     const policy = this.current;
-    if (!override.ruling || override.parsedUnder !== policy) {
-      override.ruling = policy.overriddenBy(override.limit);
+    if (!override.ruleChoice || override.parsedUnder !== policy) {
+      override.ruleChoice = policy.overriddenBy(override.limit);
       override.parsedUnder = policy;
     }
-    return override.ruling;
+    return override.ruleChoice;
   }
 
   /** @param limit JSON. Throws if the policy could not have that limit. */
-  checkOverride(limit: string): Ruling {
-    const ruling = this.current.overriddenBy(limit);
-    if (typeof ruling !== 'string' && ruling.holdsSlot)
+  checkOverride(limit: string): RuleChoice {
+    const ruleChoice = this.current.overriddenBy(limit);
+    if (typeof ruleChoice !== 'string' && ruleChoice.holdsSlot)
       this.compile({ ...this.changes, limit: JSON.parse(limit) });
-    return ruling;
+    return ruleChoice;
   }
 
   /** The policy that `changes` would give. Throws if they are not valid. */

@@ -63,10 +63,10 @@ const MAX_CACHED_RULES = 10_000;
 
 export type Cost = number | RequestFunction<unknown>;
 /** What a policy has for one caller. */
-export type Ruling = Rule | 'unlimited' | 'deny';
+export type RuleChoice = Rule | 'unlimited' | 'deny';
 
 interface Planned {
-  readonly ruling: Ruling;
+  readonly ruleChoice: RuleChoice;
   readonly mode?: PolicyMode;
 }
 
@@ -195,9 +195,9 @@ export class Policy {
   }
 
   /** @param limit The JSON of a limit that one caller has been given. */
-  overriddenBy(limit: string): Ruling {
-    const parse = (): Ruling => this.parseRuling(JSON.parse(limit), `The override's limit`);
-    return this.derive(limit, () => ({ ruling: parse() })).ruling;
+  overriddenBy(limit: string): RuleChoice {
+    const parse = (): RuleChoice => this.parseRuleChoice(JSON.parse(limit), `The override's limit`);
+    return this.derive(limit, () => ({ ruleChoice: parse() })).ruleChoice;
   }
 
   /** @param text The JSON of a plan, or of a limit that a call brings. */
@@ -214,21 +214,21 @@ export class Policy {
         : { limit: given };
     const blockMs = optional(block, (value) => parseDuration(value, 'Its block'));
     return {
-      ruling: this.parseRuling(limit, place, blockMs),
+      ruleChoice: this.parseRuleChoice(limit, place, blockMs),
       mode: optional(mode, (value) => parseMode(value, 'Its mode')),
     };
   }
 
-  rulingFor(tier: string | undefined): Ruling {
+  choiceFor(tier: string | undefined): RuleChoice {
     return (tier === undefined ? undefined : this.tiers.get(tier)) ?? this.base;
   }
 
   /** A country's limits hold on top of a caller's own. */
-  inCountry(ruling: Ruling, country: string | undefined): Ruling {
+  inCountry(ruleChoice: RuleChoice, country: string | undefined): RuleChoice {
     const extra = country === undefined ? undefined : this.countries.get(country);
-    if (!extra) return ruling;
-    if (extra === 'deny' || ruling === 'deny') return 'deny';
-    const own = ruling === 'unlimited' ? NO_RULE : ruling;
+    if (!extra) return ruleChoice;
+    if (extra === 'deny' || ruleChoice === 'deny') return 'deny';
+    const own = ruleChoice === 'unlimited' ? NO_RULE : ruleChoice;
     let rules = this.countryRules.get(own);
     if (!rules) this.countryRules.set(own, (rules = new Map()));
     let rule = rules.get(extra);
@@ -246,7 +246,7 @@ export class Policy {
     return country !== undefined && this.countries.get(country) === 'deny';
   }
 
-  private parseRuling(limit: unknown, place: string, blockMs?: number): Ruling {
+  private parseRuleChoice(limit: unknown, place: string, blockMs?: number): RuleChoice {
     return matchChoice(limit, ['deny'] as const) ?? this.parseRule(limit, place, blockMs);
   }
 

@@ -2,7 +2,7 @@
 import { MAX_COUNT } from '../algorithms/arithmetic.js';
 import { NO_RULE, ruleLike, ruleOf, withQuota, type Limit, type Rule } from '../model/limit.js';
 import { isCalendar } from './parse/limits.js';
-import type { Policy, Ruling } from './policy.js';
+import type { Policy, RuleChoice } from './policy.js';
 
 /** The windows that a plan or tier which is not known most likely bills by. */
 const ANY_CALENDAR = JSON.stringify(['1/calendar-month', '1/calendar-day']);
@@ -25,7 +25,7 @@ function creditedWindow({ limits, credited }: Rule): number {
   return limits[credited]?.window ?? 0;
 }
 
-function combine(override: Rule, own: Rule): Ruling {
+function combine(override: Rule, own: Rule): RuleChoice {
   const limits = override.limits.map((limit) => inOwnPeriods(limit, own));
   const counting = own.limits
     .filter((limit) => isCalendar(limit) && !limits.some(({ id }) => id === limit.id))
@@ -41,7 +41,7 @@ function combine(override: Rule, own: Rule): Ruling {
 const combined = once((own) => once((override) => combine(override, own)));
 
 /** An override, under which the caller's own calendar quotas keep their dates and go on counting. */
-export function standingIn(override: Ruling, own: Ruling): Ruling {
+export function standingIn(override: RuleChoice, own: RuleChoice): RuleChoice {
   if (override === 'deny' || typeof own === 'string') return override;
   return combined(own)(override === 'unlimited' ? NO_RULE : override);
 }
@@ -57,7 +57,7 @@ export const provisional = once((rule) =>
 const withoutBlock = once((rule) => ruleLike(rule, { blockMs: 0 }));
 
 /** Nothing that is decided while a look-up fails may outlast that. */
-export function whileUnsure(ruling: Ruling, policy: Policy): Ruling {
-  const counting = standingIn(ruling, policy.overriddenBy(ANY_CALENDAR));
+export function whileUnsure(ruleChoice: RuleChoice, policy: Policy): RuleChoice {
+  const counting = standingIn(ruleChoice, policy.overriddenBy(ANY_CALENDAR));
   return typeof counting === 'string' ? counting : provisional(withoutBlock(counting));
 }

@@ -11,9 +11,9 @@ export interface RateLimitPrometheusOptions {
 }
 
 /** Registers the metrics, and gives their names. */
-function addMetrics({ telemetry, coordinator, shedder }: Engine, registry: Registry): string[] {
+function addMetrics({ telemetry, fleet, shedder }: Engine, registry: Registry): string[] {
   const registers = [registry];
-  const read = readMetrics(telemetry, coordinator, shedder).map(
+  const read = readMetrics(telemetry, fleet, shedder).map(
     ({ kind, name: dotted, help, labels: labelNames, read: samples }) => {
       const name = dotted.replaceAll('.', '_') + (kind === 'counter' ? '_total' : '');
       const collect = (): void => {

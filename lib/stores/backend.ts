@@ -1,22 +1,27 @@
 import type { AlgorithmCatalog } from '../algorithms/algorithm-catalog.js';
 import type { Clock } from '../util/clock.js';
-import type { Coordinator, StoreObserver } from '../model/fleet.js';
+import type { Fleet } from '../model/fleet.js';
 import { occasionalWarning, type Log } from '../util/log.js';
-import { MemoryCoordinator } from './memory/memory-fleet.js';
+import { MemoryFleet } from './memory/memory-fleet.js';
 import { MemoryStore } from './memory/memory-store.js';
 import { RedisStore } from './redis/redis-store.js';
 import { Channel } from './redis/fleet/channel.js';
-import { isCluster, isOneAddress, keyPrefixOf, type RedisSource } from './redis/connection/client.js';
+import {
+  isCluster,
+  isOneAddress,
+  keyPrefixOf,
+  type RedisSource,
+} from './redis/connection/client.js';
 import { Connection } from './redis/connection/connection.js';
 import { Deadlines } from './redis/connection/deadlines.js';
 import { KeyLayout } from './redis/key-layout.js';
-import { Lanes } from './redis/batch/shards.js';
-import { RedisCoordinator } from './redis/fleet/redis-fleet.js';
+import { BatchQueues } from './redis/batch/batch-queues.js';
+import { RedisFleet } from './redis/fleet/redis-fleet.js';
 import { Topology } from './redis/connection/topology.js';
-import type { Store } from './store.js';
+import type { Store, StoreObserver } from './store.js';
 import { CounterTable } from './counters/counter-table.js';
 
-export interface BackendSettings {
+export interface BackendConfig {
   readonly redis: RedisSource | undefined;
   readonly prefix: string;
   readonly hashTags: number;
@@ -29,7 +34,7 @@ export interface BackendSettings {
 export interface Backend {
   readonly counters: CounterTable;
   readonly store: Store;
-  readonly coordinator: Coordinator;
+  readonly fleet: Fleet;
   /** For the line that start-up logs. */
   readonly description: string;
   /** The app is closing, so the calls that are left must end soon. */
@@ -38,23 +43,23 @@ export interface Backend {
   owed?(): number;
 }
 
-function memoryBackend({ maxKeys, testClock }: BackendSettings): Backend {
-  const coordinator = new MemoryCoordinator(testClock ?? ((): number => Date.now()));
-  const counters = new CounterTable(maxKeys, coordinator.clock);
+function memoryBackend({ maxKeys, testClock }: BackendConfig): Backend {
+  const fleet = new MemoryFleet(testClock ?? ((): number => Date.now()));
+  const counters = new CounterTable(maxKeys, fleet.clock);
   // The cap on counters must never cost anybody credits.
   counters.rules = { isPinned: ({ lots }) => lots !== undefined };
   return {
     counters,
-    store: new MemoryStore(counters, coordinator.clock, (key, wasReset) =>
-      coordinator.announceFreed(key, wasReset),
+    store: new MemoryStore(counters, fleet.clock, (key, wasReset) =>
+      fleet.announceFreed(key, wasReset),
     ),
-    coordinator,
+    fleet,
     description: 'the in-process store. Set the redis option to share limits between instances',
   };
 }
 
 export function createBackend(
-  settings: BackendSettings,
+  settings: BackendConfig,
   catalog: AlgorithmCatalog,
   observer: StoreObserver,
   log: Log,
@@ -71,11 +76,11 @@ export function createBackend(
   const deadlines = new Deadlines(timeoutMs);
   const channel = new Channel(layout.channel, connection, deadlines);
   const link = { connection, channel, layout, deadlines, testClock, log };
-  const lanes = new Lanes(link, catalog, observer);
-  const coordinator = new RedisCoordinator(link, lanes);
-  const counters = new CounterTable(settings.maxKeys, coordinator.clock);
+  const queues = new BatchQueues(link, catalog, observer);
+  const fleet = new RedisFleet(link, queues);
+  const counters = new CounterTable(settings.maxKeys, fleet.clock);
   const warn = occasionalWarning(log);
-  const store = new RedisStore(counters, lanes, link, coordinator, (policies, reason) => {
+  const store = new RedisStore(counters, queues, link, fleet, (policies, reason) => {
     for (const policy of policies) observer.entryDropped(policy);
     const names = [...new Set(policies)].slice(0, 10).join("', '");
     warn(
@@ -83,13 +88,13 @@ export function createBackend(
       reason,
     );
   });
-  lanes.onBack((everywhere) => everywhere && observer.reconnected());
+  queues.onBack((everywhere) => everywhere && observer.reconnected());
   return {
     counters,
     store,
-    coordinator,
+    fleet,
     description: connection.description,
     owed: () => store.writeBack.size,
-    hurry: () => lanes.hurry(),
+    hurry: () => queues.hurry(),
   };
 }

@@ -1,9 +1,9 @@
-import { NO_GENERATION, outcomeOf, type Answer, type Place } from '../model/answer.js';
+import { NO_GENERATION, outcomeOf, type Answer, type ChargeRef } from '../model/answer.js';
 import { sumOf, withBeyond, type Credits } from '../model/credits.js';
 import type { LimitOutcome } from '../model/decision.js';
 import type { Rule } from '../model/limit.js';
 import type { Counter } from './counters/counter.js';
-import type { Entry } from './redis/write-back/pending-write.js';
+import type { PendingWrite } from './redis/write-back/pending-write.js';
 
 const NO_OUTCOMES: readonly LimitOutcome[] = [];
 
@@ -18,7 +18,7 @@ export class Check implements Answer {
   credits: Credits | undefined = undefined;
   source: Answer['source'] = undefined;
   /** For a charge that was admitted in the process: what tells Redis of it. */
-  use: Entry | undefined = undefined;
+  use: PendingWrite | undefined = undefined;
 
   constructor(
     public counter: Counter,
@@ -59,7 +59,7 @@ export class Check implements Answer {
     return this.moveTo(other);
   }
 
-  moveTo({ chargedAt, generation, credits }: Place): this {
+  moveTo({ chargedAt, generation, credits }: ChargeRef): this {
     this.chargedAt = chargedAt;
     this.generation = generation;
     this.credits = credits;

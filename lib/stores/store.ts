@@ -1,3 +1,5 @@
+import type { StoreStatus } from '../model/fleet.js';
+import type { BatchStats } from '../telemetry/batch-stats.js';
 import type { Settlement } from '../model/answer.js';
 import type { Grant, GrantResult } from '../model/credits.js';
 import type { MaybePromise } from '../util/maybe-promise.js';
@@ -21,4 +23,14 @@ export interface Store {
   /** Forgets every counter. */
   clear(): MaybePromise<void>;
   close(): MaybePromise<void>;
+}
+
+/** What a store tells about its own work. */
+export interface StoreObserver {
+  readonly batches: BatchStats;
+  statusChanged(status: StoreStatus): void;
+  /** The store is back, and may have lost what it held. */
+  reconnected(): void;
+  /** The store will never hear of a use or a settlement under this policy. */
+  entryDropped(policy: string): void;
 }

@@ -17,18 +17,18 @@ export function createRateLimitedDocument(
   options?: SwaggerDocumentOptions,
 ): OpenAPIObject {
   const routes = app.get<RouteTable>(ROUTES, { strict: false });
-  const { settings, edge } = app.get<Engine>(ENGINE, { strict: false });
+  const engine = app.get<Engine>(ENGINE, { strict: false });
   // A document is usually made before the app has started.
   routes.scan();
   // The answer is added afterwards, because a declared 429 makes Swagger drop the default 200.
   const document = SwaggerModule.createDocument(app, config, options);
   const limited =
-    edge.length > 0 ? undefined : findLimitedOperations(app, routes.all, config, options);
-  const isProblem = settings.refusal === problemDetails;
+    engine.edge.length > 0 ? undefined : findLimitedOperations(app, routes.all, config, options);
+  const isProblem = engine.config.refusal === problemDetails;
 
   for (const [key, operation] of operationsOf(document)) {
     if (limited && !limited.has(key)) continue;
-    describeLimits(operation, settings.headers, isProblem ? PROBLEM_TYPE : 'application/json');
+    describeLimits(operation, engine.config.headers, isProblem ? PROBLEM_TYPE : 'application/json');
     document.components = {
       ...document.components,
       schemas: {

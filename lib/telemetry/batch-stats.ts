@@ -1,7 +1,7 @@
 export type BatchListener = (checks: number, latencyMs: number) => void;
 
 /** Counts the batches that Redis has answered. */
-export class BatchLog {
+export class BatchStats {
   total = 0;
   /** The count of checks in the latest. */
   latestSize = 0;
@@ -19,7 +19,7 @@ export class BatchLog {
     for (const listener of this.listeners) listener(checks, latencyMs);
   }
 
-  takeRecent(): BatchLog['recent'] {
+  takeRecent(): BatchStats['recent'] {
     const { recent } = this;
     this.recent = { batches: 0, latencySumMs: 0, latencyMaxMs: 0 };
     return recent;

@@ -7,7 +7,7 @@ const WAYS = 4;
 /** What a caller's counter has at hand: the name in its key, and a hash of that. */
 export interface StoredName {
   readonly name: string;
-  readonly spread: number;
+  readonly hashSlot: number;
 }
 
 /**
@@ -23,12 +23,12 @@ export class HeavyHitters {
   private readonly votes = new Float64Array(SETS * WAYS);
   private readonly counts = new Float64Array(SETS * WAYS);
 
-  add(identity: Identity, { name, spread }: StoredName, terms?: FoundTerms): void {
+  add(identity: Identity, { name, hashSlot }: StoredName, terms?: FoundTerms): void {
     const { identities, names, spreads, votes, counts } = this;
-    const first = (spread % SETS) * WAYS;
+    const first = (hashSlot % SETS) * WAYS;
     let vacant = -1;
     for (let place = first; place < first + WAYS; place++) {
-      const isNamesake = spreads[place] === spread && names[place] === name;
+      const isNamesake = spreads[place] === hashSlot && names[place] === name;
       if (isNamesake && identities[place]?.kind === identity.kind) {
         votes[place]++;
         counts[place]++;
@@ -44,7 +44,7 @@ export class HeavyHitters {
     identities[vacant] = identity;
     this.terms[vacant] = terms;
     names[vacant] = name;
-    spreads[vacant] = spread;
+    spreads[vacant] = hashSlot;
     votes[vacant] = counts[vacant] = 1;
   }
 

@@ -1,4 +1,4 @@
-import type { Coordinator } from '../model/fleet.js';
+import type { Fleet } from '../model/fleet.js';
 import type { Shedder } from '../overload/shedder.js';
 import { overloadMetrics } from './overload-metrics.js';
 import { RESULTS } from './report.js';
@@ -44,7 +44,7 @@ export const BATCH_METRICS: readonly BatchMetric[] = [
 
 export function readMetrics(
   telemetry: Telemetry,
-  coordinator: Coordinator,
+  fleet: Fleet,
   shedder: Shedder | undefined,
 ): ReadMetric[] {
   const faultsSeen = new Set<string>();
@@ -79,7 +79,7 @@ export function readMetrics(
       name: 'sluice.breaker.open',
       help: '1 while Redis, or a shard of it, is taken to be down.',
       labels: [],
-      read: () => [[coordinator.status.state === 'down' ? 1 : 0, {}]],
+      read: () => [[fleet.status.state === 'down' ? 1 : 0, {}]],
     },
     {
       kind: 'gauge',
@@ -87,7 +87,7 @@ export function readMetrics(
       help: '1 for the kind of fault that keeps decisions from reaching Redis.',
       labels: ['fault'],
       read: () => {
-        const { fault } = coordinator.status;
+        const { fault } = fleet.status;
         // A series that is left out may keep its last value.
         if (fault) faultsSeen.add(fault);
         return [...faultsSeen].map((seen): Sample => [seen === fault ? 1 : 0, { fault: seen }]);

@@ -27,7 +27,7 @@ function topCallersIn(hitters: HeavyHitters | undefined): TopCaller[] {
 }
 
 /** What one policy has decided on this instance: totals for metrics, and the last few minutes. */
-export class PolicyTally {
+export class PolicyStats {
   readonly totals = noResults();
   nearLimitAlerts = 0;
   droppedEntries = 0;

@@ -1,8 +1,8 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import type { BatchListener, BatchLog } from './batch-stats.js';
+import type { BatchListener, BatchStats } from './batch-stats.js';
 import { mistake } from '../util/errors.js';
-import type { Coordinator } from '../model/fleet.js';
-import { MINUTE_MS, PolicyTally } from './policy-stats.js';
+import type { Fleet } from '../model/fleet.js';
+import { MINUTE_MS, PolicyStats } from './policy-stats.js';
 import {
   addResults,
   mergeReports,
@@ -26,9 +26,9 @@ const TICK_MS = 1000;
 export class Telemetry {
   /** Finding a near-limit alert costs a call to the store, so it is done only for a viewer. */
   showsAlerts = false;
-  private readonly tallies = new Map<string, PolicyTally>();
+  private readonly stats = new Map<string, PolicyStats>();
   /** Most decisions are under the policy of the one before. */
-  private latest: PolicyTally | undefined;
+  private latest: PolicyStats | undefined;
   private traffic: TrafficPoint[] = [];
   private alerts: NearLimitEvent[] = [];
   private counted = noResults();
@@ -41,18 +41,18 @@ export class Telemetry {
 
   constructor(
     readonly enabled: boolean,
-    private readonly coordinator: Coordinator,
-    private readonly batches: BatchLog,
+    private readonly fleet: Fleet,
+    private readonly batches: BatchStats,
   ) {}
 
-  get all(): PolicyTally[] {
-    return [...this.tallies.values()];
+  get all(): PolicyStats[] {
+    return [...this.stats.values()];
   }
 
-  tallyOf(policy: string): PolicyTally {
+  statsOf(policy: string): PolicyStats {
     if (this.latest?.policy === policy) return this.latest;
-    this.latest = this.tallies.get(policy);
-    if (!this.latest) this.tallies.set(policy, (this.latest = new PolicyTally(policy)));
+    this.latest = this.stats.get(policy);
+    if (!this.latest) this.stats.set(policy, (this.latest = new PolicyStats(policy)));
     return this.latest;
   }
 
@@ -68,14 +68,14 @@ export class Telemetry {
 
   alerted(event: NearLimitEvent & SeenTerms): void {
     if (!this.enabled) return;
-    this.tallyOf(event.policy).nearLimitAlerts++;
+    this.statsOf(event.policy).nearLimitAlerts++;
     this.alerts = withAlert(this.alerts, event);
     this.unshared = true;
   }
 
   start(): void {
     if (!this.enabled) return;
-    this.minuteStartedAt = this.tickedAt = this.coordinator.clock();
+    this.minuteStartedAt = this.tickedAt = this.fleet.clock();
     this.timer = setInterval(() => void this.tick(), TICK_MS).unref();
   }
 
@@ -87,9 +87,9 @@ export class Telemetry {
   async report(): Promise<Report> {
     const [own, others] = await Promise.all([
       this.ownReport(Infinity),
-      this.coordinator.otherReports().catch(() => []),
+      this.fleet.otherReports().catch(() => []),
     ]);
-    const now = this.coordinator.clock();
+    const now = this.fleet.clock();
     return others.reduce(
       (sum, text) => {
         try {
@@ -105,36 +105,36 @@ export class Telemetry {
   /** One policy for each turn of the event loop, so that many of them never hold it up. */
   private async ownReport(maxPolicies: number): Promise<Report> {
     const busiest = this.all
-      .map((tally) => ({ tally, decisions: tally.recentDecisions }))
+      .map((stats) => ({ stats, decisions: stats.recentDecisions }))
       .filter(({ decisions }) => decisions > 0)
       .sort((a, b) => b.decisions - a.decisions);
     const policies: PolicyActivity[] = [];
-    for (const { tally } of busiest.slice(0, maxPolicies)) {
-      policies.push(tally.recent());
+    for (const { stats } of busiest.slice(0, maxPolicies)) {
+      policies.push(stats.recent());
       await nextTurn();
     }
-    this.addToTraffic(this.coordinator.clock());
+    this.addToTraffic(this.fleet.clock());
     return { traffic: this.traffic, policies, nearLimit: this.alerts };
   }
 
   private async tick(): Promise<void> {
     if (this.ticking) return;
     this.ticking = true;
-    const now = this.coordinator.clock();
+    const now = this.fleet.clock();
     this.addToTraffic(now);
     if (now - this.minuteStartedAt >= MINUTE_MS) {
       this.minuteStartedAt = now;
-      for (const tally of this.all.filter(({ recentDecisions }) => recentDecisions > 0)) {
-        tally.endMinute(now);
+      for (const stats of this.all.filter(({ recentDecisions }) => recentDecisions > 0)) {
+        stats.endMinute(now);
         this.unshared = true;
         await nextTurn();
       }
     }
     const due = performance.now() - this.sharedAt >= 2 * TICK_MS;
-    if (this.unshared && due && this.coordinator.status.store === 'redis') {
+    if (this.unshared && due && this.fleet.status.store === 'redis') {
       this.unshared = false;
       this.sharedAt = performance.now();
-      this.coordinator.shareReport(JSON.stringify(await this.ownReport(MAX_SHARED_POLICIES)));
+      this.fleet.shareReport(JSON.stringify(await this.ownReport(MAX_SHARED_POLICIES)));
     }
     this.ticking = false;
   }
@@ -142,7 +142,7 @@ export class Telemetry {
   /** Puts what has happened since the last call in the point in which that span began. */
   private addToTraffic(now: number): void {
     const totals = noResults();
-    for (const tally of this.tallies.values()) addResults(totals, tally.totals);
+    for (const stats of this.stats.values()) addResults(totals, stats.totals);
     const added = addResults({ ...totals }, this.counted, -1);
     const at = this.tickedAt - (this.tickedAt % POINT_MS);
     const batches = this.batches.takeRecent();

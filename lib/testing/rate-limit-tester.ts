@@ -26,7 +26,7 @@ export class RateLimitTester {
     const place = 'The time to advance by';
     if (by === Infinity) throw mistake(place, by, 'give a finite time.');
     this.clock.now += parseWait(by, place);
-    this.engine.queues.wakeAll();
+    this.engine.waitQueues.wakeAll();
   }
 
   /** Forgets all usage and blocks, and the cached tiers and API keys. */
@@ -34,13 +34,13 @@ export class RateLimitTester {
     await this.engine.store.clear();
     this.engine.callers.forgetLookups();
     this.engine.recorder.clear();
-    this.engine.queues.wakeAll();
+    this.engine.waitQueues.wakeAll();
   }
 
   /** Lets every request through, uncounted, until `enable`. */
   disable(): void {
     this.engine.enabled = false;
-    this.engine.queues.wakeAll();
+    this.engine.waitQueues.wakeAll();
   }
 
   /** Turns limiting on again. */

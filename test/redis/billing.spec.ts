@@ -185,7 +185,7 @@ describe('during an outage', () => {
     await until(
       async () => (
         await limiter.consume('api', 'ann', { cost: 0 }),
-        module.get(ENGINE).coordinator.instances === 2
+        module.get(ENGINE).fleet.instances === 2
       ),
     );
     await goDown();

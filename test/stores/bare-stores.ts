@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import fc from 'fast-check';
 import { AlgorithmCatalog, BUILT_IN_ALGORITHMS } from '../../lib/algorithms/algorithm-catalog';
-import { BatchLog } from '../../lib/telemetry/batch-stats';
+import { BatchStats } from '../../lib/telemetry/batch-stats';
 import { parseRedis } from '../../lib/limiter/options/redis-option';
 import { ruleOf } from '../../lib/model/limit';
 import { parseLimits } from '../../lib/policy/parse/limits';
@@ -21,7 +21,7 @@ const silent = {
   log() {},
   warn() {},
   error() {},
-  batches: new BatchLog(),
+  batches: new BatchStats(),
   statusChanged() {},
   reconnected() {},
 };
@@ -58,10 +58,10 @@ export async function bareStore(kind, clock = testClock()) {
     testClock: clock,
   };
   const backend = createBackend(settings, catalog, silent, silent);
-  await backend.coordinator.start();
+  await backend.fleet.start();
   afterTest(async () => {
     await backend.store.close();
-    await backend.coordinator.close();
+    await backend.fleet.close();
   });
   if (redis) backend.store.refusals.remember = () => {};
   return { store: byKeys(backend), clock, prefix };

@@ -29,6 +29,6 @@ describe('data in format version 1', () => {
   });
 
   it('keeps its hash tags on Cluster', () => {
-    expect(new KeyLayout('rl', 12).lanePrefixes).toEqual(fixture.lanePrefixes);
+    expect(new KeyLayout('rl', 12).tagPrefixes).toEqual(fixture.lanePrefixes);
   });
 });

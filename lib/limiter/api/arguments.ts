@@ -9,7 +9,7 @@ import { limitText } from '../../policy/plan.js';
 import type { PolicyEntry } from '../../policy/policy-entry.js';
 import type { Count, Duration, LimitOptions } from '../../policy/policy-options.js';
 import type { PolicyRegistry } from '../../policy/policy-registry.js';
-import type { Claim } from '../request/policy-check.js';
+import type { PolicyCheck } from '../request/policy-check.js';
 import { TrackedDecision } from '../request/tracked-decision.js';
 
 /** One cost for all of a call's policies, or one for each by its name. */
@@ -46,9 +46,9 @@ function bindingOf(entry: PolicyEntry, { cost, limit }: ConsumeOptions): Binding
     prefix: entry.prefix,
     cost: optional(own, (given) => parseCount(given, 'The cost', 0, MAX_QUOTA)),
     level: Level.method,
-    ruling: optional(
+    ruleChoice: optional(
       limit ?? undefined,
-      (given) => entry.current.planned(limitText(given), 'The limit').ruling,
+      (given) => entry.current.planned(limitText(given), 'The limit').ruleChoice,
     ),
   };
 }
@@ -93,10 +93,10 @@ export function actualCosts(
   registry: PolicyRegistry,
   decision: TrackedDecision,
   given: unknown,
-): [Claim, number][] {
+): [PolicyCheck, number][] {
   if (!isRecord(given)) {
     const cost = parseCount(given, 'The actual cost', 0, MAX_QUOTA);
-    return decision.metered.map((claim) => [claim, cost]);
+    return decision.metered.map((check) => [check, cost]);
   }
   const costs = Object.entries(given);
   if (costs.length === 0) throw mistake('The actual cost', given, 'name at least one policy.');
@@ -105,8 +105,8 @@ export function actualCosts(
     if (!decision.covers(entry))
       throw mistake('A policy to settle', name, 'it is not among those of this decision.');
     const cost = parseCount(value, `The actual cost under '${name}'`, 0, MAX_QUOTA);
-    return decision.claims
-      .filter((claim) => claim.entry === entry)
-      .map((claim): [Claim, number] => [claim, cost]);
+    return decision.checks
+      .filter((check) => check.entry === entry)
+      .map((check): [PolicyCheck, number] => [check, cost]);
   });
 }

@@ -12,10 +12,10 @@ import { optional, parseCount, parseFields } from '../../policy/parse/values.js'
 import type { PolicyEntry } from '../../policy/policy-entry.js';
 import type { Duration } from '../../policy/policy-options.js';
 import { Check } from '../../stores/check.js';
-import { claimFor, type Claim } from '../request/policy-check.js';
+import { checkFor, type PolicyCheck } from '../request/policy-check.js';
 import type { Engine } from '../engine.js';
 import { TrackedDecision } from '../request/tracked-decision.js';
-import { claimsOf } from './usage.js';
+import { checksOf } from './usage.js';
 
 const MAX_SHOWN_ID = 200;
 
@@ -28,9 +28,9 @@ export interface GrantOptions extends ChangeOptions {
 }
 
 /** A settlement of no earlier charge. */
-async function impose(claim: Claim, settlement: Settlement, engine: Engine): Promise<Check> {
-  const nothing = claim.askedAgain();
-  nothing.chargedAt = engine.coordinator.clock();
+async function impose(check: PolicyCheck, settlement: Settlement, engine: Engine): Promise<Check> {
+  const nothing = check.askedAgain();
+  nothing.chargedAt = engine.fleet.clock();
   return engine.ledger.correct(nothing, settlement);
 }
 
@@ -39,15 +39,15 @@ export async function charge(
   caller: GivenCaller,
   engine: Engine,
 ): Promise<TrackedDecision> {
-  const claim = await claimFor({ ...binding, ignoresBans: true }, caller, engine);
-  if (!claim) return new TrackedDecision([]);
-  const settled = await impose(claim, { cost: claim.cost, slots: 0 }, engine);
-  claim.passedWith(settled);
-  claim.outcomes = settled.outcomes.map((outcome) => ({ ...outcome, retryAfterMs: 0 }));
-  claim.use = settled.use;
-  claim.charged = true;
-  const decision = new TrackedDecision([claim], caller);
-  engine.recorder.record([claim], decision.allowed, caller);
+  const check = await checkFor({ ...binding, ignoresBans: true }, caller, engine);
+  if (!check) return new TrackedDecision([]);
+  const settled = await impose(check, { cost: check.cost, slots: 0 }, engine);
+  check.passedWith(settled);
+  check.outcomes = settled.outcomes.map((outcome) => ({ ...outcome, retryAfterMs: 0 }));
+  check.use = settled.use;
+  check.charged = true;
+  const decision = new TrackedDecision([check], caller);
+  engine.recorder.record([check], decision.allowed, caller);
   return decision;
 }
 
@@ -59,15 +59,15 @@ export async function pause(
   engine: Engine,
 ): Promise<void> {
   const signed = parseChangeOptions(options);
-  const now = engine.coordinator.clock();
+  const now = engine.fleet.clock();
   const until = parsePause(given, now);
-  const all = await claimsOf({ ...binding, ignoresBans: true }, caller, engine);
-  const claims = all.filter(({ rule }) => rule.unshown < rule.limits.length);
+  const all = await checksOf({ ...binding, ignoresBans: true }, caller, engine);
+  const checks = all.filter(({ rule }) => rule.unshown < rule.limits.length);
   if (until <= now) return;
   const settlement = { cost: 0, slots: 0, blockedUntil: until, pauses: true };
-  const [first] = await Promise.all(claims.map((claim) => impose(claim, settlement, engine)));
+  const [first] = await Promise.all(checks.map((check) => impose(check, settlement, engine)));
   if (first?.source !== 'store' || first.at + first.blockedMs > until) return;
-  const paused = { policy: binding.entry.name, caller: claims[0].identity.toInfo() };
+  const paused = { policy: binding.entry.name, caller: checks[0].identity.toInfo() };
   await engine.history.add({ ...signed, ...paused, action: 'pause', after: { until } });
 }
 
@@ -82,7 +82,7 @@ export async function grant(
   caller: GivenCaller,
   credits: unknown,
   options: GrantOptions,
-  { store, counters, coordinator, history }: Engine,
+  { store, counters, fleet, history }: Engine,
 ): Promise<boolean> {
   const amount = parseCount(credits, 'The number of credits', 1, MAX_QUOTA);
   const { expires, author, note } = parseFields(options, 'the options of grant', [
@@ -94,7 +94,7 @@ export async function grant(
   const signed = parseChangeOptions({ author, note });
   // An id that is there but empty is a payload that was misread, and would be granted every time.
   const id = 'id' in options ? parseGrantId(options.id) : undefined;
-  const expiresAt = optional(expires, (end) => parseEnd(end, 'expires', coordinator.clock()));
+  const expiresAt = optional(expires, (end) => parseEnd(end, 'expires', fleet.clock()));
   if (entry.current.perRoute)
     throw mistake('The policy', entry.name, 'it has perRoute, so there is no one quota to extend.');
 

@@ -14,7 +14,7 @@ export class RateLimitHealthIndicator {
 
   /** For `HealthCheckService.check([() => indicator.check('rateLimit')])`. */
   check<Key extends string = 'rateLimit'>(key = 'rateLimit' as Key): HealthResult<Key> {
-    const { state, store, cause, fix } = this.engine.coordinator.status;
+    const { state, store, cause, fix } = this.engine.fleet.status;
     return {
       [key]: { status: state, store, ...(cause && { message: `${cause}. ${fix}` }) },
     } as HealthResult<Key>;

@@ -191,7 +191,7 @@ export class RateLimitPolicies {
     const durationMs = optional(options.for, (value) => parseDuration(value, "The override's for"));
     const [entry, identity] = await this.find(name, caller);
     requireOwnCounter(entry, identity, caller);
-    const expiresAt = durationMs && this.engine.coordinator.clock() + durationMs;
+    const expiresAt = durationMs && this.engine.fleet.clock() + durationMs;
     return [entry, identity, { limit: options.limit, expiresAt }];
   }
 
@@ -202,7 +202,7 @@ export class RateLimitPolicies {
   ): Promise<{ caller: CallerInfo; override: OverrideInfo | undefined }> {
     const [entry, identity] = await this.find(name, caller);
     const override = entry.overrides.get(identity.id);
-    const inForce = override && override.expiresAt > this.engine.coordinator.clock();
+    const inForce = override && override.expiresAt > this.engine.fleet.clock();
     return {
       caller: identity.toInfo(),
       override: inForce ? describe(identity.id, override) : undefined,
@@ -211,7 +211,7 @@ export class RateLimitPolicies {
 
   /** The first `max` of the overrides that are in force under a policy. */
   overrides(name: AnyPolicyName, max = 1000): OverrideInfo[] {
-    const now = this.engine.coordinator.clock();
+    const now = this.engine.fleet.clock();
     const found: OverrideInfo[] = [];
     for (const [id, override] of this.engine.registry.get(name).overrides) {
       if (found.length >= max) break;

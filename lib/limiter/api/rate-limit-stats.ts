@@ -36,7 +36,7 @@ export class RateLimitStats {
   /** Traffic, top callers and near-limit alerts, for every policy that has been in use. */
   async snapshot(): Promise<StatsSnapshot> {
     const report = await this.engine.telemetry.report();
-    const { clock, status, instances } = this.engine.coordinator;
+    const { clock, status, instances } = this.engine.fleet;
     return { at: clock(), status, instances, owed: this.engine.owed(), ...report };
   }
 }

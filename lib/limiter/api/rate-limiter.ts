@@ -20,7 +20,7 @@ import {
   type ConsumeOptions,
   type Costs,
 } from './arguments.js';
-import { claimFor, type Claim } from '../request/policy-check.js';
+import { checkFor, type PolicyCheck } from '../request/policy-check.js';
 import type { Engine } from '../engine.js';
 import { presentRule } from './current-rule.js';
 import { TrackedDecision } from '../request/tracked-decision.js';
@@ -108,8 +108,8 @@ export class RateLimiter {
 
   /** Has every instance look this caller's plans, tier and keys up again. Its usage is kept. */
   async refresh(caller: Caller): Promise<void> {
-    const { callers, coordinator } = this.engine;
-    for (const id of await new GivenCaller(caller, callers).ids()) coordinator.announceRefresh(id);
+    const { callers, fleet } = this.engine;
+    for (const id of await new GivenCaller(caller, callers).ids()) fleet.announceRefresh(id);
   }
 
   /** Forgets a caller's usage, block and pause, on every route. Credits stay. It needs Redis. */
@@ -140,16 +140,16 @@ export class RateLimiter {
     const reserved = tracked(decision);
     const costs = actualCosts(this.engine.registry, reserved, actualCost);
     const { caller } = reserved;
-    const ruleNow = caller && ((claim: Claim) => presentRule(claim, caller, this.engine));
+    const ruleNow = caller && ((check: PolicyCheck) => presentRule(check, caller, this.engine));
     const { ledger } = this.engine;
-    await ledger.watch(allOf(costs.map(([claim, cost]) => ledger.settle(claim, cost, ruleNow))));
+    await ledger.watch(allOf(costs.map(([check, cost]) => ledger.settle(check, cost, ruleNow))));
     if (reserved.allowed) reserved.settled();
   }
 
   /** Frees the concurrency slots that a decision holds. Only the first call counts. */
   async release(decision: Decision): Promise<void> {
     await allOf(
-      tracked(decision).claims.map((claim) => this.engine.ledger.slots.release(claim.hold)),
+      tracked(decision).checks.map((check) => this.engine.ledger.slots.release(check.slot)),
     );
   }
 
@@ -159,7 +159,7 @@ export class RateLimiter {
     caller: Caller,
     options: AcquireOptions = {},
   ): Promise<Decision> {
-    const { registry, ledger, queues } = this.engine;
+    const { registry, ledger, waitQueues } = this.engine;
     const entry = registry.get(policy);
     const {
       maxWait = Infinity,
@@ -171,7 +171,7 @@ export class RateLimiter {
     signal?.throwIfAborted();
 
     const admission = this.admit(caller);
-    const first = await claimFor(binding, admission.caller, this.engine);
+    const first = await checkFor(binding, admission.caller, this.engine);
     if ((first?.rule ?? entry.current).blockMs > 0)
       throw mistake(
         'The policy',
@@ -179,7 +179,7 @@ export class RateLimiter {
         'it has a block, which waiting would set off. Use consume.',
       );
     if (!first) return new TrackedDecision([]);
-    const decision = await queues.join({
+    const decision = await waitQueues.join({
       policy,
       key: first.counter.key,
       cost: first.cost,
@@ -187,9 +187,9 @@ export class RateLimiter {
       signal,
       // Claimed anew each time, so that a live change reaches those who are waiting.
       attempt: async () => new TrackedDecision(await admission.charge([binding]), admission.caller),
-      undo: ({ claims }) => ledger.takeBack(claims),
+      undo: ({ checks }) => ledger.takeBack(checks),
     });
-    this.engine.recorder.record(decision.claims, decision.allowed, admission.caller);
+    this.engine.recorder.record(decision.checks, decision.allowed, admission.caller);
     return decision;
   }
 

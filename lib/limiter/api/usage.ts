@@ -1,12 +1,12 @@
 // Where a caller stands, with nothing charged.
 import { boundsAt } from '../../algorithms/fixed-window.js';
 import type { GivenCaller } from '../../callers/given-caller.js';
-import { bindingOutcome } from '../../model/decision.js';
+import { tightestOutcome } from '../../model/decision.js';
 import { longestIn, ruleLike, type Limit } from '../../model/limit.js';
 import type { Binding } from '../../policy/binding.js';
 import { isCalendar } from '../../policy/parse/limits.js';
 import { bindingsOf } from './arguments.js';
-import { claimFor, type Claim } from '../request/policy-check.js';
+import { checkFor, type PolicyCheck } from '../request/policy-check.js';
 import type { Engine } from '../engine.js';
 import { TrackedDecision } from '../request/tracked-decision.js';
 
@@ -27,22 +27,22 @@ export interface Usage {
   readonly degraded: boolean;
 }
 
-/** One claim for each counter of a policy: under `perRoute`, each route has its own. */
-export async function claimsOf(
+/** One check for each counter of a policy: under `perRoute`, each route has its own. */
+export async function checksOf(
   binding: Binding,
   caller: GivenCaller,
   engine: Engine,
-): Promise<Claim[]> {
+): Promise<PolicyCheck[]> {
   const prefixes = [binding.prefix, ...binding.entry.routePrefixes];
-  const claims = prefixes.map(async (prefix) => claimFor({ ...binding, prefix }, caller, engine));
-  return (await Promise.all(claims)).flatMap((claim) => claim ?? []);
+  const checks = prefixes.map(async (prefix) => checkFor({ ...binding, prefix }, caller, engine));
+  return (await Promise.all(checks)).flatMap((check) => check ?? []);
 }
 
-function fullest(claims: readonly Claim[]): TrackedDecision {
-  const decisions = claims.map(
-    (claim) => new TrackedDecision([claim], undefined, { peeked: true }),
+function fullest(checks: readonly PolicyCheck[]): TrackedDecision {
+  const decisions = checks.map(
+    (check) => new TrackedDecision([check], undefined, { peeked: true }),
   );
-  const binding = bindingOutcome(decisions.flatMap(({ limits }) => limits));
+  const binding = tightestOutcome(decisions.flatMap(({ limits }) => limits));
   return (
     decisions.find(({ limits }) => binding && limits.includes(binding)) ??
     decisions[0] ??
@@ -56,9 +56,9 @@ export async function peekAt(
   caller: GivenCaller,
   engine: Engine,
 ): Promise<TrackedDecision[]> {
-  const claims = await Promise.all(bindings.map((binding) => claimsOf(binding, caller, engine)));
-  await Promise.all(claims.flat().map((claim) => engine.ledger.peek(claim)));
-  return claims.map(fullest);
+  const checks = await Promise.all(bindings.map((binding) => checksOf(binding, caller, engine)));
+  await Promise.all(checks.flat().map((check) => engine.ledger.peek(check)));
+  return checks.map(fullest);
 }
 
 /** A customer who has used nothing yet still has a billing date. */
@@ -66,7 +66,7 @@ function endOfUnused(limit: Limit, now: number): number {
   return isCalendar(limit) ? boundsAt(now, limit)[1] : now;
 }
 
-function usagesIn({ source, outcomes, credits, unsure, rule }: Claim): Usage[] {
+function usagesIn({ source, outcomes, credits, unsure, rule }: PolicyCheck): Usage[] {
   if (!source) return [];
   const shown = rule.limits.slice(0, rule.limits.length - rule.unshown);
   return shown.map((limit, position) => {
@@ -85,9 +85,9 @@ function usagesIn({ source, outcomes, credits, unsure, rule }: Claim): Usage[] {
 }
 
 /** The outage modes that count nothing have no figures. The fallback has those that Redis last gave. */
-async function withLastSeen(claim: Claim, { store }: Engine): Promise<void> {
-  if (claim.source !== 'none') return;
-  claim.answerAs(await store.peek(claim.askedAgain(ruleLike(claim.rule, { outage: 'local' }))));
+async function withLastSeen(check: PolicyCheck, { store }: Engine): Promise<void> {
+  if (check.source !== 'none') return;
+  check.answerAs(await store.peek(check.askedAgain(ruleLike(check.rule, { outage: 'local' }))));
 }
 
 export async function usageOf(caller: GivenCaller, engine: Engine): Promise<Usage[]> {
@@ -97,7 +97,7 @@ export async function usageOf(caller: GivenCaller, engine: Engine): Promise<Usag
   const bindings = named
     .flatMap(({ name }, index) => (counts[index] ? bindingsOf(engine.registry, name) : []))
     .map((binding) => ({ ...binding, ignoresBans: true }));
-  const claims = (await peekAt(bindings, caller, engine)).flatMap((decision) => decision.claims);
-  await Promise.all(claims.map((claim) => withLastSeen(claim, engine)));
-  return claims.flatMap(usagesIn);
+  const checks = (await peekAt(bindings, caller, engine)).flatMap((decision) => decision.checks);
+  await Promise.all(checks.map((check) => withLastSeen(check, engine)));
+  return checks.flatMap(usagesIn);
 }

@@ -1,12 +1,12 @@
 import { isAsyncFunction } from 'node:util/types';
-import type { CallerSettings } from '../../callers/callers.js';
+import type { CallerConfig } from '../../callers/callers.js';
 import { parseIdentify } from '../../callers/identify-config.js';
 import { parseTrust, type Trust } from '../../http/client-address.js';
 import type { HeaderStyle } from '../../http/quota-headers.js';
 import { problemDetails } from '../../http/refusal-body.js';
 import { mistake } from '../../util/errors.js';
 import type { Clock } from '../../util/clock.js';
-import { parseOverload, type OverloadSettings } from '../../overload/overload-options.js';
+import { parseOverload, type OverloadConfig } from '../../overload/overload-options.js';
 import { parseDuration } from '../../policy/parse/duration.js';
 import {
   listOf,
@@ -21,7 +21,7 @@ import {
   withoutBlanks,
 } from '../../policy/parse/values.js';
 import { OUTAGE_MODES } from '../../policy/policy.js';
-import type { BackendSettings } from '../../stores/backend.js';
+import type { BackendConfig } from '../../stores/backend.js';
 import type { MakeRefusal, RateLimitOptions } from './options.js';
 import { parseRedis } from './redis-option.js';
 
@@ -51,7 +51,7 @@ const MAX_TIMEOUT_MS = 60_000;
 const MAX_KEYS = 10_000_000;
 
 /** The module's options, checked and with their defaults. */
-export interface Settings extends BackendSettings, CallerSettings {
+export interface Config extends BackendConfig, CallerConfig {
   readonly enabled: boolean;
   readonly telemetry: boolean;
   readonly outage: RateLimitOptions['outage'];
@@ -59,7 +59,7 @@ export interface Settings extends BackendSettings, CallerSettings {
   readonly trust: Trust | undefined;
   readonly global: readonly string[];
   readonly edge: readonly string[];
-  readonly overload: OverloadSettings | undefined;
+  readonly overload: OverloadConfig | undefined;
   readonly headers: readonly HeaderStyle[];
   readonly refusal: MakeRefusal | undefined;
   readonly algorithms: NonNullable<RateLimitOptions['algorithms']>;
@@ -107,7 +107,7 @@ function wholeMilliseconds(clock: Clock): Clock {
   throw mistake("The clock's time", time, 'return milliseconds since the epoch, as Date.now does.');
 }
 
-export function parseSettings(given: RateLimitOptions, owner = 'RateLimitModule'): Settings {
+export function parseConfig(given: RateLimitOptions, owner = 'RateLimitModule'): Config {
   const options = withoutBlanks(parseFields(given, `the options of ${owner}`, FIELDS));
   const enabled = parseBoolean(options.enabled ?? true, 'enabled');
   const redis = optional(options.redis, parseRedis);
@@ -118,7 +118,7 @@ export function parseSettings(given: RateLimitOptions, owner = 'RateLimitModule'
     trust: optional(options.trustProxy, (value) => parseTrust(value, 'trustProxy')),
     ipv6Prefix: parseCount(options.ipv6Prefix ?? 64, 'ipv6Prefix', 16, 128),
     identify: parseIdentify(options.identify ?? {}),
-    policies: parseRecord(options.policies ?? {}, 'policies') as Settings['policies'],
+    policies: parseRecord(options.policies ?? {}, 'policies') as Config['policies'],
     global: listOf(options.global ?? [], /,/),
     edge: listOf(options.edge ?? [], /,/),
     overload: parseOverload(options.overload ?? false),

@@ -1,5 +1,5 @@
 // What a policy must be like to take effect where it is bound. Live changes are held to it too.
-import type { IdentifySettings } from '../../callers/identify-config.js';
+import type { IdentifyConfig } from '../../callers/identify-config.js';
 import { mistake, RateLimitConfigError } from '../../util/errors.js';
 import { requireLightEnough } from '../../model/limit.js';
 import { MAX_CHECKS_PER_REQUEST } from '../../model/limit.js';
@@ -9,9 +9,9 @@ import { listOf } from '../../policy/parse/values.js';
 import type { PolicyEntry } from '../../policy/policy-entry.js';
 import type { PolicyRegistry } from '../../policy/policy-registry.js';
 import type { Cost } from '../../policy/policy.js';
-import type { Settings } from './config.js';
+import type { Config } from './config.js';
 
-function requireCountry(entry: PolicyEntry, { countryHeader, countryOf }: IdentifySettings): void {
+function requireCountry(entry: PolicyEntry, { countryHeader, countryOf }: IdentifyConfig): void {
   entry.require('country', ({ by, hasCountries }) => {
     if (countryHeader || countryOf || !(hasCountries || by.includes('country'))) return;
     throw new RateLimitConfigError(
@@ -20,12 +20,12 @@ function requireCountry(entry: PolicyEntry, { countryHeader, countryOf }: Identi
   });
 }
 
-export function bindToRequests(entry: PolicyEntry, identify: IdentifySettings): void {
+export function bindToRequests(entry: PolicyEntry, identify: IdentifyConfig): void {
   entry.limitsRequests = true;
   requireCountry(entry, identify);
 }
 
-function requireEdgeFit(entry: PolicyEntry, { org, verify }: IdentifySettings): void {
+function requireEdgeFit(entry: PolicyEntry, { org, verify }: IdentifyConfig): void {
   const { place } = entry.context;
   const { by, perRoute } = entry.current;
   const needsUser = by.find((key) => key === 'user' || (key === 'org' && !org && !verify));
@@ -49,16 +49,16 @@ function requireEdgeFit(entry: PolicyEntry, { org, verify }: IdentifySettings): 
     );
 }
 
-/** The policies that the settings name for the edge, and for every handler. */
+/** The policies that the config name for the edge, and for every handler. */
 export function bindEverywhere(
   registry: PolicyRegistry,
-  settings: Settings,
+  config: Config,
 ): Record<'edge' | 'global', Binding[]> {
   const bind = (option: 'edge' | 'global'): Binding[] =>
-    [...new Set(settings[option])].map((name) => {
+    [...new Set(config[option])].map((name) => {
       const entry = registry.get(name, `A name in ${option}`);
-      bindToRequests(entry, settings.identify);
-      if (option === 'edge') requireEdgeFit(entry, settings.identify);
+      bindToRequests(entry, config.identify);
+      if (option === 'edge') requireEdgeFit(entry, config.identify);
       return { entry, prefix: entry.prefix, cost: undefined, level: Level[option] };
     });
   const edge = bind('edge');
@@ -71,12 +71,12 @@ export function bindEverywhere(
 
 /** The policies that a middleware or a proxy names for its requests. */
 export function bindNamed(
-  { registry, settings }: { registry: PolicyRegistry; settings: Settings },
+  { registry, config }: { registry: PolicyRegistry; config: Config },
   policies: string | readonly string[],
   cost?: Cost,
 ): Binding[] {
   const names = [...new Set(listOf(policies, /,/))];
-  if (names.length + settings.global.length > MAX_CHECKS_PER_REQUEST) {
+  if (names.length + config.global.length > MAX_CHECKS_PER_REQUEST) {
     const fix = `use at most ${MAX_CHECKS_PER_REQUEST}, the global ones included.`;
     throw mistake('The number of policies', names.length, fix);
   }
@@ -84,10 +84,10 @@ export function bindNamed(
     if (typeof name !== 'string')
       throw mistake('The policy', name, 'put it in the policies option, and give its name.');
     const entry = registry.get(name);
-    requireCountry(entry, settings.identify);
+    requireCountry(entry, config.identify);
     return { entry, prefix: entry.prefix, cost, level: Level.method };
   });
-  const all = new Set([...settings.global, ...bindings.map(({ entry }) => entry.name)]);
+  const all = new Set([...config.global, ...bindings.map(({ entry }) => entry.name)]);
   requireLightEnough(
     [...all].map((name) => registry.get(name).current),
     'The policies',

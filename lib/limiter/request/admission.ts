@@ -11,19 +11,19 @@ import type { LimitOutcome } from '../../model/decision.js';
 import { causeOf } from '../../util/errors.js';
 import { allOf, andThen, type MaybePromise } from '../../util/maybe-promise.js';
 import type { Binding, Stage } from '../../policy/binding.js';
-import { Claim, claimFor, unclearClaim } from './policy-check.js';
-import { Ending } from './request-end.js';
+import { PolicyCheck, checkFor, unclearCheck } from './policy-check.js';
+import { RequestEnd } from './request-end.js';
 import type { Engine } from '../engine.js';
 import { TrackedDecision } from './tracked-decision.js';
 
-/** A claim that could not be made, because a function of the app's has failed. */
+/** A check that could not be made, because a function of the app's has failed. */
 class Unclaimed {
   constructor(readonly error: unknown) {}
 }
 
-type Claimed = Claim | Unclaimed | undefined;
+type Claimed = PolicyCheck | Unclaimed | undefined;
 
-const NO_CLAIMS: readonly Claim[] = [];
+const NO_CHECKS: readonly PolicyCheck[] = [];
 
 function itself(decision: TrackedDecision): TrackedDecision {
   return decision;
@@ -35,17 +35,17 @@ function itself(decision: TrackedDecision): TrackedDecision {
  */
 export class Admission<Source extends CallerSource = CallerSource> {
   /** Those of all stages so far, one for each policy. */
-  claims = NO_CLAIMS;
+  checks = NO_CHECKS;
   /** Those of the handler that the request has reached. */
   bindings: readonly Binding[] | undefined = undefined;
-  /** Says which claims to drop, where a later stage may find a better caller than the address. */
-  postpones: { test(claim: Claim, caller: Source): boolean }['test'] | undefined = undefined;
-  /** The policies of those claims. */
+  /** Says which checks to drop, where a later stage may find a better caller than the address. */
+  postpones: { test(check: PolicyCheck, caller: Source): boolean }['test'] | undefined = undefined;
+  /** The policies of those checks. */
   postponed: Binding[] | undefined = undefined;
   /** Whether the framework answers a refusal with no code of the app's in between. */
   isAnsweredAsIs = false;
   private shown: readonly LimitOutcome[] | undefined = undefined;
-  private end: Ending | undefined = undefined;
+  private end: RequestEnd | undefined = undefined;
 
   /** @param edge For a GraphQL field, the admission of the HTTP request that it came in. */
   constructor(
@@ -62,9 +62,9 @@ export class Admission<Source extends CallerSource = CallerSource> {
   }
 
   /** Follows the request from the first time that it is asked for. */
-  get ending(): Ending {
+  get ending(): RequestEnd {
     if (this.end) return this.end;
-    const ending = (this.end = new Ending(this, this.engine));
+    const ending = (this.end = new RequestEnd(this, this.engine));
     const { raw, response, endsWithResponse } = this.exchange ?? {};
     if (raw && response && endsWithResponse)
       followResponse(raw, response, (finished) => ending.answered(finished, response.statusCode));
@@ -81,31 +81,34 @@ export class Admission<Source extends CallerSource = CallerSource> {
     bindings: readonly Binding[],
     stage: Stage,
     next: (decision: TrackedDecision) => MaybePromise<T>,
-    claims = this.claimsFor(bindings, stage),
+    checks = this.checksFor(bindings, stage),
   ): MaybePromise<T> {
-    if (claims instanceof Promise)
-      return claims.then((made) => this.decideThen(bindings, stage, next, made));
-    const answer = this.engine.ledger.charge(claims);
+    if (checks instanceof Promise)
+      return checks.then((made) => this.decideThen(bindings, stage, next, made));
+    const answer = this.engine.ledger.charge(checks);
     return typeof answer === 'boolean'
-      ? next(this.report(this.keep(claims, answer, stage)))
-      : answer.then((allowed) => next(this.report(this.keep(claims, allowed, stage))));
+      ? next(this.report(this.keep(checks, answer, stage)))
+      : answer.then((allowed) => next(this.report(this.keep(checks, allowed, stage))));
   }
 
-  /** The first half of `decide`, for a call that tries again until it passes. Gives the new claims. */
-  async charge(bindings: readonly Binding[], stage: Stage = 'handler'): Promise<readonly Claim[]> {
-    const found = this.claimsFor(bindings, stage);
-    const claims = found instanceof Promise ? await found : found;
-    const allowed = this.engine.ledger.charge(claims);
-    return this.keep(claims, allowed instanceof Promise ? await allowed : allowed, stage);
+  /** The first half of `decide`, for a call that tries again until it passes. Gives the new checks. */
+  async charge(
+    bindings: readonly Binding[],
+    stage: Stage = 'handler',
+  ): Promise<readonly PolicyCheck[]> {
+    const found = this.checksFor(bindings, stage);
+    const checks = found instanceof Promise ? await found : found;
+    const allowed = this.engine.ledger.charge(checks);
+    return this.keep(checks, allowed instanceof Promise ? await allowed : allowed, stage);
   }
 
   /** The second half of `decide`: statistics, events and headers. */
-  report(claims: readonly Claim[]): TrackedDecision {
-    const decision = new TrackedDecision(this.claims, this.caller);
-    this.engine.recorder.record(claims, decision.allowed, this.caller);
+  report(checks: readonly PolicyCheck[]): TrackedDecision {
+    const decision = new TrackedDecision(this.checks, this.caller);
+    this.engine.recorder.record(checks, decision.allowed, this.caller);
     if (!this.exchange) return decision;
     this.show(decision);
-    for (const { policy } of claims) if (policy.needsEnd) this.ending.concludeIfOver();
+    for (const { policy } of checks) if (policy.needsEnd) this.ending.concludeIfOver();
     return decision;
   }
 
@@ -118,13 +121,14 @@ export class Admission<Source extends CallerSource = CallerSource> {
 
   /** For the handler: over all of its policies, or over the one that it names. */
   decision(bindings: readonly Binding[], policy: string | undefined): TrackedDecision {
-    const isMeant = ({ entry }: Binding | Claim): boolean => (policy ?? entry.name) === entry.name;
+    const isMeant = ({ entry }: Binding | PolicyCheck): boolean =>
+      (policy ?? entry.name) === entry.name;
     const atEdge =
       this.exchange?.endsWithResponse && this.exchange.response ? this.engine.edge : [];
     const onlyAtEdge = atEdge.filter(({ entry }) => bindings.every((own) => own.entry !== entry));
-    return new TrackedDecision(this.claims.filter(isMeant), this.caller, {
+    return new TrackedDecision(this.checks.filter(isMeant), this.caller, {
       bindings: [...onlyAtEdge, ...bindings].filter(isMeant),
-      onSettled: () => this.show(new TrackedDecision(this.claims)),
+      onSettled: () => this.show(new TrackedDecision(this.checks)),
     });
   }
 
@@ -137,93 +141,97 @@ export class Admission<Source extends CallerSource = CallerSource> {
     });
   }
 
-  private keep(claims: readonly Claim[], allowed: boolean, stage: Stage): readonly Claim[] {
-    this.engine.ledger.accept(claims, allowed);
+  private keep(
+    checks: readonly PolicyCheck[],
+    allowed: boolean,
+    stage: Stage,
+  ): readonly PolicyCheck[] {
+    this.engine.ledger.accept(checks, allowed);
     if (!allowed) {
       this.takeBack(stage);
-      for (const claim of claims) claim.shortenUnsureWait();
+      for (const check of checks) check.shortenUnsureWait();
     }
-    this.claims = this.claims.length === 0 ? claims : [...this.claims, ...claims];
-    return claims;
+    this.checks = this.checks.length === 0 ? checks : [...this.checks, ...checks];
+    return checks;
   }
 
-  private claimsFor(bindings: readonly Binding[], stage: Stage): MaybePromise<Claim[]> {
+  private checksFor(bindings: readonly Binding[], stage: Stage): MaybePromise<PolicyCheck[]> {
     this.caller.stage = stage;
     const claimed = new Array<MaybePromise<Claimed>>(bindings.length);
-    let areNew = this.claims.length === 0 && !this.edge;
+    let areNew = this.checks.length === 0 && !this.edge;
     for (let index = 0; index < bindings.length; index++) {
       const binding = bindings[index];
       try {
-        const claim = claimFor(binding, this.caller, this.engine);
-        areNew &&= claim instanceof Claim && !this.postpones?.(claim, this.caller);
-        claimed[index] = claim instanceof Promise ? this.caught(binding, claim) : claim;
+        const check = checkFor(binding, this.caller, this.engine);
+        areNew &&= check instanceof PolicyCheck && !this.postpones?.(check, this.caller);
+        claimed[index] = check instanceof Promise ? this.caught(binding, check) : check;
       } catch (error) {
         areNew = false;
         claimed[index] = this.failed(binding, error);
       }
     }
-    return areNew ? (claimed as Claim[]) : this.newAmong(bindings, claimed, stage);
+    return areNew ? (claimed as PolicyCheck[]) : this.newAmong(bindings, claimed, stage);
   }
 
-  private caught(binding: Binding, claim: Promise<Claimed>): Promise<Claimed> {
+  private caught(binding: Binding, check: Promise<Claimed>): Promise<Claimed> {
     // The client may hang up meanwhile, and a closed socket has no address.
     void this.caller.address;
-    return claim.catch((error) => this.failed(binding, error));
+    return check.catch((error) => this.failed(binding, error));
   }
 
   private failed(binding: Binding, error: unknown): Claimed {
     if (error instanceof UnclearCaller)
-      return unclearClaim(binding, this.caller, error.message, this.engine);
+      return unclearCheck(binding, this.caller, error.message, this.engine);
     const { name, current } = binding.entry;
     if (current.mode === 'enforce' || !this.exchange) return new Unclaimed(error);
     this.engine.warn(`The shadow policy '${name}' left a request out: ${causeOf(error)}`, name);
     return undefined;
   }
 
-  /** A policy is charged once. A later claim that differs takes the place of its earlier one. */
+  /** A policy is charged once. A later check that differs takes the place of its earlier one. */
   private newAmong(
     bindings: readonly Binding[],
     pending: MaybePromise<Claimed>[],
     stage: Stage,
-  ): MaybePromise<Claim[]> {
+  ): MaybePromise<PolicyCheck[]> {
     const claimed = allOf(pending);
     if (claimed instanceof Promise)
       return claimed.then((all) => this.newAmong(bindings, all, stage));
-    const claims: Claim[] = [];
-    claimed.forEach((claim, index) => {
-      if (claim instanceof Unclaimed) {
+    const checks: PolicyCheck[] = [];
+    claimed.forEach((check, index) => {
+      if (check instanceof Unclaimed) {
         this.takeBack(stage);
-        this.show(new TrackedDecision(this.claims));
-        throw claim.error;
+        this.show(new TrackedDecision(this.checks));
+        throw check.error;
       }
       const { entry } = bindings[index];
-      // The edge has charged a GraphQL request already. Its first field makes that claim its own.
+      // The edge has charged a GraphQL request already. Its first field makes that check its own.
       const earlier = this.remove(entry) ?? this.edge?.remove(entry);
-      if (earlier && claim?.repeats(earlier)) return void (this.claims = [...this.claims, earlier]);
+      if (earlier && check?.repeats(earlier)) return void (this.checks = [...this.checks, earlier]);
       if (earlier) this.engine.ledger.takeBack([earlier]);
-      if (claim && this.postpones?.(claim, this.caller))
+      if (check && this.postpones?.(check, this.caller))
         this.postponed = [...new Set(this.postponed).add(bindings[index])];
-      else if (claim) claims.push(claim);
+      else if (check) checks.push(check);
     });
-    return claims;
+    return checks;
   }
 
-  private remove(entry: Claim['entry']): Claim | undefined {
-    const earlier = this.claims.find((claim) => claim.entry === entry);
-    if (earlier) this.claims = this.claims.filter((claim) => claim !== earlier);
+  private remove(entry: PolicyCheck['entry']): PolicyCheck | undefined {
+    const earlier = this.checks.find((check) => check.entry === entry);
+    if (earlier) this.checks = this.checks.filter((check) => check !== earlier);
     return earlier;
   }
 
   /** A call that the app's guards have rejected stays charged, or it would be a guess for free. */
   private takeBack(stage: Stage): void {
-    if (stage !== 'rejected') this.engine.ledger.takeBack(this.claims);
+    if (stage !== 'rejected') this.engine.ledger.takeBack(this.checks);
   }
 
   private show(decision: TrackedDecision): void {
     const { exchange, engine } = this;
     if (!exchange?.response || (decision.allowed && decision.limits.length === 0)) return;
     const { raw, response, endsWithResponse = false } = exchange;
-    const { headers, refusal } = engine.settings;
+    const { headers, refusal } = engine.config;
     const state = exchange.state ?? stateOf(raw as IncomingMessage);
     (state.headers ??= new QuotaHeaders(exchange, response, headers, engine.warn)).show(
       decision,

@@ -10,11 +10,11 @@ import { warnOfFailure, type Warn } from '../../util/log.js';
 import { allOf, andThen, attempt, ignore, type MaybePromise } from '../../util/maybe-promise.js';
 import type { Check } from '../../stores/check.js';
 import type { Store } from '../../stores/store.js';
-import type { Claim } from './policy-check.js';
+import type { PolicyCheck } from './policy-check.js';
 import type { Recorder } from './recorder.js';
 import { SlotKeeper } from './slot-keeper.js';
 
-/** Charges claims to the store, and corrects the charges afterwards. */
+/** Charges checks to the store, and corrects the charges afterwards. */
 export class Ledger {
   readonly slots: SlotKeeper;
   private readonly corrections = new Set<Promise<unknown>>();
@@ -29,65 +29,65 @@ export class Ledger {
     this.slots = new SlotKeeper({ settle, peek: (check) => store.peek(check) }, clock, warn);
   }
 
-  /** Charges all of the claims or none, and says which. `accept` has to follow. */
-  charge(claims: readonly Claim[]): MaybePromise<boolean> {
+  /** Charges all of the checks or none, and says which. `accept` has to follow. */
+  charge(checks: readonly PolicyCheck[]): MaybePromise<boolean> {
     let holdsSlot = false;
-    for (let index = 0; index < claims.length; index++) {
-      const { enforced, deniedMs, rule } = claims[index];
-      if (!enforced || deniedMs > 0) return this.chargeMixed(claims);
+    for (let index = 0; index < checks.length; index++) {
+      const { enforced, deniedMs, rule } = checks[index];
+      if (!enforced || deniedMs > 0) return this.chargeMixed(checks);
       holdsSlot ||= rule.holdsSlot;
     }
     if (holdsSlot) this.slots.renewDue();
-    return claims.length === 1 ? this.store.consume(claims) : this.ask(claims);
+    return checks.length === 1 ? this.store.consume(checks) : this.ask(checks);
   }
 
-  /** Notes what the store has taken. A shadow claim affects no other, and goes with a refused request. */
-  accept(claims: readonly Claim[], allowed: boolean): void {
-    for (let index = 0; index < claims.length; index++) {
-      const claim = claims[index];
-      claim.charged = claim.source !== undefined && (claim.enforced ? allowed : claim.fits);
-      if (claim.charged && claim.rule.holdsSlot) claim.hold = this.slots.hold(claim);
+  /** Notes what the store has taken. A shadow check affects no other, and goes with a refused request. */
+  accept(checks: readonly PolicyCheck[], allowed: boolean): void {
+    for (let index = 0; index < checks.length; index++) {
+      const check = checks[index];
+      check.charged = check.source !== undefined && (check.enforced ? allowed : check.fits);
+      if (check.charged && check.rule.holdsSlot) check.slot = this.slots.hold(check);
     }
-    if (!allowed) this.takeBack(claims);
+    if (!allowed) this.takeBack(checks);
   }
 
-  async peek(claim: Claim): Promise<void> {
-    if (claim.deniedMs === 0) await this.store.peek(claim);
+  async peek(check: PolicyCheck): Promise<void> {
+    if (check.deniedMs === 0) await this.store.peek(check);
   }
 
   /**
-   * Corrects a claim to its real cost, once.
-   * @param ruleNow For a cost above the claim's, since the caller may have upgraded meanwhile.
+   * Corrects a check to its real cost, once.
+   * @param ruleNow For a cost above the check's, since the caller may have upgraded meanwhile.
    */
   settle(
-    claim: Claim,
+    check: PolicyCheck,
     actualCost: number,
-    ruleNow?: (claim: Claim) => MaybePromise<Rule>,
+    ruleNow?: (check: PolicyCheck) => MaybePromise<Rule>,
   ): MaybePromise<unknown> {
-    const { charged, cost, rule } = claim;
+    const { charged, cost, rule } = check;
     if (!charged) return undefined;
-    claim.charged = false;
+    check.charged = false;
     if (actualCost === cost || rule.limits.every((limit) => limit.concurrent)) return undefined;
-    const answer = andThen(ruleNow && actualCost > cost ? ruleNow(claim) : rule, (present) =>
-      this.correct(claim.copy(present), { cost: actualCost - cost, slots: 0 }),
+    const answer = andThen(ruleNow && actualCost > cost ? ruleNow(check) : rule, (present) =>
+      this.correct(check.copy(present), { cost: actualCost - cost, slots: 0 }),
     );
     return andThen(answer, (settled) => {
-      if (settled.source !== 'none') claim.passedWith(settled);
-      if (actualCost > cost) this.recorder.watch(claim);
+      if (settled.source !== 'none') check.passedWith(settled);
+      if (actualCost > cost) this.recorder.watch(check);
     });
   }
 
-  /** Undoes claims without waiting, because a later policy has refused their request. */
-  takeBack(claims: readonly Claim[]): void {
-    for (const claim of claims) {
-      if (!claim.charged) continue;
-      const charge = claim.copy();
+  /** Undoes checks without waiting, because a later policy has refused their request. */
+  takeBack(checks: readonly PolicyCheck[]): void {
+    for (const check of checks) {
+      if (!check.charged) continue;
+      const charge = check.copy();
       void attempt(
-        () => this.settle(claim, 0),
-        warnOfFailure(this.warn, `A refund under '${claim.entry.name}'`),
+        () => this.settle(check, 0),
+        warnOfFailure(this.warn, `A refund under '${check.entry.name}'`),
       );
-      void this.slots.release(claim.hold);
-      claim.answerBefore(charge, claim.cost, 1);
+      void this.slots.release(check.slot);
+      check.answerBefore(charge, check.cost, 1);
     }
   }
 
@@ -113,31 +113,31 @@ export class Ledger {
     return this.corrections.size > 0 ? Promise.all(this.corrections) : undefined;
   }
 
-  /** For claims of which some are denied, or in shadow mode. */
-  private chargeMixed(claims: readonly Claim[]): MaybePromise<boolean> {
-    if (claims.some((claim) => claim.enforced && claim.deniedMs > 0)) return false;
-    if (claims.some(({ rule }) => rule.holdsSlot)) this.slots.renewDue();
-    const answer = this.ask(claims.filter((claim) => claim.enforced));
+  /** For checks of which some are denied, or in shadow mode. */
+  private chargeMixed(checks: readonly PolicyCheck[]): MaybePromise<boolean> {
+    if (checks.some((check) => check.enforced && check.deniedMs > 0)) return false;
+    if (checks.some(({ rule }) => rule.holdsSlot)) this.slots.renewDue();
+    const answer = this.ask(checks.filter((check) => check.enforced));
     if (answer === false) return false;
 
-    const shadows = claims.filter((claim) => !claim.enforced && claim.deniedMs === 0);
-    const watched = shadows.map((claim) =>
+    const shadows = checks.filter((check) => !check.enforced && check.deniedMs === 0);
+    const watched = shadows.map((check) =>
       attempt(
-        () => this.ask([claim]),
-        warnOfFailure(this.warn, `The shadow policy '${claim.entry.name}'`),
+        () => this.ask([check]),
+        warnOfFailure(this.warn, `The shadow policy '${check.entry.name}'`),
       ),
     );
     return andThen(allOf([answer, ...watched]), ([allowed]) => allowed === true);
   }
 
-  private ask(claims: readonly Claim[]): MaybePromise<boolean> {
-    if (claims.length === 0) return true;
+  private ask(checks: readonly PolicyCheck[]): MaybePromise<boolean> {
+    if (checks.length === 0) return true;
     // Start-up has checked the code's limits, but live changes and overrides can add up to more.
-    if (claims.length * MAX_RULE_WEIGHT > MAX_REQUEST_WEIGHT)
+    if (checks.length * MAX_RULE_WEIGHT > MAX_REQUEST_WEIGHT)
       requireLightEnough(
-        claims.map(({ rule }) => rule),
+        checks.map(({ rule }) => rule),
         "This request's limits",
       );
-    return this.store.consume(claims);
+    return this.store.consume(checks);
   }
 }

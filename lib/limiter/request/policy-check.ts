@@ -1,5 +1,5 @@
 import type { CallerSource } from '../../callers/caller.js';
-import type { Terms } from '../../callers/plan-lookup.js';
+import type { PlanOrTier } from '../../callers/plan-lookup.js';
 import type { RefusalReason } from '../../model/decision.js';
 import { Identity } from '../../model/identity.js';
 import { NO_RULE, type Rule } from '../../model/limit.js';
@@ -11,12 +11,12 @@ import { provisional, standingIn, whileUnsure } from '../../policy/standing-in.j
 import { Check } from '../../stores/check.js';
 import type { Counter } from '../../stores/counters/counter.js';
 import type { Engine } from '../engine.js';
-import type { Hold } from './slot-keeper.js';
+import type { HeldSlot } from './slot-keeper.js';
 
 const UNSURE_WAIT_MS = 1000;
 
 /** One policy's part in one request: a check, with the policy and caller behind it. */
-export class Claim extends Check {
+export class PolicyCheck extends Check {
   readonly entry: PolicyEntry;
   readonly policy: Policy;
   readonly enforced: boolean;
@@ -26,11 +26,11 @@ export class Claim extends Check {
   deniedMs = 0;
   /** Why the request was denied, if it was for the way in which it names its caller. */
   unclear: string | undefined = undefined;
-  terms: Terms | undefined = undefined;
+  planOrTier: PlanOrTier | undefined = undefined;
   country: string | undefined = undefined;
   /** Its rule only stands in for the caller's own, which a look-up has failed to find. */
   unsure = false;
-  hold: Hold | undefined = undefined;
+  slot: HeldSlot | undefined = undefined;
 
   constructor(
     readonly binding: Binding,
@@ -80,18 +80,18 @@ export class Claim extends Check {
   }
 
   /** Whether `earlier` has paid for just this, so that there is nothing more to charge. */
-  repeats({ counter, rule, cost, charged, enforced }: Claim): boolean {
+  repeats({ counter, rule, cost, charged, enforced }: PolicyCheck): boolean {
     const isSame = counter.key === this.counter.key && rule === this.rule && cost === this.cost;
     return isSame && (charged || !enforced);
   }
 }
 
 /** What a policy asks of a caller. Nothing if it leaves the caller out, or has no limit for it. */
-export function claimFor(
+export function checkFor(
   binding: Binding,
   caller: CallerSource,
   engine: Engine,
-): MaybePromise<Claim | undefined> {
+): MaybePromise<PolicyCheck | undefined> {
   const { mode, exempt, skip, cost: usualCost = 1 } = binding.entry.current;
   const isExempt = exempt && caller.address && exempt(caller.address.text);
   if (!engine.enabled || mode === 'off' || isExempt) return undefined;
@@ -107,7 +107,7 @@ function atLateCost(
   caller: CallerSource,
   cost: number | undefined,
   engine: Engine,
-): MaybePromise<Claim | undefined> {
+): MaybePromise<PolicyCheck | undefined> {
   if (cost === undefined) return undefined;
   return forIdentity(binding, caller, caller.identityUnder(binding), cost, engine);
 }
@@ -118,17 +118,17 @@ export function forIdentity(
   identity: MaybePromise<Identity | undefined>,
   cost: number,
   engine: Engine,
-): MaybePromise<Claim | undefined> {
+): MaybePromise<PolicyCheck | undefined> {
   if (!(identity instanceof Identity))
     return identity?.then((known) => forIdentity(binding, caller, known, cost, engine));
-  const { entry, prefix, ruling } = binding;
+  const { entry, prefix, ruleChoice } = binding;
   const { fixedRule, plan, hasTiers, hasCountries } = entry.current;
   const counter = engine.counters.of(prefix, identity);
-  if (fixedRule && !ruling && entry.overrides.size === 0)
-    return new Claim(binding, identity, counter, fixedRule, cost);
+  if (fixedRule && !ruleChoice && entry.overrides.size === 0)
+    return new PolicyCheck(binding, identity, counter, fixedRule, cost);
 
-  const hasTerms = (hasTiers || plan) && !ruling;
-  const terms = hasTerms ? engine.terms.find(entry, caller, identity, counter) : undefined;
+  const hasTerms = (hasTiers || plan) && !ruleChoice;
+  const terms = hasTerms ? engine.plans.find(entry, caller, identity, counter) : undefined;
   const country = hasCountries ? engine.callers.countryOf(caller) : undefined;
   if (!(terms instanceof Promise || country instanceof Promise))
     return underRule(binding, identity, counter, cost, engine, terms, country);
@@ -138,19 +138,25 @@ export function forIdentity(
 }
 
 /** Refuses a request that cannot be counted. Events show it by its address. */
-export function unclearClaim(
+export function unclearCheck(
   binding: Binding,
   caller: CallerSource,
   why: string,
   { counters }: Engine,
-): Claim {
+): PolicyCheck {
   const identity = caller.address ?? Identity.UNKNOWN;
-  const claim = new Claim(binding, identity, counters.of(binding.prefix, identity), NO_RULE, 0);
-  claim.unclear = why;
-  return claim.deny(Infinity);
+  const check = new PolicyCheck(
+    binding,
+    identity,
+    counters.of(binding.prefix, identity),
+    NO_RULE,
+    0,
+  );
+  check.unclear = why;
+  return check.deny(Infinity);
 }
 
-function hasNoAnswer({ failed, value }: Terms['lookups'][number]): boolean {
+function hasNoAnswer({ failed, value }: PlanOrTier['lookups'][number]): boolean {
   return failed && value === undefined;
 }
 
@@ -160,37 +166,39 @@ function underRule(
   identity: Identity,
   counter: Counter,
   cost: number,
-  { coordinator }: Engine,
-  terms?: Terms,
+  { fleet }: Engine,
+  terms?: PlanOrTier,
   country?: string,
-): Claim | undefined {
+): PolicyCheck | undefined {
   const { entry } = binding;
   const policy = entry.current;
   const override =
     entry.overrides.size > 0 && !policy.denies(country)
       ? entry.overrides.get(counter.callerId)
       : undefined;
-  const overrideMs = override ? override.expiresAt - coordinator.clock() : 0;
+  const overrideMs = override ? override.expiresAt - fleet.clock() : 0;
   const isOverridden = override && overrideMs > 0;
-  const own = binding.ruling ?? terms?.plan?.rulingUnder(policy) ?? policy.rulingFor(terms?.tier);
+  const own =
+    binding.ruleChoice ?? terms?.plan?.choiceUnder(policy) ?? policy.choiceFor(terms?.tier);
   let unsure = terms?.lookups.some(hasNoAnswer) ?? false;
   let chosen = isOverridden
-    ? standingIn(entry.rulingOf(override), own)
+    ? standingIn(entry.choiceOf(override), own)
     : policy.inCountry(own, country);
   if (chosen === 'deny' && binding.ignoresBans) {
     // A plan that bans does not say what the limits would be.
     unsure ||= own === 'deny';
-    chosen = own === 'deny' ? policy.rulingFor(undefined) : own;
+    chosen = own === 'deny' ? policy.choiceFor(undefined) : own;
   }
-  const ruling = unsure ? whileUnsure(chosen, policy) : chosen;
+  const ruleChoice = unsure ? whileUnsure(chosen, policy) : chosen;
   const mode = (isOverridden ? undefined : terms?.plan?.mode) ?? policy.mode;
-  if (ruling === 'unlimited' || mode === 'off') return undefined;
+  if (ruleChoice === 'unlimited' || mode === 'off') return undefined;
 
-  const rule = ruling === 'deny' ? NO_RULE : mode === 'shadow' ? provisional(ruling) : ruling;
-  const claim = new Claim(binding, identity, counter, rule, cost, mode);
-  claim.unsure = unsure;
-  if (ruling === 'deny') claim.deny(overrideMs > 0 ? overrideMs : Infinity);
-  claim.terms = terms;
-  claim.country = country;
-  return claim;
+  const rule =
+    ruleChoice === 'deny' ? NO_RULE : mode === 'shadow' ? provisional(ruleChoice) : ruleChoice;
+  const check = new PolicyCheck(binding, identity, counter, rule, cost, mode);
+  check.unsure = unsure;
+  if (ruleChoice === 'deny') check.deny(overrideMs > 0 ? overrideMs : Infinity);
+  check.planOrTier = terms;
+  check.country = country;
+  return check;
 }

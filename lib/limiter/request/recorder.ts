@@ -1,7 +1,7 @@
 import type { CallerSource } from '../../callers/caller.js';
 import type { Callers } from '../../callers/callers.js';
-import type { Terms } from '../../callers/plan-lookup.js';
-import { bindingOutcome } from '../../model/decision.js';
+import type { PlanOrTier } from '../../callers/plan-lookup.js';
+import { tightestOutcome } from '../../model/decision.js';
 import { shortLabel, type Customer, type Identity } from '../../model/identity.js';
 import type { Warn } from '../../util/log.js';
 import { andThen, attempt, ignore } from '../../util/maybe-promise.js';
@@ -10,20 +10,22 @@ import type { Store } from '../../stores/store.js';
 import type { CounterTable } from '../../stores/counters/counter-table.js';
 import { seenIn, type FoundTerms, type Result } from '../../telemetry/report.js';
 import type { Telemetry } from '../../telemetry/telemetry.js';
-import type { Claim } from './policy-check.js';
+import type { PolicyCheck } from './policy-check.js';
 import type { EventStreams, RefusedEvent } from '../streams/rate-limit-events.js';
 import { NearLimitWatch } from '../streams/near-limit.js';
 
-function termsOf({ terms, country }: Claim): FoundTerms | undefined {
-  return terms || country ? { tier: terms?.tier, plan: terms?.plan, country } : undefined;
+function termsOf({ planOrTier, country }: PolicyCheck): FoundTerms | undefined {
+  return planOrTier || country
+    ? { tier: planOrTier?.tier, plan: planOrTier?.plan, country }
+    : undefined;
 }
 
-function isSpent({ credits, outcomes, rule, cost }: Claim): boolean {
+function isSpent({ credits, outcomes, rule, cost }: PolicyCheck): boolean {
   if ((credits?.left ?? 0) >= Math.max(1, cost)) return false;
   return outcomes.some(({ remaining }, index) => remaining < cost && !rule.limits[index].soft);
 }
 
-function doubt({ lookups }: Terms): void {
+function doubt({ lookups }: PlanOrTier): void {
   for (const lookup of lookups) lookup.doubt();
 }
 
@@ -33,16 +35,16 @@ function customerIn({ kind, id, label }: Identity): Customer {
   return kind === 'org' || kind === 'user' ? { [kind]: label } : {};
 }
 
-function refusedEvent(claim: Claim): RefusedEvent {
-  const { entry, identity, cost, deniedMs, blockedMs, outcomes, reason } = claim;
+function refusedEvent(check: PolicyCheck): RefusedEvent {
+  const { entry, identity, cost, deniedMs, blockedMs, outcomes, reason } = check;
   return {
     policy: entry.name,
     caller: identity.toInfo(),
     reason,
     cost,
-    retryAfterMs: deniedMs || Math.max(blockedMs, bindingOutcome(outcomes)?.retryAfterMs ?? 0),
-    shadow: !claim.enforced,
-    degraded: claim.isDegraded,
+    retryAfterMs: deniedMs || Math.max(blockedMs, tightestOutcome(outcomes)?.retryAfterMs ?? 0),
+    shadow: !check.enforced,
+    degraded: check.isDegraded,
   };
 }
 
@@ -59,31 +61,31 @@ export class Recorder {
     clock: Clock,
     warn: Warn,
   ) {
-    this.nearLimit = new NearLimitWatch(store, counters, clock, warn, (event, claim, source) =>
-      this.withCustomer(event, claim, source, (named) => {
-        telemetry.alerted({ ...named, ...seenIn(termsOf(claim)) });
+    this.nearLimit = new NearLimitWatch(store, counters, clock, warn, (event, check, source) =>
+      this.withCustomer(event, check, source, (named) => {
+        telemetry.alerted({ ...named, ...seenIn(termsOf(check)) });
         events.nearLimit.emit(named);
       }),
     );
   }
 
   /** Of a refused request, only the policies that refused it have decided anything. */
-  record(claims: readonly Claim[], allowed: boolean, source?: CallerSource): void {
+  record(checks: readonly PolicyCheck[], allowed: boolean, source?: CallerSource): void {
     const watches = this.telemetry.showsAlerts || this.events.nearLimit.subject.observed;
-    for (let index = 0; index < claims.length; index++) {
-      const claim = claims[index];
-      const refused = !claim.fits;
+    for (let index = 0; index < checks.length; index++) {
+      const check = checks[index];
+      const refused = !check.fits;
       if (!allowed && !refused) continue;
-      if (this.telemetry.enabled) this.count(claim, refused);
-      if (refused) this.tellOfRefusal(claim, source);
-      else if (watches) this.watch(claim, source);
-      if (claim.terms && (refused || isSpent(claim))) doubt(claim.terms);
+      if (this.telemetry.enabled) this.count(check, refused);
+      if (refused) this.tellOfRefusal(check, source);
+      else if (watches) this.watch(check, source);
+      if (check.planOrTier && (refused || isSpent(check))) doubt(check.planOrTier);
     }
   }
 
-  watch(claim: Claim, source?: CallerSource): void {
+  watch(check: PolicyCheck, source?: CallerSource): void {
     const wanted = this.telemetry.showsAlerts || this.events.nearLimit.observed;
-    if (wanted && claim.enforced && !claim.unsure) this.nearLimit.inspect(claim, source);
+    if (wanted && check.enforced && !check.unsure) this.nearLimit.inspect(check, source);
   }
 
   clear(): void {
@@ -93,7 +95,7 @@ export class Recorder {
   /** The app's functions are not asked about a caller that is counted by its address, as a flood is. */
   private withCustomer<Event extends Customer>(
     event: Event,
-    { identity }: Claim,
+    { identity }: PolicyCheck,
     source: CallerSource | undefined,
     emit: (event: Event) => void,
   ): void {
@@ -108,19 +110,19 @@ export class Recorder {
     });
   }
 
-  private count(claim: Claim, refused: boolean): void {
-    const { entry, identity, counter, source, enforced } = claim;
-    const tally = this.telemetry.tallyOf(entry.name);
-    const terms = claim.terms || claim.country ? termsOf(claim) : undefined;
+  private count(check: PolicyCheck, refused: boolean): void {
+    const { entry, identity, counter, source, enforced } = check;
+    const stats = this.telemetry.statsOf(entry.name);
+    const terms = check.planOrTier || check.country ? termsOf(check) : undefined;
     let result: Result = refused ? (enforced ? 'refused' : 'shadow') : 'allowed';
     if (source !== 'store' && source !== undefined) result = 'degraded';
-    tally.count(result, identity, counter, terms);
-    if (refused) tally.countRefusal(enforced, identity, counter, terms);
+    stats.count(result, identity, counter, terms);
+    if (refused) stats.countRefusal(enforced, identity, counter, terms);
   }
 
-  private tellOfRefusal(claim: Claim, source: CallerSource | undefined): void {
+  private tellOfRefusal(check: PolicyCheck, source: CallerSource | undefined): void {
     const { refused } = this.events;
     if (refused.observed)
-      this.withCustomer(refusedEvent(claim), claim, source, (event) => refused.emit(event));
+      this.withCustomer(refusedEvent(check), check, source, (event) => refused.emit(event));
   }
 }

@@ -1,7 +1,7 @@
 import { causeOf } from '../../util/errors.js';
 import { allOf, andThen, attempt, type MaybePromise } from '../../util/maybe-promise.js';
 import type { Admission } from './admission.js';
-import type { Claim } from './policy-check.js';
+import type { PolicyCheck } from './policy-check.js';
 import type { Engine } from '../engine.js';
 
 const NOT_MODIFIED = 304;
@@ -9,7 +9,7 @@ const NOT_MODIFIED = 304;
 const MAX_WORK_AFTER_RESPONSE_MS = 600_000;
 
 /** An address that stands in for a missing key holds failures against any account, so it is kept. */
-function resets({ policy, identity }: Claim): boolean {
+function resets({ policy, identity }: PolicyCheck): boolean {
   return policy.resetOnSuccess && (identity.kind !== 'ip' || policy.by.includes('ip'));
 }
 
@@ -17,7 +17,7 @@ function resets({ policy, identity }: Claim): boolean {
  * The end of a request, which comes when it has been answered and its handler has stopped. Then its
  * slots are freed, and what does not count is refunded.
  */
-export class Ending {
+export class RequestEnd {
   /** How far a call to a handler has got. One that only the edge sees has nothing. */
   reached: 'guards' | 'interceptors' | 'handler' | undefined;
   result: unknown;
@@ -29,7 +29,7 @@ export class Ending {
   private holds = 0;
   private readonly subscriptions: (() => void)[] = [];
   private overtime: NodeJS.Timeout | undefined;
-  private readonly judged = new Map<Claim, MaybePromise<unknown>>();
+  private readonly judged = new Map<PolicyCheck, MaybePromise<unknown>>();
 
   constructor(
     private readonly admission: Admission,
@@ -38,7 +38,7 @@ export class Ending {
 
   /** Whether the request has ended, and given up slots that a handler would need. */
   get slotsFreed(): boolean {
-    return this.isOver && this.admission.claims.some((claim) => claim.enforced && claim.hold);
+    return this.isOver && this.admission.checks.some((check) => check.enforced && check.slot);
   }
 
   private get isOver(): boolean {
@@ -106,18 +106,18 @@ export class Ending {
     return allOf([...this.judged.values()]);
   }
 
-  /** Also for claims that were charged after the client had left. */
+  /** Also for checks that were charged after the client had left. */
   concludeIfOver(): void {
     if (!this.isOver) return;
     clearTimeout(this.overtime);
-    for (const claim of this.admission.claims) {
-      void this.engine.ledger.slots.release(claim.hold);
-      if (claim.policy.count === 'all' || !claim.charged || this.judged.has(claim)) continue;
+    for (const check of this.admission.checks) {
+      void this.engine.ledger.slots.release(check.slot);
+      if (check.policy.count === 'all' || !check.charged || this.judged.has(check)) continue;
       const judged = attempt(
-        () => andThen(this.counts(claim), (counts) => counts || this.refund(claim)),
-        (error) => this.warnOfKeptCharge(claim, error),
+        () => andThen(this.counts(check), (counts) => counts || this.refund(check)),
+        (error) => this.warnOfKeptCharge(check, error),
       );
-      this.judged.set(claim, judged);
+      this.judged.set(check, judged);
     }
   }
 
@@ -129,7 +129,7 @@ export class Ending {
     this.concludeIfOver();
   }
 
-  private counts({ policy: { count, failed } }: Claim): MaybePromise<boolean> {
+  private counts({ policy: { count, failed } }: PolicyCheck): MaybePromise<boolean> {
     // Hanging up must get a client neither a guess nor most of an answer for free.
     if (this.answer === 'unfinished' && !this.thrown) return true;
     if (failed) {
@@ -144,14 +144,14 @@ export class Ending {
   }
 
   /** An error that `failed` lets off proves no password, so it clears nothing. */
-  private refund(claim: Claim): MaybePromise<unknown> {
+  private refund(check: PolicyCheck): MaybePromise<unknown> {
     const { ledger } = this.engine;
-    return resets(claim) && !this.isError
-      ? ledger.reset(claim.askedAgain(), true)
-      : ledger.settle(claim, 0);
+    return resets(check) && !this.isError
+      ? ledger.reset(check.askedAgain(), true)
+      : ledger.settle(check, 0);
   }
 
-  private warnOfKeptCharge({ entry }: Claim, error: unknown): void {
+  private warnOfKeptCharge({ entry }: PolicyCheck, error: unknown): void {
     const topic = `A request under '${entry.name}' stays charged`;
     this.engine.warn(`${topic}, since its end could not be settled: ${causeOf(error)}`, topic);
   }

@@ -15,7 +15,7 @@ const TAKE = { cost: 0, slots: 1 };
 const GIVE_BACK = { cost: 0, slots: -1 };
 
 /** A concurrency slot that this process has taken. */
-export interface Hold {
+export interface HeldSlot {
   readonly first: Check;
   readonly key: string;
   /** Of the latest renewal. Nothing once the slot has been given back. */
@@ -26,8 +26,8 @@ export interface Hold {
 /** Renews the concurrency slots of this process until they are released. */
 export class SlotKeeper {
   /** In the order in which they fall due. */
-  private readonly renewals = new Set<Hold>();
-  private readonly byKey = new Map<string, Set<Hold>>();
+  private readonly renewals = new Set<HeldSlot>();
+  private readonly byKey = new Map<string, Set<HeldSlot>>();
   private closed = false;
   private nextRenewalAt = Infinity;
   private timer: NodeJS.Timeout | undefined;
@@ -38,14 +38,14 @@ export class SlotKeeper {
     private readonly warn: Warn,
   ) {}
 
-  hold(charge: Check): Hold | undefined {
+  hold(charge: Check): HeldSlot | undefined {
     const first = charge.copy();
     const { key } = first.counter;
     const hold = { first, key, latest: first, renewAt: this.clock() + RENEW_AFTER_MS };
     if (this.closed) return void this.release(hold);
     if (this.renewals.size < MAX_RENEWED_SLOTS) {
       this.renewals.add(hold);
-      this.byKey.set(key, (this.byKey.get(key) ?? new Set<Hold>()).add(hold));
+      this.byKey.set(key, (this.byKey.get(key) ?? new Set<HeldSlot>()).add(hold));
     } else {
       this.warn(TOO_MANY, TOO_MANY);
     }
@@ -54,7 +54,7 @@ export class SlotKeeper {
     return hold;
   }
 
-  release(hold: Hold | undefined): MaybePromise<unknown> {
+  release(hold: HeldSlot | undefined): MaybePromise<unknown> {
     if (!hold) return undefined;
     const { latest, key } = hold;
     hold.latest = undefined;
@@ -106,7 +106,7 @@ export class SlotKeeper {
   }
 
   /** Takes the new slot before it gives back the old, so that nobody slips in between. */
-  private renew(hold: Hold, now: number): void {
+  private renew(hold: HeldSlot, now: number): void {
     hold.renewAt = now + RENEW_AFTER_MS;
     this.renewals.delete(hold);
     this.renewals.add(hold);
@@ -118,7 +118,7 @@ export class SlotKeeper {
     void this.giveBack(latest);
   }
 
-  private giveBack(slot: Hold['latest']): MaybePromise<unknown> {
+  private giveBack(slot: HeldSlot['latest']): MaybePromise<unknown> {
     return attempt(
       () => andThen(slot, (charge) => charge && this.store.settle(charge, GIVE_BACK)),
       warnOfFailure(this.warn, 'Freeing a slot'),

@@ -1,18 +1,18 @@
 import type { CallerSource } from '../../callers/caller.js';
 import {
-  bindingOutcome,
+  tightestOutcome,
   type Decision,
   type LimitOutcome,
   type RefusalReason,
 } from '../../model/decision.js';
 import { meteredAmong, type Binding } from '../../policy/binding.js';
 import type { PolicyEntry } from '../../policy/policy-entry.js';
-import type { Claim } from './policy-check.js';
+import type { PolicyCheck } from './policy-check.js';
 
 const NO_LIMITS: readonly LimitOutcome[] = Object.freeze([]);
 
 /** A client that reads what remains must not hold back while it has credits. */
-function withCredits({ outcomes, rule }: Claim, credits: number): readonly LimitOutcome[] {
+function withCredits({ outcomes, rule }: PolicyCheck, credits: number): readonly LimitOutcome[] {
   const outcome = outcomes[rule.credited];
   if (!outcome) return outcomes;
   const { policy, name, quota, rate, windowMs, used, refillMs, resetMs, resetAt, retryAfterMs } =
@@ -34,22 +34,25 @@ function withCredits({ outcomes, rule }: Claim, credits: number): readonly Limit
   });
 }
 
-function shownBy(claim: Claim): readonly LimitOutcome[] {
-  const { source, credits, blockedMs, rule } = claim;
+function shownBy(check: PolicyCheck): readonly LimitOutcome[] {
+  const { source, credits, blockedMs, rule } = check;
   if (source === 'none') return NO_LIMITS;
-  let outcomes = credits ? withCredits(claim, credits.left) : claim.outcomes;
-  if (blockedMs > 0) outcomes = withBlock(outcomes, claim);
+  let outcomes = credits ? withCredits(check, credits.left) : check.outcomes;
+  if (blockedMs > 0) outcomes = withBlock(outcomes, check);
   return rule.unshown === 0 ? outcomes : outcomes.slice(0, -rule.unshown);
 }
 
-function withoutWaits({ outcomes, rule }: Claim): LimitOutcome[] {
+function withoutWaits({ outcomes, rule }: PolicyCheck): LimitOutcome[] {
   const shown = outcomes.slice(0, outcomes.length - rule.unshown);
   return shown.map((outcome) => ({ ...outcome, retryAfterMs: 0 }));
 }
 
 /** A block shows as a longer wait on the limit that binds. */
-function withBlock(outcomes: readonly LimitOutcome[], { blockedMs, at }: Claim): LimitOutcome[] {
-  const binding = bindingOutcome(outcomes);
+function withBlock(
+  outcomes: readonly LimitOutcome[],
+  { blockedMs, at }: PolicyCheck,
+): LimitOutcome[] {
+  const binding = tightestOutcome(outcomes);
   return outcomes.map((outcome) => {
     if (outcome !== binding) return outcome;
     const resetMs = Math.max(outcome.resetMs, blockedMs);
@@ -64,7 +67,7 @@ function withBlock(outcomes: readonly LimitOutcome[], { blockedMs, at }: Claim):
   });
 }
 
-function neverFits({ cost }: Claim, { quota, credits = 0 }: LimitOutcome): string {
+function neverFits({ cost }: PolicyCheck, { quota, credits = 0 }: LimitOutcome): string {
   if (quota === 0 || credits > 0)
     return `This request costs ${cost}, and the limit is ${quota} with ${credits} credits left.`;
   return `This request costs ${cost} and the limit is ${quota}, so it can never fit.`;
@@ -74,13 +77,13 @@ export interface TrackingOptions {
   /** A handler's policies, those that left this request out included. */
   readonly bindings?: readonly Binding[];
   /** For a decision that has come without its bindings. */
-  readonly metered?: readonly Claim[];
+  readonly metered?: readonly PolicyCheck[];
   readonly onSettled?: () => void;
   /** Nothing was charged. It shows the usage under a shadow policy too. */
   readonly peeked?: boolean;
 }
 
-/** A decision that remembers its claims, so that it can be settled and released. */
+/** A decision that remembers its checks, so that it can be settled and released. */
 export class TrackedDecision implements Decision {
   allowed = true;
   quota = Infinity;
@@ -93,20 +96,20 @@ export class TrackedDecision implements Decision {
   reason: RefusalReason | undefined = undefined;
   detail: string | undefined = undefined;
   // Private in the language's own way, so that a decision can be logged or sent as it is.
-  readonly #claims: readonly Claim[];
+  readonly #checks: readonly PolicyCheck[];
   readonly #caller: CallerSource | undefined;
   readonly #options: TrackingOptions | undefined;
 
   /** @param caller For a settlement to find out its limits again. */
-  constructor(claims: readonly Claim[], caller?: CallerSource, options?: TrackingOptions) {
-    this.#claims = claims;
+  constructor(checks: readonly PolicyCheck[], caller?: CallerSource, options?: TrackingOptions) {
+    this.#checks = checks;
     this.#caller = caller;
     this.#options = options;
     this.sumUp();
   }
 
-  get claims(): readonly Claim[] {
-    return this.#claims;
+  get checks(): readonly PolicyCheck[] {
+    return this.#checks;
   }
 
   get caller(): CallerSource | undefined {
@@ -117,16 +120,16 @@ export class TrackedDecision implements Decision {
     return this.#options?.peeked ?? false;
   }
 
-  /** The claims that a settlement corrects if it names no policy. */
-  get metered(): readonly Claim[] {
-    const { bindings, metered = this.#claims } = this.#options ?? {};
+  /** The checks that a settlement corrects if it names no policy. */
+  get metered(): readonly PolicyCheck[] {
+    const { bindings, metered = this.#checks } = this.#options ?? {};
     const entries = bindings && meteredAmong(bindings);
-    return entries ? this.#claims.filter(({ entry }) => entries.includes(entry)) : metered;
+    return entries ? this.#checks.filter(({ entry }) => entries.includes(entry)) : metered;
   }
 
   /** A call from code that its policy left out cannot tell, and takes any. */
   covers(policy: PolicyEntry): boolean {
-    const known = this.#options?.bindings ?? this.#claims;
+    const known = this.#options?.bindings ?? this.#checks;
     return known.length === 0 || known.some(({ entry }) => entry === policy);
   }
 
@@ -152,23 +155,23 @@ export class TrackedDecision implements Decision {
   }
 
   private sumUp(): void {
-    const claims = this.#claims;
+    const checks = this.#checks;
     let limits = NO_LIMITS;
-    let stopper: Claim | undefined;
-    for (let index = 0; index < claims.length; index++) {
-      const claim = claims[index];
-      if (!claim.enforced) {
-        if (claim.source && this.peeked) limits = withoutWaits(claim);
+    let stopper: PolicyCheck | undefined;
+    for (let index = 0; index < checks.length; index++) {
+      const check = checks[index];
+      if (!check.enforced) {
+        if (check.source && this.peeked) limits = withoutWaits(check);
         continue;
       }
-      const shown = shownBy(claim);
-      if (claim.deniedMs > 0 || (!claim.fits && shown.length === 0)) stopper ??= claim;
-      if (claim.source !== 'store' && claim.source !== undefined) this.degraded = true;
+      const shown = shownBy(check);
+      if (check.deniedMs > 0 || (!check.fits && shown.length === 0)) stopper ??= check;
+      if (check.source !== 'store' && check.source !== undefined) this.degraded = true;
       limits = limits.length === 0 ? shown : limits.concat(shown);
     }
 
     this.limits = limits;
-    const binding = limits.length === 1 ? limits[0] : bindingOutcome(limits);
+    const binding = limits.length === 1 ? limits[0] : tightestOutcome(limits);
     if (binding) {
       this.quota = binding.quota;
       this.remaining = binding.remaining;
@@ -183,11 +186,11 @@ export class TrackedDecision implements Decision {
   }
 
   private explainNever(binding: LimitOutcome): void {
-    const claim = this.#claims.find(({ entry }) => entry.name === binding.policy);
-    this.detail = claim && neverFits(claim, binding);
+    const check = this.#checks.find(({ entry }) => entry.name === binding.policy);
+    this.detail = check && neverFits(check, binding);
   }
 
-  private stopBy({ entry, deniedMs, blockedMs, outcomes, reason, unclear }: Claim): void {
+  private stopBy({ entry, deniedMs, blockedMs, outcomes, reason, unclear }: PolicyCheck): void {
     this.reason = reason;
     this.detail = unclear;
     this.policy = entry.name;

@@ -9,7 +9,7 @@ import { Check } from '../../stores/check.js';
 import type { Store } from '../../stores/store.js';
 import type { CounterTable } from '../../stores/counters/counter-table.js';
 import type { NearLimitEvent } from '../../telemetry/report.js';
-import type { Claim } from '../request/policy-check.js';
+import type { PolicyCheck } from '../request/policy-check.js';
 
 const MAX_QUIET_KEYS = 100_000;
 /** How long to hold off while the store is being asked, or after it could not be. */
@@ -36,17 +36,21 @@ export class NearLimitWatch {
     private readonly counters: CounterTable,
     private readonly clock: Clock,
     private readonly warn: Warn,
-    private readonly alert: (event: NearLimitEvent, claim: Claim, caller?: CallerSource) => void,
+    private readonly alert: (
+      event: NearLimitEvent,
+      check: PolicyCheck,
+      caller?: CallerSource,
+    ) => void,
   ) {}
 
-  inspect(claim: Claim, caller?: CallerSource): void {
-    const { rule, outcomes, source } = claim;
+  inspect(check: PolicyCheck, caller?: CallerSource): void {
+    const { rule, outcomes, source } = check;
     if (source !== 'store') return;
     for (let position = 0; position < outcomes.length; position++) {
       const outcome = outcomes[position];
       const used = (outcome.quota - outcome.remaining) / outcome.quota;
-      if (!(used >= claim.policy.nearLimit) || isConcurrency(outcome)) continue;
-      this.raiseOnce(claim, rule.limits[position], outcome, caller);
+      if (!(used >= check.policy.nearLimit) || isConcurrency(outcome)) continue;
+      this.raiseOnce(check, rule.limits[position], outcome, caller);
     }
   }
 
@@ -55,7 +59,7 @@ export class NearLimitWatch {
   }
 
   private raiseOnce(
-    claim: Claim,
+    check: PolicyCheck,
     limit: Limit,
     { policy, name, quota, remaining, resetMs }: LimitOutcome,
     caller: CallerSource | undefined,
@@ -63,7 +67,7 @@ export class NearLimitWatch {
     const at = this.clock();
     // No refusal tells of a soft limit that is used up, so that has an alert of its own.
     const stage = limit.soft && remaining === 0 ? '~spent' : '';
-    const key = `${claim.counter.key}~${limit.id}~${quota}${turnOf(limit, at)}${stage}`;
+    const key = `${check.counter.key}~${limit.id}~${quota}${turnOf(limit, at)}${stage}`;
     if (at < (this.quietUntil.get(key) ?? 0)) return;
     this.quietUntil.set(key, at + ASKING_MS);
 
@@ -73,28 +77,28 @@ export class NearLimitWatch {
         limit,
         (rule = ruleOf(policy, [withQuota({ ...limit, soft: false }, 1, 1)], MARK)),
       );
-    const check = new Check(this.counters.mark(key, claim.counter.spread), rule, 1);
+    const mark = new Check(this.counters.mark(key, check.counter.hashSlot), rule, 1);
     const onAnswer = (): void => {
-      const { fits, source, outcomes } = check;
+      const { fits, source, outcomes } = mark;
       if (source !== 'store') return;
       this.quietUntil.set(key, at + outcomes[0].resetMs);
       if (fits)
         this.alert(
           {
             policy,
-            caller: claim.identity.toInfo(),
+            caller: check.identity.toInfo(),
             limit: name,
             quota,
             remaining,
             resetMs,
             at,
           },
-          claim,
+          check,
           caller,
         );
     };
     void attempt(
-      () => andThen(this.store.consume([check]), onAnswer),
+      () => andThen(this.store.consume([mark]), onAnswer),
       warnOfFailure(this.warn, `A near-limit alert under '${policy}'`),
     );
   }

@@ -2,27 +2,27 @@ import { AsyncResource } from 'node:async_hooks';
 import { ignore } from '../../util/maybe-promise.js';
 import type { Binding } from '../../policy/binding.js';
 import type { Admission } from '../request/admission.js';
-import { claimFor, type Claim } from '../request/policy-check.js';
+import { checkFor, type PolicyCheck } from '../request/policy-check.js';
 import type { Engine } from '../engine.js';
 import { TrackedDecision } from '../request/tracked-decision.js';
 
 /** Given to a queue in place of a decision, it lets the head leave. */
 const LEAVE = new TrackedDecision([]);
 
-export function isDropped({ claims }: TrackedDecision): boolean {
-  return claims.some((claim) => claim.enforced && !claim.fits && claim.policy.events === 'drop');
+export function isDropped({ checks }: TrackedDecision): boolean {
+  return checks.some((check) => check.enforced && !check.fits && check.policy.events === 'drop');
 }
 
 /** The counter that an event has to wait for. Nothing if it has passed, or will not wait. */
 export function awaitedKey(decision: TrackedDecision): string | undefined {
-  const { allowed, reason, retryAfterMs, policy, claims } = decision;
+  const { allowed, reason, retryAfterMs, policy, checks } = decision;
   if (allowed || reason === 'denied' || retryAfterMs === Infinity || isDropped(decision))
     return undefined;
-  return claims.find(({ entry }) => entry.name === policy)?.counter.key;
+  return checks.find(({ entry }) => entry.name === policy)?.counter.key;
 }
 
-function lineOf(claims: readonly (Claim | undefined)[]): string {
-  return JSON.stringify(claims.flatMap((claim) => claim?.counter.key ?? []));
+function lineOf(checks: readonly (PolicyCheck | undefined)[]): string {
+  return JSON.stringify(checks.flatMap((check) => check?.counter.key ?? []));
 }
 
 /**
@@ -55,7 +55,7 @@ export class EventQueues {
     const findLine = async (): Promise<string | undefined> => {
       const ahead = this.lines.size > 0 ? await this.lineAhead(admission, bindings) : undefined;
       if (ahead !== undefined) return ahead;
-      return awaitedKey(await attempt()) === undefined ? undefined : lineOf(latest.claims);
+      return awaitedKey(await attempt()) === undefined ? undefined : lineOf(latest.checks);
     };
     const found = findLine();
     // An earlier event may still be waiting for the store's refusal, and must get in line first.
@@ -66,13 +66,13 @@ export class EventQueues {
 
     const signal = onWait();
     const join = (key: string, next: () => Promise<TrackedDecision>): Promise<TrackedDecision> =>
-      this.engine.queues.join({
+      this.engine.waitQueues.join({
         policy: bindings[0].entry.name,
         key,
         maxWaitMs: Infinity,
         signal,
         attempt: next,
-        undo: () => this.engine.ledger.takeBack(admission.claims),
+        undo: () => this.engine.ledger.takeBack(admission.checks),
       });
     const asFirst = async (): Promise<TrackedDecision> => {
       for (let key = awaitedKey(await attempt()); key !== undefined; key = awaitedKey(latest)) {
@@ -97,8 +97,8 @@ export class EventQueues {
     bindings: readonly Binding[],
   ): Promise<string | undefined> {
     // The attempt that follows deals with a function that fails.
-    const claims = bindings.map(async (binding) => claimFor(binding, caller, this.engine));
-    const line = lineOf(await Promise.all(claims.map((claim) => claim.catch(ignore))));
+    const checks = bindings.map(async (binding) => checkFor(binding, caller, this.engine));
+    const line = lineOf(await Promise.all(checks.map((check) => check.catch(ignore))));
     return this.lines.has(line) ? line : undefined;
   }
 

@@ -13,11 +13,11 @@ interface Blocker {
 }
 
 /** When a refusal's wait ends, on the store's clock, unless that cannot be known. */
-function certainEnd({ claims, limits, reason, retryAfterMs }: TrackedDecision): number | undefined {
+function certainEnd({ checks, limits, reason, retryAfterMs }: TrackedDecision): number | undefined {
   const onSlots = limits.some(
     (limit) => isConcurrency(limit) && limit.retryAfterMs === retryAfterMs,
   );
-  const at = claims[0]?.source && claims[0].at;
+  const at = checks[0]?.source && checks[0].at;
   return reason === 'limit' && !onSlots && at !== undefined ? at + retryAfterMs : undefined;
 }
 

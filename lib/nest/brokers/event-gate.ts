@@ -53,7 +53,7 @@ export class EventGate {
         await sleep(FULL_PAUSE_MS);
         await this.giveBack(delivery, new Error('Too many rate-limited calls are waiting.'));
       }
-      if (admission.report(decision.claims).allowed) return true;
+      if (admission.report(decision.checks).allowed) return true;
       throw this.refuse(decision, route, delivery, full);
     } finally {
       this.undecided--;

@@ -97,7 +97,7 @@ export class RoutePlanner {
           'cost',
         ]);
         const entry = this.inline.entryFor(declaration, type, method, place);
-        bindToRequests(entry, this.engine.settings.identify);
+        bindToRequests(entry, this.engine.config.identify);
         bindings.push({
           entry,
           prefix: entry.prefix,

@@ -1,7 +1,7 @@
 import type { Type } from '@nestjs/common';
 import type { RequestCaller } from '../../http/request-caller.js';
 import type { Admission } from '../../limiter/request/admission.js';
-import type { Claim } from '../../limiter/request/policy-check.js';
+import type { PolicyCheck } from '../../limiter/request/policy-check.js';
 import type { Engine } from '../../limiter/engine.js';
 import type { TransportName } from '../../limiter/options/options.js';
 import type { MaybePromise } from '../../util/maybe-promise.js';
@@ -75,10 +75,10 @@ function mayReadUser(binding: Binding): boolean {
 }
 
 /** Whether the policy has found what it would most like to count by. */
-function hasFirstChoice({ entry }: Binding, claims: readonly Claim[]): boolean {
+function hasFirstChoice({ entry }: Binding, checks: readonly PolicyCheck[]): boolean {
   const [first] = entry.current.by;
   const kind = typeof first === 'string' ? first : 'key';
-  return claims.some((claim) => claim.entry === entry && claim.identity.kind === kind);
+  return checks.some((check) => check.entry === entry && check.identity.kind === kind);
 }
 
 /** The plan for one limited handler on one transport: which policies are decided at which point. */
@@ -94,7 +94,7 @@ export class Route {
   /** Made again after a live change, which can give a policy tiers. */
   stages: Stages;
   /** Set once the interceptor is known to follow. */
-  postpones: ((claim: Claim, caller: RequestCaller) => boolean) | undefined = undefined;
+  postpones: ((check: PolicyCheck, caller: RequestCaller) => boolean) | undefined = undefined;
   /** Until a filter of the app's turns out to be bound to it. */
   isAnsweredAsIs: boolean;
   private readonly answer: Answerer;
@@ -151,7 +151,7 @@ export class Route {
   allowPostponing(): void {
     // Another schema may run the same field resolver without interceptors.
     if (this.kind !== 'field')
-      this.postpones ??= (claim, caller): boolean => this.mayFindMore(claim, caller);
+      this.postpones ??= (check, caller): boolean => this.mayFindMore(check, caller);
   }
 
   /** That stage follows the app's interceptors, which may parse a multipart body or name the user. */
@@ -163,16 +163,16 @@ export class Route {
   }
 
   /** The policies that may see another caller or cost by then. */
-  lateStage(claims: readonly Claim[], hasNewBody: boolean): Binding[] {
+  lateStage(checks: readonly PolicyCheck[], hasNewBody: boolean): Binding[] {
     return this.bindings.filter(
       (binding) =>
         (this.bodyReaders.includes(binding) && (hasNewBody || hasField(binding))) ||
-        (this.userReaders.includes(binding) && !hasFirstChoice(binding, claims)),
+        (this.userReaders.includes(binding) && !hasFirstChoice(binding, checks)),
     );
   }
 
   private mayFindMore(
-    { identity, binding, policy, unclear }: Claim,
+    { identity, binding, policy, unclear }: PolicyCheck,
     caller: RequestCaller,
   ): boolean {
     if (identity.kind !== 'ip' || policy.by[0] === 'ip' || unclear !== undefined) return false;

@@ -3,7 +3,7 @@ import type { IncomingMessage } from 'node:http';
 import type { ArgumentsHost } from '@nestjs/common';
 import { of, throwError, type Observable } from 'rxjs';
 import type { Exchange } from '../../http/exchange.js';
-import type { Ending } from '../../limiter/request/request-end.js';
+import type { RequestEnd } from '../../limiter/request/request-end.js';
 import type { RateLimitError } from '../refusal.js';
 
 /** RESOURCE_EXHAUSTED, PERMISSION_DENIED and UNAVAILABLE. */
@@ -40,7 +40,7 @@ export function grpcExchange(call: GrpcCall): Exchange {
   return { request: call.metadata, raw, response: undefined, endsWithResponse: true };
 }
 
-export function followGrpcCall(call: GrpcCall, ending: Ending): void {
+export function followGrpcCall(call: GrpcCall, ending: RequestEnd): void {
   if (call.cancelled) return ending.answered(false);
   call.once('cancelled', () => ending.answered(false));
   const stream = call.call;

@@ -1,7 +1,7 @@
 import type { IncomingMessage } from 'node:http';
 import type { ExecutionContext } from '@nestjs/common';
 import { rawOf, type Exchange } from '../../http/exchange.js';
-import type { Ending } from '../../limiter/request/request-end.js';
+import type { RequestEnd } from '../../limiter/request/request-end.js';
 
 export interface Transport {
   /** An object that is the same for the guards, interceptors and parameters of one call alone. */
@@ -10,7 +10,7 @@ export interface Transport {
   /** What the client has sent, where that is no HTTP body. */
   inputOf?(context: ExecutionContext): unknown;
   /** For a call whose end is neither that of an HTTP response nor that of its handler. */
-  followEnd?(context: ExecutionContext, ending: Ending): void;
+  followEnd?(context: ExecutionContext, ending: RequestEnd): void;
 }
 
 export function rawRequest(request: unknown): IncomingMessage | undefined {

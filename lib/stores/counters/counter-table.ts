@@ -98,7 +98,7 @@ export class CounterTable {
   clear(): void {
     // A request may still hold one, and bring it back.
     for (const counter of this.all())
-      Object.assign(counter, new Counter(counter.group, counter.name, counter.spread));
+      Object.assign(counter, new Counter(counter.group, counter.name, counter.hashSlot));
     for (const { counters } of this.groups) counters.clear();
     this.ring = [];
     clearTimeout(this.timer);
@@ -119,7 +119,7 @@ export class CounterTable {
   private create(prefix: string, identity: Identity): Counter {
     const stored = identity.asStored();
     const group = this.groupOf(prefix, stored);
-    if (stored === identity) return new Counter(group, detached(identity.name), identity.spread);
+    if (stored === identity) return new Counter(group, detached(identity.name), identity.hashSlot);
     const counter = this.of(prefix, stored);
     counter.alias = { group: this.groupOf(prefix, identity), text: detached(identity.name) };
     if (counter.listing !== Listing.none)

@@ -1,8 +1,8 @@
-import type { Answer, Place } from '../../model/answer.js';
+import type { Answer, ChargeRef } from '../../model/answer.js';
 import type { Lot } from '../../model/credits.js';
 import type { Rule } from '../../model/limit.js';
 import { expiryOf, type State } from '../memory/segments.js';
-import type { Entry } from '../redis/write-back/pending-write.js';
+import type { PendingWrite } from '../redis/write-back/pending-write.js';
 import { expiryOfAnswer, type LastAnswer } from './last-answer.js';
 
 /** The counters whose keys start alike: one policy's, for one kind of caller. */
@@ -22,7 +22,7 @@ export interface CachedAnswer {
 }
 
 /** Quota that a lease has paid for in one call. */
-export interface Portion extends Place {
+export interface Portion extends ChargeRef {
   readonly size: number;
   readonly endsAt: number;
   left: number;
@@ -60,17 +60,17 @@ export class Counter {
   /** The latest first. */
   cachedAnswers: CachedAnswer[] | undefined = undefined;
   /** The first of what Redis has yet to confirm, in the order in which it should get it. */
-  owed: Entry | undefined = undefined;
+  owed: PendingWrite | undefined = undefined;
   /** One for each tier that spends from it. */
   prepaid: Prepaid[] | undefined = undefined;
   /** The caller's plan, as it was last looked up. */
   lookup: { readonly mattersUntil: number } | undefined = undefined;
 
-  /** @param spread The same for all of a caller's counters, so that on Cluster they share a script call. */
+  /** @param hashSlot The same for all of a caller's counters, so that on Cluster they share a script call. */
   constructor(
     readonly group: CounterGroup,
     readonly name: string,
-    readonly spread: number,
+    readonly hashSlot: number,
   ) {}
 
   /** Its key in Redis, after the app's prefix and any hash tag. */

@@ -1,5 +1,5 @@
 // Twin of lua/credits.lua and lua/lots.lua.
-import type { Step, Taken } from '../../model/algorithm.js';
+import type { AlgorithmResult, Taken } from '../../model/algorithm.js';
 import {
   LAPSED_MS,
   MAX_LOTS,
@@ -16,7 +16,7 @@ function liveAt(lots: readonly Lot[], at: number): Lot[] {
 }
 
 /** One counter's credits, for the length of one call. */
-export class Purse {
+export class CreditBalance {
   lots: readonly Lot[];
   private readonly lapsed: readonly Lot[];
   private drawn = 0;
@@ -58,7 +58,7 @@ export class Purse {
     limit: Limit,
     cost: number,
     taken: Taken | undefined,
-  ): Step {
+  ): AlgorithmResult {
     if (cost < 0) cost = Math.min(0, cost + this.returned);
     const step = stepAt(state, from, at, limit, cost, taken);
     const waits = step.retryAfterMs > 0;

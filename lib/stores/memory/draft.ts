@@ -1,11 +1,11 @@
 // Applies one check to one counter. Twin of lua/counter.lua, and of `apply` in lua/segments.lua.
-import type { Step, Taken } from '../../model/algorithm.js';
-import { outcomeOf, type Place, type Settlement } from '../../model/answer.js';
+import type { AlgorithmResult, Taken } from '../../model/algorithm.js';
+import { outcomeOf, type ChargeRef, type Settlement } from '../../model/answer.js';
 import type { LimitOutcome } from '../../model/decision.js';
 import type { Rule } from '../../model/limit.js';
 import type { Check } from '../check.js';
 import { arranged } from './arrange.js';
-import { Purse } from './credit-balance.js';
+import { CreditBalance } from './credit-balance.js';
 import {
   blankState,
   blockedFor,
@@ -26,11 +26,11 @@ let generations = 0;
 export class Draft {
   /** With a segment for each limit first. It is the counter's own array if that is plain. */
   state: State;
-  purse: Purse | undefined;
+  purse: CreditBalance | undefined;
   /** How far the counter's own time runs ahead of the store's. */
   readonly lead: number = 0;
   private readonly isPlain: boolean;
-  private steps: Step[] | undefined = undefined;
+  private steps: AlgorithmResult[] | undefined = undefined;
 
   /** @param usedAt When the use that credits have to pay for was made. */
   constructor(
@@ -40,7 +40,7 @@ export class Draft {
   ) {
     const { counter, rule } = check;
     const stored = counter.state;
-    this.purse = counter.lots && new Purse(counter.lots, now, usedAt);
+    this.purse = counter.lots && new CreditBalance(counter.lots, now, usedAt);
     this.isPlain = !stored || isPlain(stored, rule.limits, now);
     if (!stored) this.state = blankState(++generations, rule.limits);
     else this.state = this.isPlain ? stored : arranged(stored, rule.limits, now);
@@ -66,7 +66,7 @@ export class Draft {
   charge(): void {
     const { now, purse } = this;
     const at = now + this.lead;
-    const outcomes = this.commit(this.steps as Step[], at);
+    const outcomes = this.commit(this.steps as AlgorithmResult[], at);
     this.check.answer(outcomes, 0, now, this.state[0], at, purse?.spend(now));
     if (purse) this.check.counter.lots = purse.kept;
   }
@@ -79,7 +79,7 @@ export class Draft {
   }
 
   /** Corrects an earlier charge, or writes back one that was made elsewhere. */
-  correct({ chargedAt, generation }: Place, settlement: Settlement): void {
+  correct({ chargedAt, generation }: ChargeRef, settlement: Settlement): void {
     const { check, state, now, lead, purse } = this;
     const { madeAt = Infinity, blockedUntil = 0, pauses = false } = settlement;
     let { cost, slots } = settlement;
@@ -113,10 +113,15 @@ export class Draft {
     return blockedMs > 0 && rule.limits.every((limit) => age < limit.window);
   }
 
-  private stepsFor(cost: number, slots: number, at: number, taken: Taken | undefined): Step[] {
+  private stepsFor(
+    cost: number,
+    slots: number,
+    at: number,
+    taken: Taken | undefined,
+  ): AlgorithmResult[] {
     const { state, purse } = this;
     const { limits, credited } = this.check.rule;
-    const steps = new Array<Step>(limits.length);
+    const steps = new Array<AlgorithmResult>(limits.length);
     for (let position = 0, from = FIRST_SEGMENT; position < limits.length; position++) {
       const limit = limits[position];
       const amount = limit.concurrent ? slots : cost;
@@ -129,7 +134,7 @@ export class Draft {
     return steps;
   }
 
-  private commit(steps: readonly Step[], at: number): LimitOutcome[] {
+  private commit(steps: readonly AlgorithmResult[], at: number): LimitOutcome[] {
     const { rule, counter } = this.check;
     const outcomes = new Array<LimitOutcome>(steps.length);
     let { state } = this;

@@ -1,7 +1,7 @@
 import {
   MAX_HISTORY,
   MAX_SETTINGS,
-  type Coordinator,
+  type Fleet,
   type FreedListener,
   type SettingListener,
   type SettingWrite,
@@ -63,7 +63,7 @@ class MemorySettings implements SharedSettings {
 }
 
 /** For an instance that shares its store with no other. */
-export class MemoryCoordinator implements Coordinator {
+export class MemoryFleet implements Fleet {
   readonly settings: SharedSettings;
   readonly instances = 1;
   readonly status: StoreStatus = { store: 'memory', state: 'up' };

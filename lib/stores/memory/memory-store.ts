@@ -17,7 +17,7 @@ import type { CounterTable } from '../counters/counter-table.js';
 import { Listing, type Counter } from '../counters/counter.js';
 import { arranged } from './arrange.js';
 import { Draft } from './draft.js';
-import { Purse } from './credit-balance.js';
+import { CreditBalance } from './credit-balance.js';
 import { expiryOf, leadOf, setBlock } from './segments.js';
 
 const MAX_GRANT_IDS = 1_000_000;
@@ -61,7 +61,7 @@ export class MemoryStore implements Store {
     const counter = this.counterOf(check);
     const draft = new Draft(check, now, Math.min(madeAt, now));
     const [, returned] = afterRefund(charge.credits, cost);
-    if (returned.length > 0) (draft.purse ??= new Purse([], now)).refund(returned, now);
+    if (returned.length > 0) (draft.purse ??= new CreditBalance([], now)).refund(returned, now);
     draft.correct(charge, settlement);
     this.keep(counter, check);
     if (cost < 0 || slots < 0) this.onFreed(counter.key);
@@ -73,7 +73,7 @@ export class MemoryStore implements Store {
     const now = this.clock();
     if (idKey !== undefined && (this.grantIds.get(idKey) ?? 0) > now) return 'repeated';
     const counter = this.counterOf(check);
-    const purse = new Purse(counter.lots ?? [], now);
+    const purse = new CreditBalance(counter.lots ?? [], now);
     purse.add(grant, now);
     if (purse.lots.length > MAX_LOTS || sumOf(purse.lots) > MAX_COUNT) return 'full';
     counter.lots = purse.kept;
@@ -86,7 +86,7 @@ export class MemoryStore implements Store {
   reset(check: Check): void {
     const counter = this.counterOf(check);
     counter.state = undefined;
-    counter.lots &&= new Purse(counter.lots, this.clock()).kept;
+    counter.lots &&= new CreditBalance(counter.lots, this.clock()).kept;
     this.onFreed(counter.key, true);
   }
 

@@ -1,6 +1,6 @@
 // How a counter is laid out. It does the job of lua/segments.lua, with numbers for bytes.
 import { FIRST_CUSTOM_ID } from '../../algorithms/algorithm-catalog.js';
-import type { Step, Taken } from '../../model/algorithm.js';
+import type { AlgorithmResult, Taken } from '../../model/algorithm.js';
 import type { Limit } from '../../model/limit.js';
 
 /** A generation, then a segment for each limit: id, expiry time, the segment's length, and the algorithm's state. */
@@ -84,7 +84,7 @@ export function afterTaking(
   limit: Limit,
   at: number,
   cost: number,
-): Segment & Pick<Step, 'remaining'> {
+): Segment & Pick<AlgorithmResult, 'remaining'> {
   const state = [segment.time, segment.count, ...segment.text];
   const step = limit.algorithm.decide(
     state,
@@ -108,7 +108,7 @@ export function stepAt(
   limit: Limit,
   amount: number,
   taken: Taken | undefined,
-): Step {
+): AlgorithmResult {
   const live = state[from + EXPIRY] > now;
   const start = live ? from + STATE : 0;
   const end = live ? from + state[from + LENGTH] : TEXT - STATE;
@@ -127,7 +127,7 @@ export function stepAt(
 }
 
 /** Writes a step into the segment at `from`. Gives a new array if the text's length has changed. */
-export function withStep(state: State, from: number, step: Step, now: number): State {
+export function withStep(state: State, from: number, step: AlgorithmResult, now: number): State {
   const text = step.text ?? (state[from + EXPIRY] > now ? undefined : NO_TEXT);
   if (text && TEXT + text.length !== state[from + LENGTH])
     state = resized(state, from, text.length);

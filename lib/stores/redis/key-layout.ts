@@ -22,8 +22,8 @@ function evenlySpacedTags(count: number): string[] {
 
 /** The names of everything in Redis. docs/stored-format.md describes them. */
 export class KeyLayout {
-  /** What stands before a counter's key, for each lane. Only a sharded Redis has more than one. */
-  lanePrefixes: readonly string[];
+  /** What stands before a counter's key, for each queue. Only a sharded Redis has more than one. */
+  tagPrefixes: readonly string[];
   readonly channel: string;
   readonly settings: string;
   readonly history: string;
@@ -40,7 +40,7 @@ export class KeyLayout {
   constructor(prefix: string, hashTags: number | undefined) {
     const root = (this.root = `${prefix}:${FORMAT_VERSION}:`);
     this.ownTag = /\{(.*?)\}/s.exec(prefix)?.[1];
-    this.lanePrefixes = [root];
+    this.tagPrefixes = [root];
     if (hashTags) this.spreadOver(hashTags);
     this.channel = `${root}events`;
     // The tag does not depend on `hashTags`, so that changing that keeps the live settings.
@@ -53,14 +53,14 @@ export class KeyLayout {
   }
 
   spreadOver(hashTags: number): void {
-    this.lanePrefixes = evenlySpacedTags(hashTags).map((tag) => `${this.root}{${tag}}`);
+    this.tagPrefixes = evenlySpacedTags(hashTags).map((tag) => `${this.root}{${tag}}`);
   }
 
   /** Where a counter that was stored without a hash tag belongs. Nothing for any other key. */
   taggedFormOf(key: string): string | undefined {
     const name = key.slice(this.root.length);
     const caller = CALLER_IN_KEY.exec(name)?.[1];
-    return caller && this.lanePrefixes[calculateSlot(caller) % this.lanePrefixes.length] + name;
+    return caller && this.tagPrefixes[calculateSlot(caller) % this.tagPrefixes.length] + name;
   }
 
   report(instance: string): string {

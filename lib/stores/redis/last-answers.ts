@@ -2,7 +2,7 @@ import type { Clock } from '../../util/clock.js';
 import { outsideRequests } from '../../util/outside-requests.js';
 import { Check } from '../check.js';
 import { Action, Call } from './batch/call.js';
-import type { Lanes } from './batch/shards.js';
+import type { BatchQueues } from './batch/batch-queues.js';
 import type { Counter } from '../counters/counter.js';
 import { AT, lastAnswerOf } from '../counters/last-answer.js';
 
@@ -18,7 +18,7 @@ export class LastAnswers {
   private timer: NodeJS.Timeout | undefined;
 
   constructor(
-    private readonly lanes: Lanes,
+    private readonly queues: BatchQueues,
     private readonly clock: Clock,
   ) {}
 
@@ -60,7 +60,7 @@ export class LastAnswers {
       if (isIdle && !rule.sync) this.forget(counter);
       if (isIdle) continue;
       const keep = (call: Call): unknown => call.failure ?? this.note(call);
-      this.lanes.submit(new Call(Action.peek, [new Check(counter, rule, 0)], keep));
+      this.queues.submit(new Call(Action.peek, [new Check(counter, rule, 0)], keep));
     }
     this.outdated.clear();
   }

@@ -5,7 +5,7 @@ import type { Connection } from './connection/connection.js';
 import type { Deadlines } from './connection/deadlines.js';
 import type { KeyLayout } from './key-layout.js';
 
-/** What the store, the coordinator and the live settings share. */
+/** What the store, the fleet and the live settings share. */
 export interface RedisLink {
   readonly connection: Connection;
   readonly channel: Channel;

@@ -1,6 +1,6 @@
 import { performance } from 'node:perf_hooks';
 import type { Settlement } from '../../model/answer.js';
-import type { Coordinator } from '../../model/fleet.js';
+import type { Fleet } from '../../model/fleet.js';
 import { splitSpending, type Grant, type GrantResult } from '../../model/credits.js';
 import { isConcurrency } from '../../model/decision.js';
 import { allOf, andThen, attempt, ignore, type MaybePromise } from '../../util/maybe-promise.js';
@@ -13,13 +13,13 @@ import { LastAnswers } from './last-answers.js';
 import { Outage, takes } from './outage/outage.js';
 import { Action, actionFor, Call, SlotMoving } from './batch/call.js';
 import type { Channel } from './fleet/channel.js';
-import type { Lanes } from './batch/shards.js';
+import type { BatchQueues } from './batch/batch-queues.js';
 import type { RedisLink } from './link.js';
 import { RefusalCache } from './refusal-cache.js';
 import type { Store } from '../store.js';
 import type { CounterTable } from '../counters/counter-table.js';
 import { Listing, type Counter } from '../counters/counter.js';
-import { Entry } from './write-back/pending-write.js';
+import { PendingWrite } from './write-back/pending-write.js';
 import { WriteBack, type WriteBackListener } from './write-back/write-back.js';
 
 /** Nobody is waiting for a slot unless the last one had been taken. */
@@ -40,15 +40,15 @@ export class RedisStore implements Store {
 
   constructor(
     private readonly table: CounterTable,
-    private readonly lanes: Lanes,
+    private readonly queues: BatchQueues,
     { channel, testClock }: RedisLink,
-    private readonly fleet: Pick<Coordinator, 'clock' | 'instances'>,
+    private readonly fleet: Pick<Fleet, 'clock' | 'instances'>,
     onDropped: WriteBackListener['dropped'],
   ) {
     this.channel = channel;
     this.refusals = new RefusalCache(testClock, channel);
-    this.lastAnswers = new LastAnswers(lanes, fleet.clock);
-    this.writeBack = new WriteBack(lanes, table, fleet.clock, {
+    this.lastAnswers = new LastAnswers(queues, fleet.clock);
+    this.writeBack = new WriteBack(queues, table, fleet.clock, {
       answered: (call, isWhole) => this.corrected(call, isWhole),
       stalled: (counter, use) => this.outage.count(counter, use),
       dropped: onDropped,
@@ -58,7 +58,7 @@ export class RedisStore implements Store {
     this.leases = new Leases(
       {
         buy: (check, onAnswer) =>
-          lanes.isDown(check.counter)
+          queues.isDown(check.counter)
             ? undefined
             : this.ask([check], (call) => andThen(this.decided(call), onAnswer)),
         settle: (charge, settlement) => this.settle(charge, settlement),
@@ -67,7 +67,7 @@ export class RedisStore implements Store {
       testClock ?? ((): number => performance.now()),
       () => fleet.instances,
     );
-    this.allowance = new Allowance(this.leases, this.writeBack, lanes, fleet);
+    this.allowance = new Allowance(this.leases, this.writeBack, queues, fleet);
     table.rules = {
       isPinned: ({ owed, prepaid }) => owed !== undefined || prepaid !== undefined,
       evicted: (counter) => this.allowance.evicted(counter),
@@ -135,7 +135,7 @@ export class RedisStore implements Store {
     this.refusals.forget(counter);
     this.writeBack.send(counter);
     const { idKey } = grant;
-    const mark = idKey && new Check(this.table.mark(idKey, counter.spread), check.rule, 0);
+    const mark = idKey && new Check(this.table.mark(idKey, counter.hashSlot), check.rule, 0);
     const finish = (call: Call): GrantResult => {
       if (call.failure) throw call.failure;
       // Also for a repeat, since the answer to the first may have been lost.
@@ -155,7 +155,7 @@ export class RedisStore implements Store {
       if (!failure) return this.channel.announceFreed(counter.key, true);
       if (!mayWait) throw failure;
       this.freed(counter, true);
-      const entry = new Entry(check.rule, this.fleet.clock(), { cost: 0, slots: 0 });
+      const entry = new PendingWrite(check.rule, this.fleet.clock(), { cost: 0, slots: 0 });
       entry.resets = true;
       this.writeBack.add(counter, entry, failure);
     };
@@ -166,14 +166,14 @@ export class RedisStore implements Store {
     this.writeBack.clear();
     this.refusals.forgetAll();
     this.table.clear();
-    return this.lanes.deleteCounters();
+    return this.queues.deleteCounters();
   }
 
   async close(): Promise<void> {
     await this.leases.close();
     await this.writeBack.close();
-    await this.lanes.removeRecords();
-    this.lanes.close();
+    await this.queues.removeRecords();
+    this.queues.close();
     this.refusals.forgetAll();
     this.table.clear();
   }
@@ -186,7 +186,7 @@ export class RedisStore implements Store {
     checks: readonly Check[],
     finish: (call: Call) => MaybePromise<boolean>,
   ): MaybePromise<boolean> {
-    if (this.lanes.of(checks[0].counter).breaker.failure) return this.outage.consume(checks);
+    if (this.queues.of(checks[0].counter).breaker.failure) return this.outage.consume(checks);
     for (let index = 0; index < checks.length; index++)
       if (checks[index].counter.owed) this.writeBack.send(checks[index].counter);
     return this.send(new Call(Action.consume, checks, finish));
@@ -220,14 +220,14 @@ export class RedisStore implements Store {
     return new Promise((resolve, reject) => {
       call.resolve = resolve;
       call.reject = reject;
-      this.lanes.submit(call);
+      this.queues.submit(call);
     });
   }
 
   /** Nothing if one script call can hold them all. A check with an allowance goes alone. */
   private partsOf(checks: readonly Check[]): Check[][] | undefined {
     const partOf = (check: Check): unknown =>
-      check.rule.lease || check.rule.sync ? check : this.lanes.of(check.counter);
+      check.rule.lease || check.rule.sync ? check : this.queues.of(check.counter);
     const first = partOf(checks[0]);
     if (checks.every((check) => partOf(check) === first)) return undefined;
     const parts = new Map<unknown, Check[]>();
@@ -252,7 +252,7 @@ export class RedisStore implements Store {
   }
 
   /** For a use that `sync` has admitted: a refund before it is sent, or more that the allowance covers. */
-  private settleLocally(charge: Check, use: Entry, { cost }: Settlement): Check | undefined {
+  private settleLocally(charge: Check, use: PendingWrite, { cost }: Settlement): Check | undefined {
     const { counter, rule } = charge;
     const settled = charge.askedAgain();
     if (cost >= 0) return rule.sync && this.allowance.admit(settled, cost) ? settled : undefined;
@@ -266,7 +266,7 @@ export class RedisStore implements Store {
 
   private settleInRedis(charge: Check, settlement: Settlement): MaybePromise<Check> {
     const { counter, use } = charge;
-    if (this.lanes.isDown(counter)) return this.outage.settle(charge, settlement);
+    if (this.queues.isDown(counter)) return this.outage.settle(charge, settlement);
     if (!takes(settlement) && (use || charge.source !== 'store')) {
       const place = use?.placeForRefund(-settlement.cost);
       // Its use has yet to reach Redis, or never will.

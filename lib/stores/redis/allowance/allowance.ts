@@ -1,7 +1,7 @@
-import type { Coordinator } from '../../../model/fleet.js';
+import type { Fleet } from '../../../model/fleet.js';
 import type { Rule, Sync } from '../../../model/limit.js';
 import type { Check } from '../../check.js';
-import type { Lanes } from '../batch/shards.js';
+import type { BatchQueues } from '../batch/batch-queues.js';
 import type { Counter, CounterGroup } from '../../counters/counter.js';
 import { BLOCKED_MS, LIMIT_SIZE, USED, type LastAnswer } from '../../counters/last-answer.js';
 import type { WriteBack } from '../write-back/write-back.js';
@@ -38,8 +38,8 @@ export class Allowance {
   constructor(
     private readonly leases: Leases,
     private readonly writeBack: WriteBack,
-    private readonly lanes: Lanes,
-    private readonly fleet: Pick<Coordinator, 'clock' | 'instances'>,
+    private readonly queues: BatchQueues,
+    private readonly fleet: Pick<Fleet, 'clock' | 'instances'>,
   ) {}
 
   /** Takes `cost` in the process and answers the check, if the allowance covers that. */
@@ -60,7 +60,7 @@ export class Allowance {
     const share = sync.margin / this.fleet.instances;
     const owed = owedBy(counter, rule) + cost;
     const isStale = counter.state !== undefined || counter.staleUntil !== undefined;
-    if (cost <= 0 || owed > share || isStale || this.lanes.isDown(counter)) return false;
+    if (cost <= 0 || owed > share || isStale || this.queues.isDown(counter)) return false;
     const now = this.fleet.clock();
     const mustAsk = lastAnswer
       ? counter.lastRule !== rule || isNearlySpent(lastAnswer, rule, sync)

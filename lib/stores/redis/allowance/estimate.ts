@@ -1,5 +1,5 @@
 // The figures of a check that is admitted in the process, from Redis's last answer.
-import type { Standing } from '../../../model/algorithm.js';
+import type { LimitStatus } from '../../../model/algorithm.js';
 import { NO_GENERATION, outcomeOf } from '../../../model/answer.js';
 import type { LimitOutcome } from '../../../model/decision.js';
 import type { Limit } from '../../../model/limit.js';
@@ -23,7 +23,7 @@ function withUse(
   offset: number,
   cost: number,
   now: number,
-): Standing {
+): LimitStatus {
   heard[0] = last ? last[AT] : 0;
   heard[1] = last ? last[USED + offset] : 0;
   const { remaining, resetMs, refillMs } = limit.algorithm.decide(heard, 0, 2, now, limit, cost);
@@ -32,7 +32,12 @@ function withUse(
   return { retryAfterMs: 0, remaining, resetMs, refillMs: isSooner ? soonerMs : refillMs };
 }
 
-function withUnspent({ burst }: Limit, last: LastAnswer, offset: number, left: number): Standing {
+function withUnspent(
+  { burst }: Limit,
+  last: LastAnswer,
+  offset: number,
+  left: number,
+): LimitStatus {
   return {
     retryAfterMs: 0,
     remaining: Math.min(burst, burst - last[USED + offset] + left),

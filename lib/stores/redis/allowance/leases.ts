@@ -1,4 +1,4 @@
-import { placeOf } from '../../../model/answer.js';
+import { refOf } from '../../../model/answer.js';
 import type { Clock } from '../../../util/clock.js';
 import type { Lease } from '../../../model/limit.js';
 import { attempt, ignore, type MaybePromise } from '../../../util/maybe-promise.js';
@@ -107,7 +107,7 @@ export class Leases {
   /** A portion for a caller that is seldom seen would cost two more calls, and spare none. */
   private prepaidFor({ counter, rule }: Check): Prepaid | undefined {
     const { prepaid: all } = counter;
-    if (!all && !this.hotCallers.isHot(counter.spread)) return undefined;
+    if (!all && !this.hotCallers.isHot(counter.hashSlot)) return undefined;
     for (const prepaid of all ?? []) if (prepaid.rule === rule) return prepaid;
     const isFull = all
       ? all.length >= MAX_RULES_PER_COUNTER
@@ -162,7 +162,7 @@ export class Leases {
     // Only what Redis has been paid is quota that all instances share.
     if (prepaid.degraded)
       void attempt(() => this.seller.settle(paid, { cost: -size, slots: 0 }), ignore);
-    else prepaid.portions.push({ ...placeOf(paid), size, endsAt, left: size });
+    else prepaid.portions.push({ ...refOf(paid), size, endsAt, left: size });
     return true;
   }
 

@@ -138,12 +138,12 @@ export class Batch {
   /** Comparing a few small numbers is quicker than a map that is built for each batch. */
   private indexOf(counter: Counter): number {
     const { spreads, counters } = this;
-    const { spread, name, group } = counter;
+    const { hashSlot, name, group } = counter;
     for (let index = 0; index < spreads.length; index++) {
-      if (spreads[index] !== spread) continue;
+      if (spreads[index] !== hashSlot) continue;
       if (counters[index].group === group && counters[index].name === name) return index;
     }
-    spreads.push(spread);
+    spreads.push(hashSlot);
     return counters.push(counter) - 1;
   }
 

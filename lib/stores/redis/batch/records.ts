@@ -6,12 +6,12 @@ const MAX_RECORDS = 1024;
 /** A batch's number, and the key in which Redis keeps its reply. See lua/read.lua. */
 export interface Ticket {
   readonly number: number;
-  /** After the lane's prefix. */
+  /** After the queue's prefix. */
   readonly key: string;
 }
 
 /**
- * Hands out the keys in which Redis records what it made of a lane's batches. A key is used again as
+ * Hands out the keys in which Redis records what it made of a queue's batches. A key is used again as
  * soon as its batch's fate is known, so there are only as many as batches in flight.
  */
 export class Records {

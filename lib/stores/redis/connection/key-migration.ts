@@ -28,7 +28,7 @@ async function copy(client: Cluster, from: string, to: string, replaces: boolean
 /** Gives how many it has copied. The old keys stay, for the instances that still count in them. */
 async function copyAll(client: Cluster, layout: KeyLayout, replaces: boolean): Promise<number> {
   // A client without the map of slots meets each master by being sent there.
-  await Promise.all(layout.lanePrefixes.map((prefix) => client.mget(`${prefix}probe`)));
+  await Promise.all(layout.tagPrefixes.map((prefix) => client.mget(`${prefix}probe`)));
 
   let copied = 0;
   for (const master of client.nodes('master')) {

@@ -24,7 +24,7 @@ async function memoryReport(link: RedisLink, master: Redis): Promise<string> {
 export async function warnOfSetup(link: RedisLink): Promise<void> {
   const { connection, layout, log } = link;
   const reports = await Promise.all(connection.masters.map((master) => memoryReport(link, master)));
-  if (reports.length > layout.lanePrefixes.length) {
+  if (reports.length > layout.tagPrefixes.length) {
     log.warn(
       `The Cluster has ${reports.length} masters, and some hold no counters. Set hashTags to a multiple of ${reports.length}.`,
     );

@@ -1,11 +1,11 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Coordinator, FreedListener, StoreStatus } from '../../../model/fleet.js';
+import type { Fleet, FreedListener, StoreStatus } from '../../../model/fleet.js';
 import { ignore } from '../../../util/maybe-promise.js';
 import type { Clock } from '../../../util/clock.js';
 import { Housekeeping, TICK_MS, type Chore } from './housekeeping.js';
 import { HEARTBEAT_MS, Presence } from './presence.js';
 import { RedisSettings } from './redis-settings.js';
-import type { Lanes } from '../batch/shards.js';
+import type { BatchQueues } from '../batch/batch-queues.js';
 import type { RedisLink } from '../link.js';
 import { warnOfSetup } from '../connection/setup-check.js';
 
@@ -18,7 +18,7 @@ const LOAD_ATTEMPTS = 3;
 const FAILED_TICKS_TO_WARN = 6;
 
 /** The instances that share one Redis. */
-export class RedisCoordinator implements Coordinator {
+export class RedisFleet implements Fleet {
   readonly settings: RedisSettings;
   readonly clock: Clock;
   private readonly presence: Presence;
@@ -31,16 +31,16 @@ export class RedisCoordinator implements Coordinator {
 
   constructor(
     private readonly link: RedisLink,
-    private readonly lanes: Lanes,
+    private readonly queues: BatchQueues,
   ) {
-    const redisClock = (): number => lanes.now();
+    const redisClock = (): number => queues.now();
     this.clock = link.testClock ?? redisClock;
     this.settings = new RedisSettings(link, redisClock);
     this.presence = new Presence(link, redisClock);
 
     const chores = this.chores();
     this.housekeeping = new Housekeeping(Object.values(chores), {
-      activity: () => lanes.batches.total,
+      activity: () => queues.batches.total,
       failed: () => this.examine(),
       ticked: () => this.warnOfFailures(),
       wentIdle: () => this.housekeeping.askFor(chores.heartbeat),
@@ -53,7 +53,7 @@ export class RedisCoordinator implements Coordinator {
   }
 
   get status(): StoreStatus {
-    return this.lanes.status;
+    return this.queues.status;
   }
 
   get instances(): number {
@@ -82,7 +82,7 @@ export class RedisCoordinator implements Coordinator {
     const waiting = new AbortController();
     try {
       await Promise.race([
-        Promise.all([this.lanes.start(), channel.keepAlive()]),
+        Promise.all([this.queues.start(), channel.keepAlive()]),
         sleep(MAX_START_WAIT_MS, undefined, { signal: waiting.signal }),
       ]);
     } catch (error) {
@@ -113,7 +113,7 @@ export class RedisCoordinator implements Coordinator {
     const { connection, channel } = this.link;
     if (this.isUp)
       await Promise.all([this.presence.leave().catch(ignore), channel.announceLeaving()]);
-    this.lanes.close();
+    this.queues.close();
     channel.close();
     connection.close();
   }
@@ -160,7 +160,7 @@ export class RedisCoordinator implements Coordinator {
   private examine(): void {
     if (this.closed) return;
     this.presence.doubtCount();
-    this.lanes.examine();
+    this.queues.examine();
   }
 
   /** An outage has a log line of its own. This one is for a Redis that does decide. */

@@ -1,10 +1,16 @@
 import { NO_GENERATION, outcomeOf, type Settlement } from '../../../model/answer.js';
-import type { Coordinator, FreedListener } from '../../../model/fleet.js';
+import type { Fleet, FreedListener } from '../../../model/fleet.js';
 import { NEVER_EXPIRES } from '../../../model/credits.js';
 import { ruleLike, withQuota, type Limit, type Rule } from '../../../model/limit.js';
 import type { Check } from '../../check.js';
 import { MemoryStore } from '../../memory/memory-store.js';
-import { afterTaking, append, blankSegment, setBlock, type Segment } from '../../memory/segments.js';
+import {
+  afterTaking,
+  append,
+  blankSegment,
+  setBlock,
+  type Segment,
+} from '../../memory/segments.js';
 import type { CounterTable } from '../../counters/counter-table.js';
 import type { Counter } from '../../counters/counter.js';
 import {
@@ -44,7 +50,7 @@ export class Fallback {
 
   constructor(
     private readonly table: CounterTable,
-    private readonly fleet: Pick<Coordinator, 'clock' | 'instances'>,
+    private readonly fleet: Pick<Fleet, 'clock' | 'instances'>,
     onFreed: FreedListener,
   ) {
     this.local = new MemoryStore(table, fleet.clock, onFreed);

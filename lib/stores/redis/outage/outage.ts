@@ -1,10 +1,10 @@
-import { placeOf, type Settlement } from '../../../model/answer.js';
+import { refOf, type Settlement } from '../../../model/answer.js';
 import { sumOf } from '../../../model/credits.js';
 import { Check } from '../../check.js';
 import type { Fallback } from './fallback.js';
 import { AlgorithmFailure } from '../batch/call.js';
 import type { Counter } from '../../counters/counter.js';
-import { Entry } from '../write-back/pending-write.js';
+import { PendingWrite } from '../write-back/pending-write.js';
 import type { WriteBack } from '../write-back/write-back.js';
 
 /** Whether it adds something, and so needs no earlier charge in Redis. */
@@ -16,7 +16,7 @@ function paidIn({ credits }: Check): number {
   return credits ? sumOf(credits.spent) : 0;
 }
 
-function isBlock({ blockedUntil, pauses }: Entry): boolean {
+function isBlock({ blockedUntil, pauses }: PendingWrite): boolean {
   return blockedUntil > 0 && !pauses;
 }
 
@@ -60,23 +60,23 @@ export class Outage {
     if (takes(settlement)) return this.noteUse(settled, settlement, failure);
 
     const use = charge.use?.holder;
-    const made = use ?? (charge.source === 'store' ? placeOf(charge) : undefined);
+    const made = use ?? (charge.source === 'store' ? refOf(charge) : undefined);
     if (!made) return settled;
-    const refund = new Entry(rule, settled.at, settlement, { cost, made });
+    const refund = new PendingWrite(rule, settled.at, settlement, { cost, made });
     if (use?.state === 'waiting') writeBack.reduce(counter, use, refund);
     else writeBack.add(counter, refund, failure);
     return settled;
   }
 
   /** Has the fallback count a use that `sync` has admitted. */
-  count(counter: Counter, use: Entry): void {
+  count(counter: Counter, use: PendingWrite): void {
     const settlement = { cost: use.cost, slots: 0, madeAt: use.at };
     const counted = this.fallback.settle(new Check(counter, use.rule, 0), settlement);
     if (use.state === 'waiting') use.paid = paidIn(counted);
   }
 
   private noteUse(check: Check, settlement: Settlement, failure?: Error): Check {
-    const use = new Entry(check.rule, settlement.madeAt ?? check.at, settlement);
+    const use = new PendingWrite(check.rule, settlement.madeAt ?? check.at, settlement);
     use.paid = paidIn(check);
     check.use = this.writeBack.add(check.counter, use, failure);
     return check;
@@ -87,12 +87,12 @@ export class Outage {
     if (blockedMs === 0 || blockedMs !== rule.blockMs) return;
     this.writeBack.remove(counter, isBlock);
     const block = { cost: 0, slots: 0, blockedUntil: at + blockedMs };
-    this.writeBack.add(counter, new Entry(rule, at, block));
+    this.writeBack.add(counter, new PendingWrite(rule, at, block));
   }
 
   private undo(charge: Check): void {
     const { counter, rule, cost, at } = charge;
-    const refunds = { cost, made: placeOf(charge) };
-    this.writeBack.add(counter, new Entry(rule, at, { cost: -cost, slots: -1 }, refunds));
+    const refunds = { cost, made: refOf(charge) };
+    this.writeBack.add(counter, new PendingWrite(rule, at, { cost: -cost, slots: -1 }, refunds));
   }
 }

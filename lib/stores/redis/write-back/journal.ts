@@ -1,7 +1,7 @@
 import type { Rule } from '../../../model/limit.js';
 import type { CounterTable } from '../../counters/counter-table.js';
 import { Listing, type Counter } from '../../counters/counter.js';
-import { listFrom, type Entry } from './pending-write.js';
+import { listFrom, type PendingWrite } from './pending-write.js';
 
 export const MAX_ENTRIES = 100_000;
 /** Making room takes a look at every entry, so it makes this much at once. */
@@ -20,24 +20,24 @@ export class Journal {
   /** @param onDropped Hears of entries that still mattered, and for which there was no room. */
   constructor(
     private readonly table: CounterTable,
-    private readonly onDropped: (entries: Entry[]) => void,
+    private readonly onDropped: (entries: PendingWrite[]) => void,
   ) {}
 
   /** The latest use under this rule that has yet to be sent. */
-  waitingUse({ owed }: Counter, rule: Rule): Entry | undefined {
-    let latest: Entry | undefined;
+  waitingUse({ owed }: Counter, rule: Rule): PendingWrite | undefined {
+    let latest: PendingWrite | undefined;
     for (let entry = owed; entry; entry = entry.next)
       if (entry.rule === rule && entry.isWaitingUse) latest = entry;
     return latest;
   }
 
-  add(counter: Counter, entry: Entry, now: number): void {
+  add(counter: Counter, entry: PendingWrite, now: number): void {
     if (entry.isWaitingUse && !entry.isDeferred) {
       const latest = this.waitingUse(counter, entry.rule);
       if (latest?.absorb(entry, now)) return void (entry.mergedInto = latest);
     }
     let count = 1;
-    let last: Entry | undefined;
+    let last: PendingWrite | undefined;
     for (let owed = counter.owed; owed; owed = owed.next, count++) last = owed;
     // A refund can lift a block, so it must not follow one that was earned without its charge.
     if (last && !entry.refunds) last.next = entry;
@@ -55,7 +55,7 @@ export class Journal {
   }
 
   /** From now on a deferred use is like one that was admitted during an outage. */
-  stall(counter: Counter, entry: Entry): void {
+  stall(counter: Counter, entry: PendingWrite): void {
     entry.isDeferred = false;
     this.deferred--;
     this.size++;
@@ -63,8 +63,8 @@ export class Journal {
   }
 
   /** One that goes without being confirmed counts as dropped from then on. */
-  remove(counter: Counter, goes: (entry: Entry) => boolean): void {
-    let kept: Entry | undefined;
+  remove(counter: Counter, goes: (entry: PendingWrite) => boolean): void {
+    let kept: PendingWrite | undefined;
     for (let entry = counter.owed, next; entry; entry = next) {
       next = entry.next;
       if (!goes(entry)) {
@@ -87,7 +87,7 @@ export class Journal {
   }
 
   private compact(counter: Counter, now: number): void {
-    const latest = new Map<Rule, Entry>();
+    const latest = new Map<Rule, PendingWrite>();
     this.remove(counter, (entry) => {
       if (!entry.isWaitingUse) return false;
       if (entry.endsAt <= now) return true;
@@ -105,7 +105,7 @@ export class Journal {
     const toGo = ROOM + this.size - MAX_ENTRIES - 1;
     const latestToGo = ends[toGo - 1];
     let tiesToGo = toGo - ends.indexOf(latestToGo);
-    const dropped: Entry[] = [];
+    const dropped: PendingWrite[] = [];
     for (const counter of this.stalled) {
       this.remove(counter, (entry) => {
         if (entry.isDone(now)) return true;

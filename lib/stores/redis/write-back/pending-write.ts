@@ -1,5 +1,5 @@
 import { boundsAt } from '../../../algorithms/fixed-window.js';
-import type { Place, Settlement } from '../../../model/answer.js';
+import type { ChargeRef, Settlement } from '../../../model/answer.js';
 import { splitSpending } from '../../../model/credits.js';
 import type { Limit, Rule } from '../../../model/limit.js';
 import { DAY_MS } from '../../../calendar/time-zone.js';
@@ -8,11 +8,11 @@ import { DAY_MS } from '../../../calendar/time-zone.js';
 export interface Refunded {
   readonly cost: number;
   /** Where it stands in Redis, or the use that will become it. */
-  made: Place | Entry;
+  made: ChargeRef | PendingWrite;
 }
 
 /** Something that Redis has yet to confirm: a use of quota or slots, a refund, a block or a reset. */
-export class Entry {
+export class PendingWrite {
   cost: number;
   /** The part of the cost that credits have paid for. It is owed however long the outage lasts. */
   paid = 0;
@@ -24,11 +24,11 @@ export class Entry {
   isDeferred = false;
   state: 'waiting' | 'sent' | 'confirmed' | 'dropped' = 'waiting';
   /** For a use that is confirmed. */
-  place: Place | undefined = undefined;
+  place: ChargeRef | undefined = undefined;
   /** For a use that another has taken in. */
-  mergedInto: Entry | undefined = undefined;
+  mergedInto: PendingWrite | undefined = undefined;
   /** The next that its counter owes. Most counters owe one, for which an array would be half the memory. */
-  next: Entry | undefined = undefined;
+  next: PendingWrite | undefined = undefined;
 
   constructor(
     readonly rule: Rule,
@@ -51,7 +51,7 @@ export class Entry {
   }
 
   /** The entry that holds this use now. */
-  get holder(): Entry {
+  get holder(): PendingWrite {
     return this.mergedInto?.holder ?? this;
   }
 
@@ -72,7 +72,7 @@ export class Entry {
     if (this.state !== 'waiting') return this.state !== 'sent';
     if (this.isDeferred) return false;
     const made = this.refunds?.made;
-    return (made instanceof Entry && made.holder.state === 'dropped') || this.endsAt <= now;
+    return (made instanceof PendingWrite && made.holder.state === 'dropped') || this.endsAt <= now;
   }
 
   /**
@@ -89,7 +89,7 @@ export class Entry {
   }
 
   /** Where a confirmed use stands, for a refund of `cost`. Later refunds do not get the same credits. */
-  placeForRefund(cost: number): Place | undefined {
+  placeForRefund(cost: number): ChargeRef | undefined {
     const { holder } = this;
     const { place } = holder;
     if (place?.credits) holder.place = { ...place, credits: splitSpending(place.credits, cost)[0] };
@@ -113,13 +113,13 @@ export class Entry {
   }
 }
 
-export function listFrom(first: Entry | undefined): Entry[] {
-  const entries: Entry[] = [];
+export function listFrom(first: PendingWrite | undefined): PendingWrite[] {
+  const entries: PendingWrite[] = [];
   for (let entry = first; entry; entry = entry.next) entries.push(entry);
   return entries;
 }
 
-export type Use = Pick<Entry, 'at' | 'cost' | 'paid' | 'slots'>;
+export type Use = Pick<PendingWrite, 'at' | 'cost' | 'paid' | 'slots'>;
 
 function countsCost({ holdsSlot, limits }: Rule): boolean {
   return !holdsSlot || limits.length > 1;

@@ -12,11 +12,11 @@ import {
   Unconfirmed,
   type Fate,
 } from '../batch/call.js';
-import type { Lanes } from '../batch/shards.js';
+import type { BatchQueues } from '../batch/batch-queues.js';
 import type { CounterTable } from '../../counters/counter-table.js';
 import type { Counter } from '../../counters/counter.js';
 import { Backoff } from './backoff.js';
-import { Entry, listFrom } from './pending-write.js';
+import { PendingWrite, listFrom } from './pending-write.js';
 import { Journal, MAX_ENTRIES } from './journal.js';
 import { Schedule } from './schedule.js';
 
@@ -28,7 +28,7 @@ export interface WriteBackListener {
   /** Redis has run an entry. `isWhole` says that its answer lacks nothing that was decided without it. */
   answered(call: Call, isWhole: boolean): void;
   /** A use that `sync` has admitted cannot be sent now, so the outage mode has to count it. */
-  stalled(counter: Counter, entry: Entry): void;
+  stalled(counter: Counter, entry: PendingWrite): void;
   /** @param policies One for each entry that Redis will never hear of. */
   dropped(policies: string[], reason: string): void;
 }
@@ -36,7 +36,7 @@ export interface WriteBackListener {
 /** Nothing for a refund whose use has yet to get its place in Redis. */
 function callFor(
   counter: Counter,
-  entry: Entry,
+  entry: PendingWrite,
   now: number,
   onEnd: (call: Call) => void,
 ): Call | undefined {
@@ -44,7 +44,7 @@ function callFor(
   const check = new Check(counter, rule, refunds?.cost ?? 0);
   if (refunds) {
     const { made } = refunds;
-    const place = made instanceof Entry ? made.placeForRefund(-cost) : made;
+    const place = made instanceof PendingWrite ? made.placeForRefund(-cost) : made;
     if (!place) return undefined;
     refunds.made = place;
     return new Call(
@@ -61,11 +61,11 @@ function callFor(
   return new Call(actionFor(check, settlement), [check], onEnd, settlement);
 }
 
-function isConfirmed({ state }: Entry): boolean {
+function isConfirmed({ state }: PendingWrite): boolean {
   return state === 'confirmed';
 }
 
-function confirm(entry: Entry, { chargedAt, generation, credits, outcomes }: Check): void {
+function confirm(entry: PendingWrite, { chargedAt, generation, credits, outcomes }: Check): void {
   entry.state = 'confirmed';
   credits &&= withBeyond(credits, entry.cost, outcomes[entry.rule.credited]);
   entry.place = { chargedAt, generation, credits };
@@ -80,7 +80,7 @@ export class WriteBack {
   private readonly schedule = new Schedule(() => this.sendDue());
   private readonly backoff = new Backoff(() => this.retrySoon());
   /** Who waits for the end of an entry's call. */
-  private readonly waiters = new Map<Entry, (() => void)[]>();
+  private readonly waiters = new Map<PendingWrite, (() => void)[]>();
   private retried: Counter[] = [];
   private underWay = 0;
   private unconfirmedCalls = 0;
@@ -90,7 +90,7 @@ export class WriteBack {
   private closed = false;
 
   constructor(
-    private readonly lanes: Lanes,
+    private readonly queues: BatchQueues,
     private readonly table: CounterTable,
     private readonly clock: Clock,
     private readonly listener: WriteBackListener,
@@ -98,7 +98,7 @@ export class WriteBack {
     this.journal = new Journal(table, (entries) =>
       this.report(entries, `it holds at most ${MAX_ENTRIES}`),
     );
-    lanes.onBack(() => this.retrySoon());
+    queues.onBack(() => this.retrySoon());
   }
 
   /** The entries that wait for Redis to come back. */
@@ -107,14 +107,19 @@ export class WriteBack {
   }
 
   /** Notes a use that is to be sent within `delayMs`. Gives nothing while Redis cannot keep up. */
-  defer({ counter, rule }: Check, cost: number, now: number, delayMs: number): Entry | undefined {
+  defer(
+    { counter, rule }: Check,
+    cost: number,
+    now: number,
+    delayMs: number,
+  ): PendingWrite | undefined {
     const { journal, schedule } = this;
     const use = { at: now, cost, paid: 0, slots: 0 };
     const latest = journal.waitingUse(counter, rule);
     if (this.closing) return undefined;
     if (latest?.absorb(use, now)) return latest;
     if (journal.deferred >= this.table.maxKeys || schedule.isBehind) return undefined;
-    const entry = new Entry(rule, now, use);
+    const entry = new PendingWrite(rule, now, use);
     entry.isDeferred = true;
     journal.add(counter, entry, now);
     if (!latest) schedule.add(counter, delayMs);
@@ -125,7 +130,7 @@ export class WriteBack {
    * Notes something that Redis has to hear as soon as it can.
    * @param failure That of a first try to tell it.
    */
-  add(counter: Counter, entry: Entry, failure?: Error): Entry {
+  add(counter: Counter, entry: PendingWrite, failure?: Error): PendingWrite {
     counter = this.table.current(counter);
     if (entry.isEmpty) entry.state = 'dropped';
     else if (this.closed) this.report([entry], 'the instance has closed');
@@ -133,33 +138,33 @@ export class WriteBack {
       if (failure) entry.state = 'sent';
       this.journal.add(counter, entry, this.clock());
       if (failure) this.failed(counter, entry, failure);
-      else if (!this.lanes.isDown(counter)) this.retrySoon();
+      else if (!this.queues.isDown(counter)) this.retrySoon();
     }
     return entry;
   }
 
   /** Takes a refund off a use that has yet to be sent. */
-  reduce(counter: Counter, use: Entry, { cost, slots }: Settlement): void {
+  reduce(counter: Counter, use: PendingWrite, { cost, slots }: Settlement): void {
     use.cost += cost;
     use.paid = Math.max(0, use.paid + cost);
     use.slots += slots;
     if (use.isEmpty) this.journal.remove(counter, (entry) => entry === use);
   }
 
-  remove(counter: Counter, goes: (entry: Entry) => boolean): void {
+  remove(counter: Counter, goes: (entry: PendingWrite) => boolean): void {
     this.journal.remove(counter, goes);
   }
 
   /** Sends what a counter owes, so that Redis has it before the next call about that counter. */
   send(counter: Counter): void {
     if (!counter.owed) return;
-    if (this.lanes.isDown(counter) || this.backoff.isPaused(counter.owed.rule.policy))
+    if (this.queues.isDown(counter) || this.backoff.isPaused(counter.owed.rule.policy))
       return this.stall(counter);
     const now = this.clock();
     if (this.journal.stalled.has(counter))
       this.journal.remove(counter, (entry) => entry.isDone(now));
     let sent = 0;
-    for (let owed: Entry | undefined = counter.owed; owed; owed = owed.next) {
+    for (let owed: PendingWrite | undefined = counter.owed; owed; owed = owed.next) {
       const entry = owed;
       const call =
         entry.state === 'waiting' &&
@@ -167,7 +172,7 @@ export class WriteBack {
       if (!call) continue;
       entry.state = 'sent';
       this.underWay++;
-      this.lanes.submit(call);
+      this.queues.submit(call);
       if (++sent === MAX_UNDER_WAY) break;
     }
   }
@@ -182,7 +187,7 @@ export class WriteBack {
   }
 
   /** Resolves when the call that holds a deferred use has ended, either way. */
-  answerTo(entry: Entry): Promise<void> | undefined {
+  answerTo(entry: PendingWrite): Promise<void> | undefined {
     if (!entry.isDeferred || entry.state !== 'sent') return undefined;
     return new Promise((wake) =>
       this.waiters.set(entry, [...(this.waiters.get(entry) ?? []), wake]),
@@ -200,9 +205,9 @@ export class WriteBack {
   }
 
   /** Gives the entries that still mattered. */
-  clear(): Entry[] {
+  clear(): PendingWrite[] {
     const now = this.clock();
-    const left: Entry[] = [];
+    const left: PendingWrite[] = [];
     for (const counter of this.table.all())
       this.journal.remove(counter, (entry) => entry.isDone(now) || left.push(entry) > 0);
     return left;
@@ -220,7 +225,7 @@ export class WriteBack {
         schedule.addDue([...journal.stalled]);
       });
       const isDone = journal.size + journal.deferred + this.unconfirmedCalls === 0;
-      if (isDone || !(await this.lanes.lastChance())) break;
+      if (isDone || !(await this.queues.lastChance())) break;
       await nextTurn();
     }
     this.closed = true;
@@ -248,7 +253,7 @@ export class WriteBack {
     this.timer = outsideRequests(() => setTimeout(start, PAUSE_MS).unref());
   }
 
-  private ended(counter: Counter, entry: Entry, call: Call): void {
+  private ended(counter: Counter, entry: PendingWrite, call: Call): void {
     const { journal, backoff, waiters } = this;
     this.underWay--;
     if (call.failure) {
@@ -270,7 +275,7 @@ export class WriteBack {
     this.sendDue();
   }
 
-  private failed(counter: Counter, entry: Entry, failure: Error): void {
+  private failed(counter: Counter, entry: PendingWrite, failure: Error): void {
     const drop = (reason: string): void => {
       this.journal.remove(counter, (other) => other === entry);
       this.report([entry], reason);
@@ -280,14 +285,14 @@ export class WriteBack {
       if (fate === 'unknown') return drop('it cannot tell whether Redis got it');
       if (fate === 'not run') entry.state = 'waiting';
       else confirm(entry, fate[0]);
-      if (!this.lanes.isDown(counter)) this.retrySoon();
+      if (!this.queues.isDown(counter)) this.retrySoon();
     };
     if (failure instanceof AlgorithmFailure) drop(failure.message);
     else if (failure instanceof Unconfirmed) this.whenKnown(failure, learn);
     else learn('not run');
   }
 
-  private report(entries: Entry[], reason: string): void {
+  private report(entries: PendingWrite[], reason: string): void {
     const policies = entries.map(({ rule }) => rule.policy);
     if (policies.length > 0) this.listener.dropped(policies, reason);
   }

@@ -1,7 +1,7 @@
 import { performance } from 'node:perf_hooks';
 import calculateSlot from 'cluster-key-slot';
 import type { Command } from 'ioredis';
-import type { BatchLog } from '../../../telemetry/batch-stats.js';
+import type { BatchStats } from '../../../telemetry/batch-stats.js';
 import type { Clock } from '../../../util/clock.js';
 import { causeOf, RateLimitStoreError } from '../../../util/errors.js';
 import { ignore } from '../../../util/maybe-promise.js';
@@ -19,27 +19,27 @@ import { Reply } from './reply.js';
 import { isMissingScript, type Script } from '../connection/script.js';
 import type { StoreHealth } from './store-health.js';
 
-/** How long calls go one by one after Cluster has said that the lane's hash slot is moving. */
+/** How long calls go one by one after Cluster has said that the queue's hash slot is moving. */
 const MIGRATION_MS = 500;
 const CONNECTION_POLL_MS = 5;
 /** No policy's name can produce this key. */
 const PROBE_KEY = 'probe';
 
-export interface LaneContext {
+export interface QueueContext {
   readonly connection: Connection;
   readonly script: Script;
   readonly deadlines: Deadlines;
   readonly testClock: Clock | undefined;
   readonly health: StoreHealth;
-  readonly batches: BatchLog;
-  /** Hands a call to the lane that it belongs to by now. */
+  readonly batches: BatchStats;
+  /** Hands a call to the queue that it belongs to by now. */
   submit(call: Call): void;
   breakerChanged(): void;
   recovered(): void;
 }
 
 /** Gathers the calls for one hash slot, and sends them as a batch. */
-export class Lane {
+export class BatchQueue {
   readonly clock = new RedisClock();
   readonly breaker: Breaker;
   private readonly records = new Records();
@@ -57,7 +57,7 @@ export class Lane {
 
   constructor(
     private readonly keyPrefix: string,
-    private readonly context: LaneContext,
+    private readonly context: QueueContext,
   ) {
     this.breaker = new Breaker(
       () => this.probe(),
@@ -102,7 +102,7 @@ export class Lane {
     this.send(batch);
   }
 
-  /** The key layout has changed. Waiting calls go to the new lanes, and nobody can ask about lost ones. */
+  /** The key layout has changed. Waiting calls go to the new queues, and nobody can ask about lost ones. */
   retire(): void {
     this.retired = true;
     this.breaker.close();
@@ -177,7 +177,7 @@ export class Lane {
     const { connection, deadlines, script, testClock } = this.context;
     const msLeft = deadline.over ? 0 : deadline.dueAt - deadlines.now(sentAt);
     if (msLeft <= 0) return;
-    if (this.retired) return this.leaveToNewLanes(batch, deadline);
+    if (this.retired) return this.leaveToNewQueues(batch, deadline);
     if (!connection.ready) return this.withoutConnection(batch, deadline);
 
     const now = this.clock.at(sentAt);
@@ -200,7 +200,7 @@ export class Lane {
   }
 
   /** One that may have run under the old layout must not run again under the new. */
-  private leaveToNewLanes(batch: Batch, deadline: Deadline): void {
+  private leaveToNewQueues(batch: Batch, deadline: Deadline): void {
     this.context.deadlines.finish(deadline);
     if (batch.isResent) return this.fail(batch, new RateLimitStoreError('the connection was lost'));
     this.takeApart(batch);
@@ -285,7 +285,7 @@ export class Lane {
     }
   }
 
-  /** The breaker hears first, so that whatever the calls do next finds the lane as it is. */
+  /** The breaker hears first, so that whatever the calls do next finds the queue as it is. */
   private fail(batch: Batch, error: unknown): void {
     const explained = this.context.connection.explain(error);
     const inquiry = batch.size === 0 ? undefined : this.inquiryFor(batch);

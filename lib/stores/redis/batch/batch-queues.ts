@@ -1,21 +1,22 @@
 import type { AlgorithmCatalog } from '../../../algorithms/algorithm-catalog.js';
-import type { BatchLog } from '../../../telemetry/batch-stats.js';
-import type { StoreObserver, StoreStatus } from '../../../model/fleet.js';
+import type { BatchStats } from '../../../telemetry/batch-stats.js';
+import type { StoreStatus } from '../../../model/fleet.js';
+import type { StoreObserver } from '../../store.js';
 import { RateLimitConfigError } from '../../../util/errors.js';
 import type { Counter } from '../../counters/counter.js';
 import type { Call } from './call.js';
 import { Timeout } from '../connection/deadlines.js';
 import { decisionScript } from './decision-script.js';
-import { Lane, type LaneContext } from './shard.js';
+import { BatchQueue, type QueueContext } from './batch-queue.js';
 import type { RedisLink } from '../link.js';
 import { StoreHealth } from './store-health.js';
 
-/** The way to Redis: one lane for a single server, and one for each hash tag on Cluster. A call fails rather than waits. */
-export class Lanes {
-  readonly batches: BatchLog;
+/** The way to Redis: one queue for a single server, and one for each hash tag on Cluster. A call fails rather than waits. */
+export class BatchQueues {
+  readonly batches: BatchStats;
   private readonly health: StoreHealth;
-  private lanes: Lane[];
-  private lanePrefixes: readonly string[];
+  private queues: BatchQueue[];
+  private tagPrefixes: readonly string[];
   private readonly backListeners: ((everywhere: boolean) => void)[] = [];
   private flushing = false;
 
@@ -26,7 +27,7 @@ export class Lanes {
   ) {
     this.batches = observer.batches;
     this.health = new StoreHealth(link.connection.description, link.log, observer.statusChanged);
-    const context: LaneContext = {
+    const context: QueueContext = {
       ...link,
       script: decisionScript(catalog),
       health: this.health,
@@ -35,11 +36,11 @@ export class Lanes {
       breakerChanged: () => this.updateStatus(),
       recovered: () => this.tellBack(),
     };
-    this.lanePrefixes = link.layout.lanePrefixes;
-    this.lanes = this.lanePrefixes.map((prefix) => new Lane(prefix, context));
+    this.tagPrefixes = link.layout.tagPrefixes;
+    this.queues = this.tagPrefixes.map((prefix) => new BatchQueue(prefix, context));
     link.connection.onReady(() => {
-      if (this.lanePrefixes !== link.layout.lanePrefixes) this.replaceLanes(context);
-      for (const { breaker } of this.lanes) if (breaker.failure) void breaker.probe();
+      if (this.tagPrefixes !== link.layout.tagPrefixes) this.replaceQueues(context);
+      for (const { breaker } of this.queues) if (breaker.failure) void breaker.probe();
       // A restart can be over before any call has failed.
       this.tellBack();
     });
@@ -55,7 +56,7 @@ export class Lanes {
 
   async start(): Promise<void> {
     await this.link.connection.open();
-    await Promise.all(this.lanes.map((lane) => lane.start()));
+    await Promise.all(this.queues.map((queue) => queue.start()));
     if (this.status.cause?.includes('Error compiling script')) {
       throw new RateLimitConfigError(
         `algorithms holds Lua that Redis cannot compile: ${this.status.cause}`,
@@ -65,12 +66,12 @@ export class Lanes {
 
   /** Finds out whether Redis still works, for when there is no traffic to show it. */
   examine(): void {
-    for (const { breaker } of this.lanes) if (!breaker.failure) void breaker.probe();
+    for (const { breaker } of this.queues) if (!breaker.failure) void breaker.probe();
   }
 
   /** For a closing instance: learns the fate of unconfirmed calls, and says if more are worth making. */
   async lastChance(): Promise<boolean> {
-    const doubtful = this.lanes.filter((lane) => lane.isInDoubt);
+    const doubtful = this.queues.filter((queue) => queue.isInDoubt);
     await Promise.all(doubtful.map(({ breaker }) => breaker.probe()));
     const isHopeless = doubtful.some(
       ({ breaker: { failure } }) => failure && !(failure instanceof Timeout),
@@ -84,11 +85,11 @@ export class Lanes {
   }
 
   now(): number {
-    return this.lanes[0].clock.now();
+    return this.queues[0].clock.now();
   }
 
-  of({ spread }: Counter): Lane {
-    return this.lanes[spread % this.lanes.length];
+  of({ hashSlot }: Counter): BatchQueue {
+    return this.queues[hashSlot % this.queues.length];
   }
 
   /** Whether it is known that Redis cannot take a call about this counter. */
@@ -96,7 +97,7 @@ export class Lanes {
     return this.of(counter).breaker.failure !== undefined;
   }
 
-  /** Its checks share a lane. The calls of one turn of the event loop leave together. */
+  /** Its checks share a queue. The calls of one turn of the event loop leave together. */
   submit(call: Call): void {
     this.of(call.checks[0].counter).submit(call);
     if (this.flushing) return;
@@ -113,7 +114,7 @@ export class Lanes {
   }
 
   async removeRecords(): Promise<void> {
-    await Promise.all(this.lanes.map((lane) => lane.removeRecords()));
+    await Promise.all(this.queues.map((queue) => queue.removeRecords()));
   }
 
   async deleteCounters(): Promise<void> {
@@ -131,36 +132,36 @@ export class Lanes {
   }
 
   close(): void {
-    for (const { breaker } of this.lanes) breaker.close();
+    for (const { breaker } of this.queues) breaker.close();
     this.health.close();
   }
 
   /** The server has turned out to be sharded. */
-  private replaceLanes(context: LaneContext): void {
-    const retired = this.lanes;
-    this.lanePrefixes = this.link.layout.lanePrefixes;
-    this.lanes = this.lanePrefixes.map((prefix) => new Lane(prefix, context));
-    for (const lane of retired) lane.retire();
-    void Promise.all(this.lanes.map((lane) => lane.start())).then(() => this.updateStatus());
+  private replaceQueues(context: QueueContext): void {
+    const retired = this.queues;
+    this.tagPrefixes = this.link.layout.tagPrefixes;
+    this.queues = this.tagPrefixes.map((prefix) => new BatchQueue(prefix, context));
+    for (const queue of retired) queue.retire();
+    void Promise.all(this.queues.map((queue) => queue.start())).then(() => this.updateStatus());
   }
 
   /** On Cluster, the batches for one master leave in one write, and so come back in one read. */
   private readonly flush = (): void => {
     this.flushing = false;
-    if (this.lanes.length === 1) return this.lanes[0].flush();
+    if (this.queues.length === 1) return this.queues[0].flush();
     const sockets = this.link.connection.masters.flatMap(({ stream }) => stream ?? []);
     for (const socket of sockets) socket.cork();
-    for (const lane of this.lanes) lane.flush();
+    for (const queue of this.queues) queue.flush();
     for (const socket of sockets) socket.uncork();
   };
 
   private tellBack(): void {
-    const everywhere = this.lanes.every(({ breaker }) => !breaker.failure);
+    const everywhere = this.queues.every(({ breaker }) => !breaker.failure);
     for (const listener of this.backListeners) listener(everywhere);
   }
 
   private updateStatus(): void {
-    const failing = this.lanes.find(({ breaker }) => breaker.failure);
+    const failing = this.queues.find(({ breaker }) => breaker.failure);
     this.health.setOutage(failing?.breaker.failure?.message);
   }
 }
