@@ -35,7 +35,10 @@ export interface Sync {
   readonly margin: number;
 }
 
-/** The limits that one policy sets for one kind of caller. Checks share it, and caches rely on that. */
+/**
+ * The limits that a policy has for one caller. Caches compare rules by reference. A gateway's
+ * reservation holds one as JSON, so the names of its fields are part of the stored format.
+ */
 export interface Rule {
   readonly policy: string;
   readonly limits: readonly Limit[];
@@ -86,6 +89,10 @@ export function longestIn(limits: readonly Limit[]): number {
     if (!concurrent && (longest < 0 || window > limits[longest].window)) longest = position;
   }
   return longest;
+}
+
+export function showsLimits({ limits, unshown }: Rule): boolean {
+  return unshown < limits.length;
 }
 
 export function weightOf(limits: readonly Limit[]): number {

@@ -23,6 +23,9 @@ class Unclaimed {
 
 type Claimed = PolicyCheck | Unclaimed | undefined;
 
+/** What an admission needs of the engine. */
+export type AdmissionParts = Engine;
+
 const NO_CHECKS: readonly PolicyCheck[] = [];
 
 function itself(decision: TrackedDecision): TrackedDecision {
@@ -57,8 +60,8 @@ export class Admission<Source extends CallerSource = CallerSource> {
     if (exchange?.isMadeUp && exchange.response) this.correctBeforeEnd(exchange.response);
   }
 
-  static of(exchange: Exchange, engine: Engine): Admission<RequestCaller> {
-    return new Admission(engine, new RequestCaller(exchange, engine), exchange);
+  static of(exchange: Exchange, parts: AdmissionParts, edge?: Admission): Admission<RequestCaller> {
+    return new Admission(parts, new RequestCaller(exchange, parts), exchange, edge);
   }
 
   /** Follows the request from the first time that it is asked for. */
