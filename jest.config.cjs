@@ -18,8 +18,9 @@ module.exports = {
   testMatch: ['<rootDir>/test/**/*.spec.ts'],
   testPathIgnorePatterns: [
     '/node_modules/',
-    '<rootDir>/test/brokers/',
-    '<rootDir>/test/proxies/',
+    // These have commands of their own.
+    '<rootDir>/test/(brokers|proxies|upgrade)/',
+    '<rootDir>/test/live/rolling-deploy',
     '<rootDir>/test/platforms/programs/',
   ],
   transform: { '\\.[tj]s$': ['@swc/jest', swc] },

@@ -3,9 +3,7 @@ import { ENGINE } from '../../lib/nest/tokens';
 import { Relay } from '../soak/relay.cjs';
 import { atOnce, inTurn, passed, startLimiter, testClock } from '../support/app';
 import { forThisTest } from '../support/cleanup';
-import { startReleased } from '../support/processes';
 import { until } from '../support/redis.cjs';
-import { releasedBuild } from '../support/released.cjs';
 import { onOwnCluster, onOwnRedis, untilStore } from './servers';
 
 const LIMIT = { quota: 10, window: 'calendar-month', anchor: '2029-01-16', timeZone: 'Asia/Tokyo' };
@@ -240,17 +238,3 @@ it('undoes overage before it returns credits under sync', async () => {
   await limiter.settle(decision, 35);
   expect(await standing(limiter)).toBe('1005 used, 0 credits');
 });
-
-it('keeps credits while version 0.1 charges the same counter', async () => {
-  releasedBuild('0.1');
-  const policies = { api: { limit: '10/h' } };
-  const { server, limiter } = await onOwnRedis({ policies, timeout: '5s' });
-  const old = await startReleased({ redis: server.url, policies, timeout: '5s' }, '0.1');
-  await limiter.grant('api', 'ann', 5);
-  await inTurn(12, () => old.ask('limiter', 'consume', 'api', 'ann'));
-  expect(await standing(limiter)).toBe('10 used, 5 credits');
-  expect(await server.admin.ttl((await server.admin.keys('rl:1:api:*'))[0])).toBeGreaterThan(
-    100 * 365 * 86_400,
-  );
-  expect(passed(await inTurn(7, () => limiter.consume('api', 'ann')))).toBe(5);
-}, 120_000);

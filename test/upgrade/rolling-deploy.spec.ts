@@ -1,12 +1,12 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { addUser, PASSWORD, untilStore, warnings } from '../redis/servers';
 import { Relay } from '../soak/relay.cjs';
 import { inTurn, passed, startLimiter, testClock } from '../support/app';
 import { forThisTest } from '../support/cleanup';
 import { startReleased } from '../support/processes';
 import { startRedis, until } from '../support/redis.cjs';
 import { releasedBuild } from '../support/released.cjs';
-import { addUser, PASSWORD, untilStore, warnings } from './servers';
 
 beforeAll(() => releasedBuild(), 120_000);
 
