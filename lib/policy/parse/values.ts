@@ -6,6 +6,9 @@ const GROUPED_DIGITS = /^[1-9]\d{0,2}(?:[,_'\s]\d{3})+$/;
 const SCALED_NUMBER = /^(\d+(?:\.\d+)?)\s?([kKM]|[eE]\+?\d{1,2})$/;
 const SCALES: Record<string, string> = { k: 'e3', K: 'e3', M: 'e6' };
 
+/** Checks and converts a value, or throws an error that names its `place`. */
+export type Parser<Parsed, Given = unknown> = (value: Given, place: string) => Parsed;
+
 /** `1.000` is one to some readers and a thousand to others. */
 export const AMBIGUOUS_POINT = /(?<![\d.])[1-9]\d{0,2}(?:\.\d{3})+(?!\d)/;
 
@@ -150,4 +153,17 @@ export function optional<Value, Parsed>(
   parse: (value: Value) => Parsed,
 ): Parsed | undefined {
   return value === undefined ? undefined : parse(value);
+}
+
+export function oneOf<const Choice extends string>(choices: readonly Choice[]): Parser<Choice> {
+  return (value, place) => parseChoice(value, place, choices);
+}
+
+export function wholeNumber(min: number, max: number): Parser<number> {
+  return (value, place) => parseCount(value, place, min, max);
+}
+
+/** For a field that is checked elsewhere. */
+export function asGiven(value: unknown): unknown {
+  return value;
 }

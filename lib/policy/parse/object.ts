@@ -1,0 +1,65 @@
+import { parseFields, withoutBlanks, type Parser } from './values.js';
+
+/** A field that is parsed even when it is left out. */
+interface Always<Parsed> {
+  readonly parse: Parser<Parsed, never>;
+  readonly fallback?: unknown;
+}
+
+type Field = Parser<unknown, never> | Always<unknown>;
+
+/** A parser that only checks, such as `parseFunction`, leaves a field with its declared type. */
+type Result<Parsed, Shape, Name> = unknown extends Parsed
+  ? Name extends keyof Shape
+    ? Exclude<Shape[Name], null | undefined>
+    : unknown
+  : Parsed;
+
+type ParsedObject<Shape, Fields> = {
+  [Name in keyof Fields]: Fields[Name] extends Always<infer Parsed>
+    ? Result<Parsed, Shape, Name>
+    : Fields[Name] extends Parser<infer Parsed, never>
+      ? Result<Parsed, Shape, Name> | undefined
+      : never;
+};
+
+interface ObjectOptions {
+  /** Names a field in messages. Default: `${place}.${field}`. */
+  readonly placeOf?: (field: string) => string;
+  /** Counts blank text as left out, as for an environment variable that is set to nothing. */
+  readonly skipBlanks?: boolean;
+}
+
+/** A missing value goes to `parse` too, whose error says what to give. */
+export function required<Parsed>(parse: Parser<Parsed, never>): Always<Parsed> {
+  return { parse };
+}
+
+/** `fallback` is written as a user would write it, and is parsed like any other value. */
+export function withDefault<Parsed>(
+  parse: Parser<Parsed, never>,
+  fallback: unknown,
+): Always<Parsed> {
+  return { parse, fallback };
+}
+
+/**
+ * Parses each field of an object with its parser, in the order of `fields`, and rejects any other
+ * field. A field that is left out or `null` gives `undefined`, unless it is required or has a default.
+ */
+export function parseObject<Shape, Fields extends Record<string, Field>>(
+  value: Shape,
+  place: string,
+  fields: Fields,
+  { placeOf = (field) => `${place}.${field}`, skipBlanks = false }: ObjectOptions = {},
+): ParsedObject<Shape, Fields> {
+  const known = parseFields(value as Record<string, unknown>, place, Object.keys(fields));
+  const given = skipBlanks ? withoutBlanks(known) : known;
+  const parsed: Record<string, unknown> = {};
+  for (const [name, field] of Object.entries(fields)) {
+    if (typeof field !== 'function')
+      parsed[name] = field.parse((given[name] ?? field.fallback) as never, placeOf(name));
+    else if (given[name] !== undefined) parsed[name] = field(given[name] as never, placeOf(name));
+  }
+  return parsed as ParsedObject<Shape, Fields>;
+}
