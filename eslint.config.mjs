@@ -53,7 +53,7 @@ export default defineConfig(
     },
   },
   {
-    files: ['lib/admin/page/*.js'],
+    files: ['lib/admin/page/**/*.{js,jsx}'],
     languageOptions: { globals: globals.browser },
     rules: {
       // Callers choose their own names, so the page never turns text into HTML.
@@ -61,6 +61,7 @@ export default defineConfig(
         'error',
         ...['innerHTML', 'outerHTML', 'insertAdjacentHTML'].map((property) => ({ property })),
       ],
+      'no-restricted-syntax': ['error', "JSXAttribute[name.name='dangerouslySetInnerHTML']"],
     },
   },
   { files: ['test/browser/**'], languageOptions: { globals: globals.browser } },

@@ -4,168 +4,183 @@ import { requireVerifiedKeys } from '../callers/identify-config.js';
 import { PlanLookup } from '../callers/plan-lookup.js';
 import { ClientAddresses, type Trust } from '../http/client-address.js';
 import type { Algorithm } from '../model/algorithm.js';
-import { BatchStats } from '../telemetry/batch-stats.js';
 import type { Fleet } from '../model/fleet.js';
-import { occasionalWarning, warnOfFailure, type Log, type Warn } from '../util/log.js';
 import { Shedder } from '../overload/shedder.js';
 import type { Binding } from '../policy/binding.js';
 import { History } from '../policy/history.js';
 import { LiveSettings } from '../policy/live-settings.js';
 import { PolicyRegistry } from '../policy/policy-registry.js';
-import { createBackend } from '../stores/backend.js';
-import type { Store, StoreObserver } from '../stores/store.js';
+import { createBackend, type Backend } from '../stores/backend.js';
 import type { CounterTable } from '../stores/counters/counter-table.js';
+import type { Store, StoreObserver } from '../stores/store.js';
+import { BatchStats } from '../telemetry/batch-stats.js';
 import { Telemetry } from '../telemetry/telemetry.js';
-import { EventStreams } from './streams/rate-limit-events.js';
-import { Ledger } from './request/ledger.js';
-import { overloadReports } from './streams/overload-reports.js';
-import { Recorder } from './request/recorder.js';
-import { bindEverywhere } from './options/requirements.js';
+import { occasionalWarning, warnOfFailure, type Log, type Warn } from '../util/log.js';
 import type { Config } from './options/config.js';
+import { bindOption } from './options/requirements.js';
+import { CheckFactory } from './request/check-factory.js';
+import { Ledger } from './request/ledger.js';
+import { Recorder } from './request/recorder.js';
+import { NearLimitWatch } from './streams/near-limit.js';
+import { overloadReports } from './streams/overload-reports.js';
+import { EventStreams } from './streams/rate-limit-events.js';
 import { WaitQueues } from './waiting/wait-queues.js';
 
-/** The parts of one limiter. */
-export interface Engine {
-  enabled: boolean;
-  readonly config: Config;
+/** What the framework provides. */
+export interface Host {
   readonly log: Log;
-  /** For what a request can cause, and so must not fill the log. */
+  /** The `algorithms` option, with its classes instantiated. */
+  readonly algorithms: readonly Algorithm[];
+  /** The platform's own trusted proxies, for an app that sets no `trustProxy`. */
+  platformTrust(): Trust;
+}
+
+/**
+ * Builds the parts of one limiter, connects them, and starts and stops them. Only a Nest module and
+ * `createLimiter` hold the engine. Every other class takes the parts that it uses.
+ */
+export class Engine {
+  readonly log: Log;
+  /** Throttled, for warnings that a request can cause. */
   readonly warn: Warn;
   readonly registry: PolicyRegistry;
   readonly edge: readonly Binding[];
   readonly global: readonly Binding[];
+  readonly live: LiveSettings;
+  readonly history: History;
   readonly callers: Callers;
   readonly plans: PlanLookup;
   readonly addresses: ClientAddresses;
   readonly counters: CounterTable;
   readonly store: Store;
   readonly fleet: Fleet;
+  readonly checkFactory: CheckFactory;
   readonly ledger: Ledger;
   readonly recorder: Recorder;
-  readonly live: LiveSettings;
-  readonly history: History;
   readonly events: EventStreams;
   readonly telemetry: Telemetry;
   readonly waitQueues: WaitQueues;
-  /** There is none without the `overload` option. */
+  /** Only with the `overload` option. */
   readonly shedder: Shedder | undefined;
-  /** The entries in the journal. */
-  owed(): number;
-  start(): Promise<void>;
-  close(): Promise<void>;
-}
+  private readonly backend: Backend;
+  private starting: Promise<void> | undefined;
 
-/** What a framework brings to a limiter. */
-export interface Surroundings {
-  readonly log: Log;
-  /** Those of the config, with the classes built. */
-  readonly algorithms: readonly Algorithm[];
-  /** For config that name no proxies. */
-  platformTrust(): Trust;
-}
+  constructor(
+    readonly config: Config,
+    { log, algorithms, platformTrust }: Host,
+  ) {
+    const warn = occasionalWarning(log);
+    this.log = log;
+    this.warn = warn;
+    this.events = new EventStreams(log);
 
-/** Assembles a limiter. It does nothing until it is started. */
-export function createEngine(config: Config, surroundings: Surroundings): Engine {
-  const { log, algorithms, platformTrust } = surroundings;
-  const builtIn = BUILT_IN_ALGORITHMS.map((BuiltIn) => new BuiltIn());
-  const catalog = new AlgorithmCatalog(builtIn, algorithms);
-  const registry = new PolicyRegistry(catalog, config.outage, (place) =>
-    requireVerifiedKeys(config.identify, place),
-  );
-  for (const [name, options] of Object.entries(config.policies))
-    registry.add(name, options, `policies.${name}`, false);
-  const { edge, global } = bindEverywhere(registry, config);
+    const builtIn = BUILT_IN_ALGORITHMS.map((BuiltIn) => new BuiltIn());
+    const catalog = new AlgorithmCatalog(builtIn, algorithms);
+    this.registry = new PolicyRegistry(catalog, config.outage, (place) =>
+      requireVerifiedKeys(config.identify, place),
+    );
+    for (const [name, options] of Object.entries(config.policies))
+      this.registry.add(name, options, `policies.${name}`, false);
+    this.edge = bindOption('edge', this.registry, config);
+    this.global = bindOption('global', this.registry, config);
 
-  const warn = occasionalWarning(log);
-  const events = new EventStreams(log);
-  const observer: StoreObserver = {
-    batches: new BatchStats(),
-    statusChanged: (status) => {
-      events.store.emit(status);
+    const observer = this.storeObserver();
+    this.backend = createBackend(config, catalog, observer, log);
+    const { counters, store, fleet } = this.backend;
+    this.counters = counters;
+    this.store = store;
+    this.fleet = fleet;
+
+    const { clock } = fleet;
+    const callers = new Callers(config, clock, log);
+    this.callers = callers;
+    this.plans = new PlanLookup(callers, counters);
+    this.addresses = new ClientAddresses(() => config.trust ?? platformTrust(), callers, log);
+
+    const nearLimit = new NearLimitWatch(store, counters, clock, warn);
+    this.telemetry = new Telemetry(config.telemetry, fleet, observer.batches);
+    this.recorder = new Recorder(this.telemetry, this.events, callers, nearLimit);
+    this.checkFactory = new CheckFactory(config, counters, callers, this.plans, clock);
+    this.ledger = new Ledger(store, this.recorder, clock, warn);
+    this.waitQueues = new WaitQueues(clock);
+    this.followFleet();
+
+    this.history = new History(fleet.settings, clock, warn);
+    this.live = new LiveSettings(this.registry, fleet.settings, this.history, log, (entry, id) => {
+      this.events.policyChanged.emitIfObserved(() => ({ policy: entry.name, callerId: id }));
+      this.waitQueues.wakeAll();
+    });
+
+    const tools = { callers, terms: this.plans, addresses: this.addresses, warn };
+    this.shedder =
+      config.overload && new Shedder(config.overload, tools, overloadReports(this.events, log));
+  }
+
+  get enabled(): boolean {
+    return this.config.enabled;
+  }
+
+  set enabled(enabled: boolean) {
+    this.config.enabled = enabled;
+  }
+
+  /** How many writes wait for Redis to come back. */
+  owed(): number {
+    return this.backend.owed?.() ?? 0;
+  }
+
+  start(): Promise<void> {
+    return (this.starting ??= this.startOnce());
+  }
+
+  async close(): Promise<void> {
+    this.backend.hurry?.();
+    this.waitQueues.close();
+    this.shedder?.close();
+    this.telemetry.close();
+    await this.ledger.slots.close();
+    await this.ledger.flush();
+    await this.store.close();
+    await this.fleet.close();
+    this.recorder.clear();
+    this.events.close();
+  }
+
+  private async startOnce(): Promise<void> {
+    const { description } = this.backend;
+    this.log.log(this.enabled ? `Limiting with ${description}.` : 'Rate limiting is turned off.');
+    await this.fleet.start();
+    // Metrics must start at zero, or an alert rule would miss their first increase.
+    for (const { name } of this.registry.all) this.telemetry.statsOf(name);
+    this.telemetry.start();
+  }
+
+  private storeObserver(): StoreObserver {
+    return {
+      batches: new BatchStats(),
+      statusChanged: (status) => {
+        this.events.store.emit(status);
+        this.waitQueues.wakeAll();
+      },
+      reconnected: () => this.ledger.slots.renewAll(),
+      entryDropped: (policy) => this.telemetry.statsOf(policy).droppedEntries++,
+    };
+  }
+
+  private followFleet(): void {
+    const { fleet, waitQueues, ledger, warn } = this;
+    fleet.onFreed((key, wasReset) => {
+      if (wasReset) ledger.slots.dropAfterReset(key).catch(warnOfFailure(warn, 'Freeing a slot'));
+      waitQueues.wake(key);
+    });
+    fleet.onManyFreed(() => waitQueues.wakeAll());
+    fleet.onRefreshed((id) => {
+      this.callers.refreshes.add(id);
       waitQueues.wakeAll();
-    },
-    reconnected: () => ledger.slots.renewAll(),
-    entryDropped: (policy) => telemetry.statsOf(policy).droppedEntries++,
-  };
-  const backend = createBackend(config, catalog, observer, log);
-  const { counters, store, fleet } = backend;
-  const telemetry = new Telemetry(config.telemetry, fleet, observer.batches);
-  const callers = new Callers(config, fleet.clock, log);
-  const recorder = new Recorder(telemetry, events, callers, store, counters, fleet.clock, warn);
-  const ledger = new Ledger(store, recorder, fleet.clock, warn);
-  const waitQueues = new WaitQueues(fleet.clock);
-  fleet.onFreed((key, wasReset) => {
-    if (wasReset) ledger.slots.wasReset(key).catch(warnOfFailure(warn, 'Freeing a slot'));
-    waitQueues.wake(key);
-  });
-  fleet.onManyFreed(() => waitQueues.wakeAll());
-  fleet.onRefreshed((id) => {
-    callers.refreshes.add(id);
-    waitQueues.wakeAll();
-  });
-  const history = new History(fleet.settings, fleet.clock, warn);
-  const live = new LiveSettings(registry, fleet.settings, history, log, ({ name }, callerId) => {
-    if (events.policyChanged.observed) events.policyChanged.emit({ policy: name, callerId });
-    waitQueues.wakeAll();
-  });
-  const addresses = new ClientAddresses(() => config.trust ?? platformTrust(), callers, log);
-  const plans = new PlanLookup(callers, counters);
-  const shedder =
-    config.overload &&
-    new Shedder(
-      config.overload,
-      { callers, terms: plans, addresses, warn },
-      overloadReports(events, log),
-    );
-
-  let starting: Promise<void> | undefined;
-  async function start(): Promise<void> {
-    log.log(
-      config.enabled ? `Limiting with ${backend.description}.` : 'Rate limiting is turned off.',
-    );
-    await fleet.start();
-    // A counter that is first seen above zero would hide its first increase from an alert rule.
-    for (const { name } of registry.all) telemetry.statsOf(name);
-    telemetry.start();
+    });
   }
+}
 
-  async function close(): Promise<void> {
-    backend.hurry?.();
-    waitQueues.close();
-    shedder?.close();
-    telemetry.close();
-    await ledger.slots.close();
-    await ledger.corrected();
-    await store.close();
-    await fleet.close();
-    recorder.clear();
-    events.close();
-  }
-
-  return {
-    enabled: config.enabled,
-    config,
-    log,
-    warn,
-    registry,
-    edge,
-    global,
-    callers,
-    plans,
-    addresses,
-    counters,
-    store,
-    fleet,
-    ledger,
-    recorder,
-    live,
-    history,
-    events,
-    telemetry,
-    waitQueues,
-    shedder,
-    owed: () => backend.owed?.() ?? 0,
-    start: () => (starting ??= start()),
-    close,
-  };
+export function createEngine(config: Config, host: Host): Engine {
+  return new Engine(config, host);
 }

@@ -1,14 +1,13 @@
-// The arguments of calls from the app's code.
+// Parses the arguments of RateLimiter's methods.
 import type { PolicyName } from '../../model/declared-types.js';
-import { mistake } from '../../util/errors.js';
-import { MAX_QUOTA } from '../../model/limit.js';
-import { MAX_CHECKS_PER_REQUEST } from '../../model/limit.js';
+import { MAX_CHECKS_PER_REQUEST, MAX_QUOTA } from '../../model/limit.js';
 import { Level, type Binding } from '../../policy/binding.js';
 import { isRecord, optional, parseCount, requireKnownFields } from '../../policy/parse/values.js';
 import { limitText } from '../../policy/plan.js';
 import type { PolicyEntry } from '../../policy/policy-entry.js';
 import type { Count, Duration, LimitOptions } from '../../policy/policy-options.js';
 import type { PolicyRegistry } from '../../policy/policy-registry.js';
+import { mistake } from '../../util/errors.js';
 import type { PolicyCheck } from '../request/policy-check.js';
 import { TrackedDecision } from '../request/tracked-decision.js';
 
@@ -70,16 +69,12 @@ export function bindingsOf(
     throw mistake('The policies', policies, `name from 1 to ${MAX_CHECKS_PER_REQUEST}.`);
   if (limit && entries.length > 1)
     throw mistake('The limit', limit, 'it could be meant for any of the policies. Name only one.');
-  if (isRecord(cost))
-    requireKnownFields(
-      cost,
-      'the cost',
-      entries.map(({ name }) => name),
-    );
+  const names = entries.map(({ name }) => name);
+  if (isRecord(cost)) requireKnownFields(cost, 'the cost', names);
   return entries.map((entry) => bindingOf(entry, options));
 }
 
-/** A decision that has charged something. */
+/** Throws unless it is a decision of this library that can be settled or released. */
 export function tracked(decision: unknown): TrackedDecision {
   if (decision instanceof TrackedDecision && !decision.peeked) return decision;
   const fix =

@@ -1,45 +1,45 @@
 import type { CallerSource } from '../../callers/caller.js';
 import type { Identity } from '../../model/identity.js';
 import type { Rule } from '../../model/limit.js';
-import { andThen, attempt, type MaybePromise } from '../../util/maybe-promise.js';
 import { provisional } from '../../policy/standing-in.js';
-import { forIdentity, type PolicyCheck } from '../request/policy-check.js';
+import { andThen, attempt, type MaybePromise } from '../../util/maybe-promise.js';
 import type { Engine } from '../engine.js';
+import type { PolicyCheck } from '../request/policy-check.js';
 
-function hasOwnTerms({ planOrTier }: PolicyCheck): boolean {
+type Parts = Pick<Engine, 'checkFactory' | 'callers'>;
+
+function hasPlanOrTier({ planOrTier }: PolicyCheck): boolean {
   return planOrTier?.plan !== undefined || planOrTier?.tier !== undefined;
 }
 
-/** A caller keeps a plan or tier that cannot be looked up, or whose key has been revoked. */
-function choose(
+/**
+ * The rule that a check's caller has now, which may differ after an upgrade. If the look-up fails or
+ * the API key has been revoked, it is the rule that the check was charged under.
+ */
+export function currentRule(
   earlier: PolicyCheck,
-  present: PolicyCheck | undefined,
-  hasUnknownKey: boolean,
-): Rule {
-  // It has no limit now, so its credits are not needed.
-  if (!present) return provisional(earlier.rule);
-  const isLost = hasUnknownKey && hasOwnTerms(earlier) && !hasOwnTerms(present);
-  return present.unsure || isLost ? earlier.rule : present.rule;
-}
-
-/** The limits that a check's caller has by now. Where that is in doubt, those that it was charged under. */
-export function presentRule(
-  check: PolicyCheck,
   caller: CallerSource,
-  engine: Engine,
+  { checkFactory, callers }: Parts,
 ): MaybePromise<Rule> {
-  const binding = { ...check.binding, ignoresBans: true };
-  const { plan, hasTiers } = check.entry.current;
-  const hasUnknownKey = (): boolean =>
-    caller.apiKey() !== undefined && !engine.callers.accounts.known(caller);
+  const binding = { ...earlier.binding, ignoresBans: true };
+  const { plan, hasTiers } = earlier.entry.current;
+
+  const ruleIn = (current: PolicyCheck | undefined): Rule => {
+    // The caller is unlimited now, so the settlement must not spend its credits.
+    if (!current) return provisional(earlier.rule);
+    const hasUnknownKey = caller.apiKey() !== undefined && !callers.accounts.known(caller);
+    const isRevoked = hasUnknownKey && hasPlanOrTier(earlier) && !hasPlanOrTier(current);
+    return current.unsure || isRevoked ? earlier.rule : current.rule;
+  };
+
   const ruleFor = (identity: Identity | undefined): MaybePromise<Rule> => {
     // The request may name someone else by now, whose plan must not be cached as this caller's.
-    if (identity?.id !== check.identity.id) return check.rule;
-    const present = forIdentity(binding, caller, identity, check.cost, engine);
-    return andThen(present, (found) => choose(check, found, hasUnknownKey()));
+    if (identity?.id !== earlier.identity.id) return earlier.rule;
+    return andThen(checkFactory.forIdentity(binding, caller, identity, earlier.cost), ruleIn);
   };
+
   return attempt(
-    () => andThen(plan || hasTiers ? caller.identityUnder(binding) : check.identity, ruleFor),
-    () => check.rule,
+    () => andThen(plan || hasTiers ? caller.identityUnder(binding) : earlier.identity, ruleFor),
+    () => earlier.rule,
   );
 }

@@ -1,8 +1,7 @@
 import type { Caller } from '../../callers/caller.js';
 import { GivenCaller } from '../../callers/given-caller.js';
-import { MAX_HISTORY } from '../../model/fleet.js';
 import type { AnyPolicyName } from '../../model/declared-types.js';
-import { mistake } from '../../util/errors.js';
+import { MAX_HISTORY } from '../../model/fleet.js';
 import { Identity, type CallerInfo } from '../../model/identity.js';
 import { addChanges, checkChanges, withChanges } from '../../policy/changes.js';
 import {
@@ -21,7 +20,10 @@ import type {
   PolicyMode,
   PolicyOptions,
 } from '../../policy/policy-options.js';
+import { mistake } from '../../util/errors.js';
 import type { Engine } from '../engine.js';
+
+type Parts = Pick<Engine, 'registry' | 'live' | 'history' | 'callers' | 'fleet'>;
 
 /** A policy as it stands. */
 export interface PolicyInfo {
@@ -59,14 +61,13 @@ export interface HistoryQuery {
   max?: number;
 }
 
-/** A ban that is meant for one caller must not fall on everyone who shares its counter. */
+/** Refuses an override for one caller on a shared counter, where it would apply to everyone. */
 function requireOwnCounter({ name }: PolicyEntry, { kind }: Identity, caller: Caller): void {
   if (!['global', 'server', 'country'].includes(kind)) return;
+  const fields = ['user', 'org', 'apiKey', 'account', 'ip'] as const;
   const named =
     typeof caller === 'object'
-      ? (['user', 'org', 'apiKey', 'account', 'ip'] as const).filter(
-          (field) => caller?.[field] !== undefined,
-        )
+      ? fields.filter((field) => caller?.[field] !== undefined)
       : ['a key of your own'];
   if (named.length === 0) return;
   throw mistake(
@@ -94,7 +95,7 @@ function copyOf<Value>(value: Value): Value {
   ) as Value;
 }
 
-/** A hashed id has lost its text. The label that came with it is kept if it gives that very id. */
+/** A hashed id has no readable text. Use the label that came with it, if that hashes to the same id. */
 function withLabel(identity: Identity, caller: Caller): Identity {
   const { label } = (caller ?? {}) as Partial<CallerInfo>;
   if (typeof label !== 'string') return identity;
@@ -108,11 +109,11 @@ function withLabel(identity: Identity, caller: Caller): Identity {
  */
 export class RateLimitPolicies {
   /** @internal */
-  constructor(private readonly engine: Engine) {}
+  constructor(private readonly parts: Parts) {}
 
   /** Every policy, the inline ones included. */
   list(): PolicyInfo[] {
-    return this.engine.registry.all.map(({ name, context, current, code, changes }) => ({
+    return this.parts.registry.all.map(({ name, context, current, code, changes }) => ({
       name,
       inline: context.inline,
       mode: current.mode,
@@ -123,30 +124,26 @@ export class RateLimitPolicies {
 
   /** Lays changes over a policy, on top of any made before. */
   async set(name: AnyPolicyName, changes: PolicyChanges, options?: ChangeOptions): Promise<void> {
-    const entry = this.engine.registry.get(name);
+    const entry = this.parts.registry.get(name);
     checkChanges(changes, `The change to '${name}'`);
-    await this.engine.live.changePolicy(entry, 'set', parseChangeOptions(options), (earlier) =>
+    await this.parts.live.changePolicy(entry, 'set', parseChangeOptions(options), (earlier) =>
       addChanges(entry.code, earlier, changes),
     );
   }
 
   /** Goes back to the code's values. Overrides stay. */
   async restore(name: AnyPolicyName, options?: ChangeOptions): Promise<void> {
-    const entry = this.engine.registry.get(name);
-    await this.engine.live.changePolicy(entry, 'restore', parseChangeOptions(options), () => ({}));
+    const entry = this.parts.registry.get(name);
+    await this.parts.live.changePolicy(entry, 'restore', parseChangeOptions(options), () => ({}));
   }
 
   /** Gives one caller another limit, none, or a ban. */
   async override(name: AnyPolicyName, caller: Caller, options: OverrideOptions): Promise<void> {
-    const { author, note } = parseFields(options, 'the override', [
-      'limit',
-      'for',
-      'author',
-      'note',
-    ]);
+    const fields = ['limit', 'for', 'author', 'note'] as const;
+    const { author, note } = parseFields(options, 'the override', fields);
     const signed = parseChangeOptions({ author, note });
     const draft = await this.draftOverride(name, caller, options);
-    await this.engine.live.changeOverride(...draft, signed);
+    await this.parts.live.changeOverride(...draft, signed);
   }
 
   /** Puts a caller back under the policy's limits. */
@@ -156,21 +153,15 @@ export class RateLimitPolicies {
     options?: ChangeOptions,
   ): Promise<void> {
     const signed = parseChangeOptions(options);
-    await this.engine.live.changeOverride(...(await this.find(name, caller)), undefined, signed);
+    await this.parts.live.changeOverride(...(await this.find(name, caller)), undefined, signed);
   }
 
   /** Who changed what, the newest first, among the last 10,000 changes. */
   async history(query: HistoryQuery = {}): Promise<HistoryEntry[]> {
-    const { history, registry, callers } = this.engine;
-    const {
-      policy,
-      caller,
-      max = 100,
-    } = parseFields(query, 'the query', ['policy', 'caller', 'max']);
-    const count = Math.min(
-      parseCount(max, "The query's max", 1, Number.MAX_SAFE_INTEGER),
-      MAX_HISTORY,
-    );
+    const { history, registry, callers } = this.parts;
+    const { policy, caller, max } = parseFields(query, 'the query', ['policy', 'caller', 'max']);
+    const wanted = parseCount(max ?? 100, "The query's max", 1, Number.MAX_SAFE_INTEGER);
+    const count = Math.min(wanted, MAX_HISTORY);
     if (policy === undefined && caller === undefined) return history.read(count);
     const name = optional(policy, (given) => registry.get(given).name);
     const ids = await optional(caller, async (given) =>
@@ -191,7 +182,7 @@ export class RateLimitPolicies {
     const durationMs = optional(options.for, (value) => parseDuration(value, "The override's for"));
     const [entry, identity] = await this.find(name, caller);
     requireOwnCounter(entry, identity, caller);
-    const expiresAt = durationMs && this.engine.fleet.clock() + durationMs;
+    const expiresAt = durationMs && this.parts.fleet.clock() + durationMs;
     return [entry, identity, { limit: options.limit, expiresAt }];
   }
 
@@ -202,7 +193,7 @@ export class RateLimitPolicies {
   ): Promise<{ caller: CallerInfo; override: OverrideInfo | undefined }> {
     const [entry, identity] = await this.find(name, caller);
     const override = entry.overrides.get(identity.id);
-    const inForce = override && override.expiresAt > this.engine.fleet.clock();
+    const inForce = override && override.expiresAt > this.parts.fleet.clock();
     return {
       caller: identity.toInfo(),
       override: inForce ? describe(identity.id, override) : undefined,
@@ -211,9 +202,9 @@ export class RateLimitPolicies {
 
   /** The first `max` of the overrides that are in force under a policy. */
   overrides(name: AnyPolicyName, max = 1000): OverrideInfo[] {
-    const now = this.engine.fleet.clock();
+    const now = this.parts.fleet.clock();
     const found: OverrideInfo[] = [];
-    for (const [id, override] of this.engine.registry.get(name).overrides) {
+    for (const [id, override] of this.parts.registry.get(name).overrides) {
       if (found.length >= max) break;
       if (override.expiresAt > now) found.push(describe(id, override));
     }
@@ -222,8 +213,8 @@ export class RateLimitPolicies {
 
   /** @internal */
   async find(name: string, caller: Caller): Promise<[PolicyEntry, Identity]> {
-    const entry = this.engine.registry.get(name);
-    const identity = await new GivenCaller(caller, this.engine.callers).identityUnder({ entry });
+    const entry = this.parts.registry.get(name);
+    const identity = await new GivenCaller(caller, this.parts.callers).identityUnder({ entry });
     return [entry, withLabel(identity, caller)];
   }
 }

@@ -3,6 +3,8 @@ import type { OverloadStatus } from '../../overload/status.js';
 import type { Report, TopCallers } from '../../telemetry/report.js';
 import type { Engine } from '../engine.js';
 
+type Parts = Pick<Engine, 'registry' | 'telemetry' | 'shedder' | 'fleet' | 'owed'>;
+
 /** The last five minutes across all instances, and the state of the store. */
 export interface StatsSnapshot extends Report {
   /** In milliseconds since the epoch, on the store's clock. */
@@ -16,12 +18,12 @@ export interface StatsSnapshot extends Report {
 /** Who is calling and who is being refused. Other instances' figures are a few seconds old. */
 export class RateLimitStats {
   /** @internal */
-  constructor(private readonly engine: Engine) {}
+  constructor(private readonly parts: Parts) {}
 
   /** The twenty busiest and the twenty most refused callers of a policy, over five minutes. */
   async topCallers(policy: string): Promise<TopCallers> {
-    const { name } = this.engine.registry.get(policy);
-    const activity = (await this.engine.telemetry.report()).policies.find(
+    const { name } = this.parts.registry.get(policy);
+    const activity = (await this.parts.telemetry.report()).policies.find(
       (candidate) => candidate.policy === name,
     );
     const { byRequests = [], byRefusals = [], byShadowRefusals = [] } = activity ?? {};
@@ -30,13 +32,13 @@ export class RateLimitStats {
 
   /** How this instance is coping with its load. Nothing without the `overload` option. */
   overload(): OverloadStatus | undefined {
-    return this.engine.shedder?.status();
+    return this.parts.shedder?.status();
   }
 
   /** Traffic, top callers and near-limit alerts, for every policy that has been in use. */
   async snapshot(): Promise<StatsSnapshot> {
-    const report = await this.engine.telemetry.report();
-    const { clock, status, instances } = this.engine.fleet;
-    return { at: clock(), status, instances, owed: this.engine.owed(), ...report };
+    const report = await this.parts.telemetry.report();
+    const { clock, status, instances } = this.parts.fleet;
+    return { at: clock(), status, instances, owed: this.parts.owed(), ...report };
   }
 }

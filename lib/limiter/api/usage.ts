@@ -1,14 +1,15 @@
-// Where a caller stands, with nothing charged.
+// Reads a caller's usage, and charges nothing.
 import { boundsAt } from '../../algorithms/fixed-window.js';
 import type { GivenCaller } from '../../callers/given-caller.js';
 import { tightestOutcome } from '../../model/decision.js';
 import { longestIn, ruleLike, type Limit } from '../../model/limit.js';
 import type { Binding } from '../../policy/binding.js';
 import { isCalendar } from '../../policy/parse/limits.js';
-import { bindingsOf } from './arguments.js';
-import { checkFor, type PolicyCheck } from '../request/policy-check.js';
+import type { Store } from '../../stores/store.js';
 import type { Engine } from '../engine.js';
+import type { PolicyCheck } from '../request/policy-check.js';
 import { TrackedDecision } from '../request/tracked-decision.js';
+import { bindingsOf } from './arguments.js';
 
 /** Where a caller stands against one limit. */
 export interface Usage {
@@ -27,37 +28,30 @@ export interface Usage {
   readonly degraded: boolean;
 }
 
-/** One check for each counter of a policy: under `perRoute`, each route has its own. */
-export async function checksOf(
-  binding: Binding,
-  caller: GivenCaller,
-  engine: Engine,
-): Promise<PolicyCheck[]> {
-  const prefixes = [binding.prefix, ...binding.entry.routePrefixes];
-  const checks = prefixes.map(async (prefix) => checkFor({ ...binding, prefix }, caller, engine));
-  return (await Promise.all(checks)).flatMap((check) => check ?? []);
-}
+type Parts = Pick<Engine, 'registry' | 'checkFactory' | 'store'>;
 
+/** The decision of the route that has the least left. */
 function fullest(checks: readonly PolicyCheck[]): TrackedDecision {
   const decisions = checks.map(
     (check) => new TrackedDecision([check], undefined, { peeked: true }),
   );
-  const binding = tightestOutcome(decisions.flatMap(({ limits }) => limits));
+  const tightest = tightestOutcome(decisions.flatMap(({ limits }) => limits));
   return (
-    decisions.find(({ limits }) => binding && limits.includes(binding)) ??
+    decisions.find(({ limits }) => tightest && limits.includes(tightest)) ??
     decisions[0] ??
     new TrackedDecision([], undefined, { peeked: true })
   );
 }
 
-/** A decision for each policy. The look-ups end first, so that the store is asked once. */
+/** A decision for each policy. All look-ups finish first, so that the reads share one batch. */
 export async function peekAt(
   bindings: readonly Binding[],
   caller: GivenCaller,
-  engine: Engine,
+  { checkFactory, store }: Parts,
 ): Promise<TrackedDecision[]> {
-  const checks = await Promise.all(bindings.map((binding) => checksOf(binding, caller, engine)));
-  await Promise.all(checks.flat().map((check) => engine.ledger.peek(check)));
+  const checks = await Promise.all(bindings.map((one) => checkFactory.forAllRoutes(one, caller)));
+  const toRead = checks.flat().filter(({ deniedMs }) => deniedMs === 0);
+  await Promise.all(toRead.map(async (check) => store.peek(check)));
   return checks.map(fullest);
 }
 
@@ -84,20 +78,21 @@ function usagesIn({ source, outcomes, credits, unsure, rule }: PolicyCheck): Usa
   });
 }
 
-/** The outage modes that count nothing have no figures. The fallback has those that Redis last gave. */
-async function withLastSeen(check: PolicyCheck, { store }: Engine): Promise<void> {
+/** Under `outage: 'allow'` and `'deny'` a check has no figures, so show the last ones from Redis. */
+async function withLastSeen(check: PolicyCheck, store: Store): Promise<void> {
   if (check.source !== 'none') return;
   check.answerAs(await store.peek(check.askedAgain(ruleLike(check.rule, { outage: 'local' }))));
 }
 
-export async function usageOf(caller: GivenCaller, engine: Engine): Promise<Usage[]> {
+export async function usageOf(caller: GivenCaller, parts: Parts): Promise<Usage[]> {
+  // This throws for a caller that names nobody.
   await caller.ids();
-  const named = engine.registry.all.filter(({ context }) => !context.inline);
+  const named = parts.registry.all.filter(({ context }) => !context.inline);
   const counts = await Promise.all(named.map((entry) => caller.isCountedBy(entry)));
   const bindings = named
-    .flatMap(({ name }, index) => (counts[index] ? bindingsOf(engine.registry, name) : []))
+    .flatMap(({ name }, index) => (counts[index] ? bindingsOf(parts.registry, name) : []))
     .map((binding) => ({ ...binding, ignoresBans: true }));
-  const checks = (await peekAt(bindings, caller, engine)).flatMap((decision) => decision.checks);
-  await Promise.all(checks.map((check) => withLastSeen(check, engine)));
+  const checks = (await peekAt(bindings, caller, parts)).flatMap((decision) => decision.checks);
+  await Promise.all(checks.map((check) => withLastSeen(check, parts.store)));
   return checks.flatMap(usagesIn);
 }

@@ -4,8 +4,6 @@ import { parseIdentify } from '../../callers/identify-config.js';
 import { parseTrust, type Trust } from '../../http/client-address.js';
 import type { HeaderStyle } from '../../http/quota-headers.js';
 import { problemDetails } from '../../http/refusal-body.js';
-import { mistake } from '../../util/errors.js';
-import type { Clock } from '../../util/clock.js';
 import { parseOverload, type OverloadConfig } from '../../overload/overload-options.js';
 import { parseDuration } from '../../policy/parse/duration.js';
 import {
@@ -22,6 +20,8 @@ import {
 } from '../../policy/parse/values.js';
 import { OUTAGE_MODES } from '../../policy/policy.js';
 import type { BackendConfig } from '../../stores/backend.js';
+import type { Clock } from '../../util/clock.js';
+import { mistake } from '../../util/errors.js';
 import type { MakeRefusal, RateLimitOptions } from './options.js';
 import { parseRedis } from './redis-option.js';
 
@@ -52,7 +52,8 @@ const MAX_KEYS = 10_000_000;
 
 /** The module's options, checked and with their defaults. */
 export interface Config extends BackendConfig, CallerConfig {
-  readonly enabled: boolean;
+  /** `RateLimitTester` changes this at run time. */
+  enabled: boolean;
   readonly telemetry: boolean;
   readonly outage: RateLimitOptions['outage'];
   readonly policies: NonNullable<RateLimitOptions['policies']>;

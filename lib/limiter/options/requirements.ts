@@ -1,14 +1,13 @@
-// What a policy must be like to take effect where it is bound. Live changes are held to it too.
+// Binds policies to requests, and checks that each can work there, now and after a live change.
 import type { IdentifyConfig } from '../../callers/identify-config.js';
-import { mistake, RateLimitConfigError } from '../../util/errors.js';
-import { requireLightEnough } from '../../model/limit.js';
-import { MAX_CHECKS_PER_REQUEST } from '../../model/limit.js';
+import { MAX_CHECKS_PER_REQUEST, requireLightEnough } from '../../model/limit.js';
 import { Level, type Binding } from '../../policy/binding.js';
 import { isField } from '../../policy/parse/policy-fields.js';
 import { listOf } from '../../policy/parse/values.js';
 import type { PolicyEntry } from '../../policy/policy-entry.js';
 import type { PolicyRegistry } from '../../policy/policy-registry.js';
 import type { Cost } from '../../policy/policy.js';
+import { mistake, RateLimitConfigError } from '../../util/errors.js';
 import type { Config } from './config.js';
 
 function requireCountry(entry: PolicyEntry, { countryHeader, countryOf }: IdentifyConfig): void {
@@ -26,47 +25,33 @@ export function bindToRequests(entry: PolicyEntry, identify: IdentifyConfig): vo
 }
 
 function requireEdgeFit(entry: PolicyEntry, { org, verify }: IdentifyConfig): void {
-  const { place } = entry.context;
   const { by, perRoute } = entry.current;
-  const needsUser = by.find((key) => key === 'user' || (key === 'org' && !org && !verify));
-  if (needsUser)
-    throw mistake(
-      `${place}.by`,
-      needsUser,
-      'an edge policy runs before authentication. Move it to global.',
-    );
-  if (by.some(isField))
-    throw mistake(
-      `${place}.by`,
-      by.find(isField),
-      'an edge policy runs before the body is read. Put it on the handler with @RateLimit().',
-    );
-  if (perRoute)
-    throw mistake(
-      `${place}.perRoute`,
-      perRoute,
-      'an edge policy runs before routing. Move it to global.',
-    );
+  const tooEarly = (field: string, value: unknown, fix: string): Error =>
+    mistake(`${entry.context.place}.${field}`, value, `an edge policy runs before ${fix}`);
+  const user = by.find((key) => key === 'user' || (key === 'org' && !org && !verify));
+  const field = by.find(isField);
+  if (user) throw tooEarly('by', user, 'authentication. Move it to global.');
+  if (field)
+    throw tooEarly('by', field, 'the body is read. Put it on the handler with @RateLimit().');
+  if (perRoute) throw tooEarly('perRoute', perRoute, 'routing. Move it to global.');
 }
 
-/** The policies that the config name for the edge, and for every handler. */
-export function bindEverywhere(
+/** The policies that the `edge` or the `global` option names. */
+export function bindOption(
+  option: 'edge' | 'global',
   registry: PolicyRegistry,
   config: Config,
-): Record<'edge' | 'global', Binding[]> {
-  const bind = (option: 'edge' | 'global'): Binding[] =>
-    [...new Set(config[option])].map((name) => {
-      const entry = registry.get(name, `A name in ${option}`);
-      bindToRequests(entry, config.identify);
-      if (option === 'edge') requireEdgeFit(entry, config.identify);
-      return { entry, prefix: entry.prefix, cost: undefined, level: Level[option] };
-    });
-  const edge = bind('edge');
-  requireLightEnough(
-    edge.map(({ entry }) => entry.current),
-    'The policies in edge',
-  );
-  return { edge, global: bind('global') };
+): Binding[] {
+  const entries = [...new Set(config[option])].map((name) => {
+    const entry = registry.get(name, `A name in ${option}`);
+    bindToRequests(entry, config.identify);
+    if (option === 'edge') requireEdgeFit(entry, config.identify);
+    return entry;
+  });
+  const policies = entries.map(({ current }) => current);
+  if (option === 'edge') requireLightEnough(policies, 'The policies in edge');
+  const level = Level[option];
+  return entries.map((entry) => ({ entry, prefix: entry.prefix, cost: undefined, level }));
 }
 
 /** The policies that a middleware or a proxy names for its requests. */

@@ -1,23 +1,23 @@
 import type { Settlement } from '../../model/answer.js';
-import type { Clock } from '../../util/clock.js';
 import {
   MAX_REQUEST_WEIGHT,
   MAX_RULE_WEIGHT,
   requireLightEnough,
   type Rule,
 } from '../../model/limit.js';
-import { warnOfFailure, type Warn } from '../../util/log.js';
-import { allOf, andThen, attempt, ignore, type MaybePromise } from '../../util/maybe-promise.js';
 import type { Check } from '../../stores/check.js';
 import type { Store } from '../../stores/store.js';
+import type { Clock } from '../../util/clock.js';
+import { warnOfFailure, type Warn } from '../../util/log.js';
+import { allOf, andThen, attempt, ignore, type MaybePromise } from '../../util/maybe-promise.js';
 import type { PolicyCheck } from './policy-check.js';
 import type { Recorder } from './recorder.js';
 import { SlotKeeper } from './slot-keeper.js';
 
-/** Charges checks to the store, and corrects the charges afterwards. */
+/** Charges checks to the store, and settles the charges afterwards. */
 export class Ledger {
   readonly slots: SlotKeeper;
-  private readonly corrections = new Set<Promise<unknown>>();
+  private readonly inFlight = new Set<Promise<unknown>>();
 
   constructor(
     private readonly store: Store,
@@ -29,56 +29,53 @@ export class Ledger {
     this.slots = new SlotKeeper({ settle, peek: (check) => store.peek(check) }, clock, warn);
   }
 
-  /** Charges all of the checks or none, and says which. `accept` has to follow. */
+  /** Charges all of the checks or none, and gives true for all. Call `markCharged` with the result. */
   charge(checks: readonly PolicyCheck[]): MaybePromise<boolean> {
-    let holdsSlot = false;
+    let hasShadow = false;
     for (let index = 0; index < checks.length; index++) {
       const { enforced, deniedMs, rule } = checks[index];
-      if (!enforced || deniedMs > 0) return this.chargeMixed(checks);
-      holdsSlot ||= rule.holdsSlot;
+      if (enforced && deniedMs > 0) return false;
+      if (rule.holdsSlot) this.slots.renewDue();
+      hasShadow ||= !enforced;
     }
-    if (holdsSlot) this.slots.renewDue();
-    return checks.length === 1 ? this.store.consume(checks) : this.ask(checks);
+    return hasShadow ? this.chargeWithShadows(checks) : this.consume(checks);
   }
 
-  /** Notes what the store has taken. A shadow check affects no other, and goes with a refused request. */
-  accept(checks: readonly PolicyCheck[], allowed: boolean): void {
+  /** Shadow checks are charged on their own, so a refused request has to refund them. */
+  markCharged(checks: readonly PolicyCheck[], allowed: boolean): void {
     for (let index = 0; index < checks.length; index++) {
       const check = checks[index];
       check.charged = check.source !== undefined && (check.enforced ? allowed : check.fits);
       if (check.charged && check.rule.holdsSlot) check.slot = this.slots.hold(check);
     }
-    if (!allowed) this.takeBack(checks);
-  }
-
-  async peek(check: PolicyCheck): Promise<void> {
-    if (check.deniedMs === 0) await this.store.peek(check);
+    if (!allowed) this.refund(checks);
   }
 
   /**
-   * Corrects a check to its real cost, once.
-   * @param ruleNow For a cost above the check's, since the caller may have upgraded meanwhile.
+   * Corrects a check to its real cost. Only the first call counts.
+   * @param currentRule Asked if the cost has gone up, since the caller may have upgraded meanwhile.
    */
   settle(
     check: PolicyCheck,
     actualCost: number,
-    ruleNow?: (check: PolicyCheck) => MaybePromise<Rule>,
+    currentRule?: (check: PolicyCheck) => MaybePromise<Rule>,
   ): MaybePromise<unknown> {
-    const { charged, cost, rule } = check;
-    if (!charged) return undefined;
+    const { charged, cost } = check;
     check.charged = false;
-    if (actualCost === cost || rule.limits.every((limit) => limit.concurrent)) return undefined;
-    const answer = andThen(ruleNow && actualCost > cost ? ruleNow(check) : rule, (present) =>
-      this.correct(check.copy(present), { cost: actualCost - cost, slots: 0 }),
+    if (!charged || actualCost === cost || check.rule.limits.every((limit) => limit.concurrent))
+      return undefined;
+    const rule = currentRule && actualCost > cost ? currentRule(check) : check.rule;
+    const answer = andThen(rule, (known) =>
+      this.correct(check.copy(known), { cost: actualCost - cost, slots: 0 }),
     );
     return andThen(answer, (settled) => {
-      if (settled.source !== 'none') check.passedWith(settled);
-      if (actualCost > cost) this.recorder.watch(check);
+      if (settled.source !== 'none') check.updateFrom(settled);
+      if (actualCost > cost) this.recorder.alertIfNearLimit(check);
     });
   }
 
-  /** Undoes checks without waiting, because a later policy has refused their request. */
-  takeBack(checks: readonly PolicyCheck[]): void {
+  /** Gives back the costs and slots of checks, and does not wait for the store. */
+  refund(checks: readonly PolicyCheck[]): void {
     for (const check of checks) {
       if (!check.charged) continue;
       const charge = check.copy();
@@ -92,52 +89,47 @@ export class Ledger {
   }
 
   correct(charge: Check, settlement: Settlement): MaybePromise<Check> {
-    return this.watch(this.store.settle(charge, settlement));
+    return this.track(this.store.settle(charge, settlement));
   }
 
   reset(check: Check, mayWait?: boolean): MaybePromise<void> {
-    return this.watch(this.store.reset(check, mayWait));
+    return this.track(this.store.reset(check, mayWait));
   }
 
-  /** Notes a correction that is under way, which a process has to wait for before it is frozen or closed. */
-  watch<Answer>(answer: MaybePromise<Answer>): MaybePromise<Answer> {
+  /** Makes `flush` wait for a settlement. */
+  track<Answer>(answer: MaybePromise<Answer>): MaybePromise<Answer> {
     if (!(answer instanceof Promise)) return answer;
-    const { corrections } = this;
-    const ended: Promise<unknown> = answer.catch(ignore).then(() => corrections.delete(ended));
-    corrections.add(ended);
+    const ended: Promise<unknown> = answer.catch(ignore).then(() => this.inFlight.delete(ended));
+    this.inFlight.add(ended);
     return answer;
   }
 
-  /** Each correction so far has an answer by then, or has timed out. */
-  corrected(): MaybePromise<unknown> {
-    return this.corrections.size > 0 ? Promise.all(this.corrections) : undefined;
+  /** Waits for the settlements that are in flight, before the process is frozen or closed. */
+  flush(): MaybePromise<unknown> {
+    return allOf([...this.inFlight]);
   }
 
-  /** For checks of which some are denied, or in shadow mode. */
-  private chargeMixed(checks: readonly PolicyCheck[]): MaybePromise<boolean> {
-    if (checks.some((check) => check.enforced && check.deniedMs > 0)) return false;
-    if (checks.some(({ rule }) => rule.holdsSlot)) this.slots.renewDue();
-    const answer = this.ask(checks.filter((check) => check.enforced));
+  /** A shadow check must not affect any other, so each goes to the store alone. */
+  private chargeWithShadows(checks: readonly PolicyCheck[]): MaybePromise<boolean> {
+    const answer = this.consume(checks.filter((check) => check.enforced));
     if (answer === false) return false;
-
     const shadows = checks.filter((check) => !check.enforced && check.deniedMs === 0);
-    const watched = shadows.map((check) =>
+    const shadowAnswers = shadows.map((check) =>
       attempt(
-        () => this.ask([check]),
+        () => this.consume([check]),
         warnOfFailure(this.warn, `The shadow policy '${check.entry.name}'`),
       ),
     );
-    return andThen(allOf([answer, ...watched]), ([allowed]) => allowed === true);
+    return andThen(allOf([answer, ...shadowAnswers]), ([allowed]) => allowed === true);
   }
 
-  private ask(checks: readonly PolicyCheck[]): MaybePromise<boolean> {
+  private consume(checks: readonly PolicyCheck[]): MaybePromise<boolean> {
     if (checks.length === 0) return true;
-    // Start-up has checked the code's limits, but live changes and overrides can add up to more.
-    if (checks.length * MAX_RULE_WEIGHT > MAX_REQUEST_WEIGHT)
-      requireLightEnough(
-        checks.map(({ rule }) => rule),
-        "This request's limits",
-      );
+    // Start-up checks the limits in the code, but live changes and overrides can add up to more.
+    if (checks.length * MAX_RULE_WEIGHT > MAX_REQUEST_WEIGHT) {
+      const rules = checks.map(({ rule }) => rule);
+      requireLightEnough(rules, "This request's limits");
+    }
     return this.store.consume(checks);
   }
 }

@@ -1,35 +1,25 @@
 import type { CallerSource } from '../../callers/caller.js';
 import type { Callers } from '../../callers/callers.js';
-import type { PlanOrTier } from '../../callers/plan-lookup.js';
 import { tightestOutcome } from '../../model/decision.js';
 import { shortLabel, type Customer, type Identity } from '../../model/identity.js';
-import type { Warn } from '../../util/log.js';
-import { andThen, attempt, ignore } from '../../util/maybe-promise.js';
-import type { Clock } from '../../util/clock.js';
-import type { Store } from '../../stores/store.js';
-import type { CounterTable } from '../../stores/counters/counter-table.js';
 import { seenIn, type FoundTerms, type Result } from '../../telemetry/report.js';
 import type { Telemetry } from '../../telemetry/telemetry.js';
-import type { PolicyCheck } from './policy-check.js';
+import { andThen, attempt, ignore, type MaybePromise } from '../../util/maybe-promise.js';
+import type { NearLimitWatch } from '../streams/near-limit.js';
 import type { EventStreams, RefusedEvent } from '../streams/rate-limit-events.js';
-import { NearLimitWatch } from '../streams/near-limit.js';
+import type { PolicyCheck } from './policy-check.js';
 
-function termsOf({ planOrTier, country }: PolicyCheck): FoundTerms | undefined {
-  return planOrTier || country
-    ? { tier: planOrTier?.tier, plan: planOrTier?.plan, country }
-    : undefined;
+function planDetails({ planOrTier, country }: PolicyCheck): FoundTerms | undefined {
+  if (!planOrTier && !country) return undefined;
+  return { tier: planOrTier?.tier, plan: planOrTier?.plan, country };
 }
 
-function isSpent({ credits, outcomes, rule, cost }: PolicyCheck): boolean {
+/** Whether another request like this one would be refused. */
+function isUsedUp({ credits, outcomes, rule, cost }: PolicyCheck): boolean {
   if ((credits?.left ?? 0) >= Math.max(1, cost)) return false;
   return outcomes.some(({ remaining }, index) => remaining < cost && !rule.limits[index].soft);
 }
 
-function doubt({ lookups }: PlanOrTier): void {
-  for (const lookup of lookups) lookup.doubt();
-}
-
-/** What a counter's own identity tells. */
 function customerIn({ kind, id, label }: Identity): Customer {
   if (kind === 'apiKey') return label === id ? {} : { account: label };
   return kind === 'org' || kind === 'user' ? { [kind]: label } : {};
@@ -48,81 +38,73 @@ function refusedEvent(check: PolicyCheck): RefusedEvent {
   };
 }
 
-/** Tells statistics, events and the look-ups what a request came to. */
+/** Feeds answered checks into the statistics and the event streams. */
 export class Recorder {
-  private readonly nearLimit: NearLimitWatch;
-
   constructor(
     private readonly telemetry: Telemetry,
     private readonly events: EventStreams,
     private readonly callers: Callers,
-    store: Store,
-    counters: CounterTable,
-    clock: Clock,
-    warn: Warn,
-  ) {
-    this.nearLimit = new NearLimitWatch(store, counters, clock, warn, (event, check, source) =>
-      this.withCustomer(event, check, source, (named) => {
-        telemetry.alerted({ ...named, ...seenIn(termsOf(check)) });
-        events.nearLimit.emit(named);
-      }),
-    );
-  }
+    private readonly nearLimit: NearLimitWatch,
+  ) {}
 
-  /** Of a refused request, only the policies that refused it have decided anything. */
-  record(checks: readonly PolicyCheck[], allowed: boolean, source?: CallerSource): void {
-    const watches = this.telemetry.showsAlerts || this.events.nearLimit.subject.observed;
+  /** For a refused request, it records only the policies that refused. */
+  record(checks: readonly PolicyCheck[], allowed: boolean, caller?: CallerSource): void {
     for (let index = 0; index < checks.length; index++) {
       const check = checks[index];
-      const refused = !check.fits;
-      if (!allowed && !refused) continue;
-      if (this.telemetry.enabled) this.count(check, refused);
-      if (refused) this.tellOfRefusal(check, source);
-      else if (watches) this.watch(check, source);
-      if (check.planOrTier && (refused || isSpent(check))) doubt(check.planOrTier);
+      const { fits, planOrTier } = check;
+      if (!allowed && fits) continue;
+      if (this.telemetry.enabled) this.count(check);
+      if (fits) this.alertIfNearLimit(check, caller);
+      else if (this.events.refused.observed) this.emitRefusal(check, caller);
+      // A caller who has run out may be about to upgrade, so its plan is looked up again soon.
+      if (planOrTier && (!fits || isUsedUp(check)))
+        for (const lookup of planOrTier.lookups) lookup.doubt();
     }
   }
 
-  watch(check: PolicyCheck, source?: CallerSource): void {
-    const wanted = this.telemetry.showsAlerts || this.events.nearLimit.observed;
-    if (wanted && check.enforced && !check.unsure) this.nearLimit.inspect(check, source);
+  alertIfNearLimit(check: PolicyCheck, caller?: CallerSource): void {
+    const isWanted = this.telemetry.showsAlerts || this.events.nearLimit.observed;
+    if (isWanted && check.enforced && !check.unsure) this.emitAlerts(check, caller);
   }
 
   clear(): void {
     this.nearLimit.clear();
   }
 
-  /** The app's functions are not asked about a caller that is counted by its address, as a flood is. */
-  private withCustomer<Event extends Customer>(
-    event: Event,
-    { identity }: PolicyCheck,
-    source: CallerSource | undefined,
-    emit: (event: Event) => void,
-  ): void {
-    const asks = source && identity.kind !== 'ip';
-    const found = asks ? attempt(() => this.callers.customerOf(source), ignore) : undefined;
-    void andThen(found, (customer = customerIn(identity)) => {
-      const known = Object.entries(customer).filter(([, text]) => text !== undefined);
-      emit({
-        ...event,
-        ...Object.fromEntries(known.map(([kind, text]) => [kind, shortLabel(text)])),
-      });
-    });
-  }
-
-  private count(check: PolicyCheck, refused: boolean): void {
-    const { entry, identity, counter, source, enforced } = check;
+  private count(check: PolicyCheck): void {
+    const { entry, identity, counter, enforced, fits } = check;
     const stats = this.telemetry.statsOf(entry.name);
-    const terms = check.planOrTier || check.country ? termsOf(check) : undefined;
-    let result: Result = refused ? (enforced ? 'refused' : 'shadow') : 'allowed';
-    if (source !== 'store' && source !== undefined) result = 'degraded';
-    stats.count(result, identity, counter, terms);
-    if (refused) stats.countRefusal(enforced, identity, counter, terms);
+    const details = planDetails(check);
+    let result: Result = 'allowed';
+    if (check.isDegraded) result = 'degraded';
+    else if (!fits) result = enforced ? 'refused' : 'shadow';
+    stats.count(result, identity, counter, details);
+    if (!fits) stats.countRefusal(enforced, identity, counter, details);
   }
 
-  private tellOfRefusal(check: PolicyCheck, source: CallerSource | undefined): void {
-    const { refused } = this.events;
-    if (refused.observed)
-      this.withCustomer(refusedEvent(check), check, source, (event) => refused.emit(event));
+  private emitRefusal(check: PolicyCheck, caller?: CallerSource): void {
+    const event = refusedEvent(check);
+    void andThen(this.customerOf(check, caller), (customer) =>
+      this.events.refused.emit({ ...event, ...customer }),
+    );
+  }
+
+  private emitAlerts(check: PolicyCheck, caller?: CallerSource): void {
+    this.nearLimit.inspect(check, (event) =>
+      andThen(this.customerOf(check, caller), (customer) => {
+        this.telemetry.alerted({ ...event, ...customer, ...seenIn(planDetails(check)) });
+        this.events.nearLimit.emit({ ...event, ...customer });
+      }),
+    );
+  }
+
+  /** A flood is counted by address, and must not cause calls of the app's `identify` functions. */
+  private customerOf({ identity }: PolicyCheck, caller?: CallerSource): MaybePromise<Customer> {
+    const mayAsk = caller && identity.kind !== 'ip';
+    const found = mayAsk ? attempt(() => this.callers.customerOf(caller), ignore) : undefined;
+    return andThen(found, (customer = customerIn(identity)) => {
+      const known = Object.entries(customer).filter(([, text]) => text !== undefined);
+      return Object.fromEntries(known.map(([kind, text]) => [kind, shortLabel(text)]));
+    });
   }
 }

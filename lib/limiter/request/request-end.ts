@@ -1,48 +1,56 @@
+import type { Exchange } from '../../http/exchange.js';
+import { followResponse } from '../../http/response-end.js';
 import { causeOf } from '../../util/errors.js';
+import type { Warn } from '../../util/log.js';
 import { allOf, andThen, attempt, type MaybePromise } from '../../util/maybe-promise.js';
-import type { Admission } from './admission.js';
+import type { Ledger } from './ledger.js';
 import type { PolicyCheck } from './policy-check.js';
-import type { Engine } from '../engine.js';
 
 const NOT_MODIFIED = 304;
 /** A handler may wait for ever on a client that has left. */
 const MAX_WORK_AFTER_RESPONSE_MS = 600_000;
 
-/** An address that stands in for a missing key holds failures against any account, so it is kept. */
-function resets({ policy, identity }: PolicyCheck): boolean {
-  return policy.resetOnSuccess && (identity.kind !== 'ip' || policy.by.includes('ip'));
+interface Request {
+  readonly checks: readonly PolicyCheck[];
+  readonly caller: { readonly request: unknown };
+  readonly exchange?: Exchange;
 }
 
 /**
- * The end of a request, which comes when it has been answered and its handler has stopped. Then its
- * slots are freed, and what does not count is refunded.
+ * Waits until a request has been answered and its handler has stopped. Then it frees the request's
+ * slots, and refunds the policies whose `count` leaves this outcome out.
  */
 export class RequestEnd {
-  /** How far a call to a handler has got. One that only the edge sees has nothing. */
+  /** How far the call has got. It stays unset for a request that only the edge sees. */
   reached: 'guards' | 'interceptors' | 'handler' | undefined;
   result: unknown;
   /** Whether a user has logged in since the app's guards began. */
   gainedUser: () => MaybePromise<boolean> = () => false;
   private thrown: { readonly error: unknown } | undefined;
-  private answer: 'awaited' | 'sent' | 'unfinished' = 'awaited';
+  private response: 'pending' | 'sent' | 'aborted' = 'pending';
   private status: number | undefined;
   private holds = 0;
   private readonly subscriptions: (() => void)[] = [];
-  private overtime: NodeJS.Timeout | undefined;
-  private readonly judged = new Map<PolicyCheck, MaybePromise<unknown>>();
+  private timer: NodeJS.Timeout | undefined;
+  private readonly settlements = new Map<PolicyCheck, MaybePromise<unknown>>();
 
   constructor(
-    private readonly admission: Admission,
-    private readonly engine: Engine,
-  ) {}
+    private readonly request: Request,
+    private readonly ledger: Ledger,
+    private readonly warn: Warn,
+  ) {
+    const { raw, response, endsWithResponse } = request.exchange ?? {};
+    if (raw && response && endsWithResponse)
+      followResponse(raw, response, (finished) => this.answered(finished, response.statusCode));
+  }
 
-  /** Whether the request has ended, and given up slots that a handler would need. */
+  /** The request is over and has given up its slots, so its handler must not start any more. */
   get slotsFreed(): boolean {
-    return this.isOver && this.admission.checks.some((check) => check.enforced && check.slot);
+    return this.isOver && this.request.checks.some((check) => check.enforced && check.slot);
   }
 
   private get isOver(): boolean {
-    return this.answer !== 'awaited' && this.holds <= 0;
+    return this.response !== 'pending' && this.holds <= 0;
   }
 
   private get isError(): boolean {
@@ -53,106 +61,108 @@ export class RequestEnd {
     return (this.status ?? 0) >= 300 && this.status !== NOT_MODIFIED;
   }
 
-  /** An error that follows a client's leaving is that client's doing, and changes nothing. */
+  /** An error after the client has hung up is ignored, since the client caused it. */
   threw(error: unknown): void {
-    if (this.answer !== 'unfinished') this.thrown ??= { error };
+    if (this.response !== 'aborted') this.thrown ??= { error };
     for (const release of this.subscriptions) release();
   }
 
-  /** An interceptor may run a handler again, and then the last try counts. */
+  /** An interceptor may retry the handler, and then the last try counts. */
   handlerStarts(): void {
     this.reached = 'handler';
     this.thrown = undefined;
   }
 
-  /** A hold for a subscription's events, which nobody will read after an error or a hang-up. */
+  /** Delays the end until the function that it gives is called. */
+  hold(): () => void {
+    let isHeld = true;
+    this.holds++;
+    return () => {
+      if (!isHeld) return;
+      isHeld = false;
+      this.holds--;
+      this.finishIfOver();
+    };
+  }
+
+  /** A `hold` for a GraphQL subscription. An error or a closed socket releases it too. */
   holdSubscription(): () => void {
-    const socket = this.admission.exchange?.raw?.socket;
-    const held = this.hold();
+    const socket = this.request.exchange?.raw?.socket;
+    const releaseHold = this.hold();
     const release = (): void => {
       socket?.off('close', release);
-      held();
+      releaseHold();
     };
     socket?.setMaxListeners(0).once('close', release);
     this.subscriptions.push(release);
     return release;
   }
 
-  /** Puts the end off until the function that it gives is first called. */
-  hold(): () => void {
-    let held = true;
-    this.holds++;
-    return () => {
-      if (!held) return;
-      held = false;
-      this.holds--;
-      this.concludeIfOver();
-    };
-  }
-
   answered(finished: boolean, status?: number): void {
-    if (this.answer !== 'awaited') return;
-    this.answer = finished ? 'sent' : 'unfinished';
+    if (this.response !== 'pending') return;
+    this.response = finished ? 'sent' : 'aborted';
     this.status = status;
-    if (this.holds > 0 && this.admission.exchange?.endsWithResponse)
-      this.overtime = setTimeout(() => this.giveUp(), MAX_WORK_AFTER_RESPONSE_MS).unref();
-    this.concludeIfOver();
+    if (this.holds > 0 && this.request.exchange?.endsWithResponse)
+      this.timer = setTimeout(() => this.giveUp(), MAX_WORK_AFTER_RESPONSE_MS).unref();
+    this.finishIfOver();
   }
 
-  /** For a process that is frozen with its answer, so that no handler runs on. */
-  concludeNow(status: number): MaybePromise<unknown> {
+  /** Ends the request without waiting for its handler, because the process is about to be frozen. */
+  finishNow(status: number): MaybePromise<unknown> {
     this.holds = 0;
     this.answered(true, status);
-    return allOf([...this.judged.values()]);
+    return allOf([...this.settlements.values()]);
   }
 
-  /** Also for checks that were charged after the client had left. */
-  concludeIfOver(): void {
+  /** Safe to call again, as for a check that was charged after the client had left. */
+  finishIfOver(): void {
     if (!this.isOver) return;
-    clearTimeout(this.overtime);
-    for (const check of this.admission.checks) {
-      void this.engine.ledger.slots.release(check.slot);
-      if (check.policy.count === 'all' || !check.charged || this.judged.has(check)) continue;
-      const judged = attempt(
+    clearTimeout(this.timer);
+    for (const check of this.request.checks) {
+      void this.ledger.slots.release(check.slot);
+      if (check.policy.count === 'all' || !check.charged || this.settlements.has(check)) continue;
+      const topic = `A request under '${check.entry.name}' stays charged`;
+      const settlement = attempt(
         () => andThen(this.counts(check), (counts) => counts || this.refund(check)),
-        (error) => this.warnOfKeptCharge(check, error),
+        (error) =>
+          this.warn(`${topic}, since its end could not be settled: ${causeOf(error)}`, topic),
       );
-      this.judged.set(check, judged);
+      this.settlements.set(check, settlement);
     }
   }
 
   private giveUp(): void {
     const warning =
       'A handler still runs 10 minutes after its response has ended, and has lost its slot.';
-    this.engine.warn(warning, warning);
+    this.warn(warning, warning);
     this.holds = 0;
-    this.concludeIfOver();
+    this.finishIfOver();
   }
 
+  /** Whether the policy's `count` includes the way in which this request ended. */
   private counts({ policy: { count, failed } }: PolicyCheck): MaybePromise<boolean> {
-    // Hanging up must get a client neither a guess nor most of an answer for free.
-    if (this.answer === 'unfinished' && !this.thrown) return true;
+    // A client that hangs up stays charged, or it could guess passwords or read streams for free.
+    if (this.response === 'aborted' && !this.thrown) return true;
     if (failed) {
       const outcome = { status: this.status, error: this.thrown?.error, result: this.result };
-      const said = Promise.resolve(failed(outcome, this.admission.caller.request));
-      return said.then((hasFailed) => Boolean(hasFailed) === (count === 'failures'));
+      const answer = Promise.resolve(failed(outcome, this.request.caller.request));
+      return answer.then((hasFailed) => Boolean(hasFailed) === (count === 'failures'));
     }
-    // A redirect is how a form says that it has done its work, and how a login says that it has not.
+    // A redirect is a success when a handler sends it, and a failure when a login has found no user.
     if (count === 'successes')
       return !this.isError && !(this.isRedirect && this.reached === 'interceptors');
     return this.isError || (this.isRedirect && andThen(this.gainedUser(), (gained) => !gained));
   }
 
-  /** An error that `failed` lets off proves no password, so it clears nothing. */
+  /**
+   * `resetOnSuccess` needs a real success, not an error that `failed` excuses. It never resets an
+   * address that stands in for a missing name, since that holds failures against any account.
+   */
   private refund(check: PolicyCheck): MaybePromise<unknown> {
-    const { ledger } = this.engine;
-    return resets(check) && !this.isError
-      ? ledger.reset(check.askedAgain(), true)
-      : ledger.settle(check, 0);
-  }
-
-  private warnOfKeptCharge({ entry }: PolicyCheck, error: unknown): void {
-    const topic = `A request under '${entry.name}' stays charged`;
-    this.engine.warn(`${topic}, since its end could not be settled: ${causeOf(error)}`, topic);
+    const { policy, identity } = check;
+    const isStandIn = identity.kind === 'ip' && !policy.by.includes('ip');
+    return policy.resetOnSuccess && !this.isError && !isStandIn
+      ? this.ledger.reset(check.askedAgain(), true)
+      : this.ledger.settle(check, 0);
   }
 }

@@ -1,10 +1,10 @@
-import type { Clock } from '../../util/clock.js';
 import { SLOT_LIFETIME_MS } from '../../model/limit.js';
-import { warnOfFailure, type Warn } from '../../util/log.js';
-import { andThen, attempt, type MaybePromise } from '../../util/maybe-promise.js';
-import { outsideRequests } from '../../util/outside-requests.js';
 import type { Check } from '../../stores/check.js';
 import type { Store } from '../../stores/store.js';
+import type { Clock } from '../../util/clock.js';
+import { warnOfFailure, type Warn } from '../../util/log.js';
+import { andThen, attempt, type MaybePromise } from '../../util/maybe-promise.js';
+import { runEvery } from '../../util/timers.js';
 
 const RENEW_AFTER_MS = SLOT_LIFETIME_MS / 3;
 const TICK_MS = 1000;
@@ -18,14 +18,14 @@ const GIVE_BACK = { cost: 0, slots: -1 };
 export interface HeldSlot {
   readonly first: Check;
   readonly key: string;
-  /** Of the latest renewal. Nothing once the slot has been given back. */
+  /** The charge of the latest renewal. It is `undefined` once the slot has been released. */
   latest: MaybePromise<Check | undefined>;
   renewAt: number;
 }
 
 /** Renews the concurrency slots of this process until they are released. */
 export class SlotKeeper {
-  /** In the order in which they fall due. */
+  /** Sorted by `renewAt`. */
   private readonly renewals = new Set<HeldSlot>();
   private readonly byKey = new Map<string, Set<HeldSlot>>();
   private closed = false;
@@ -41,60 +41,63 @@ export class SlotKeeper {
   hold(charge: Check): HeldSlot | undefined {
     const first = charge.copy();
     const { key } = first.counter;
-    const hold = { first, key, latest: first, renewAt: this.clock() + RENEW_AFTER_MS };
-    if (this.closed) return void this.release(hold);
+    const slot = { first, key, latest: first, renewAt: this.clock() + RENEW_AFTER_MS };
+    if (this.closed) {
+      void this.release(slot);
+      return undefined;
+    }
     if (this.renewals.size < MAX_RENEWED_SLOTS) {
-      this.renewals.add(hold);
-      this.byKey.set(key, (this.byKey.get(key) ?? new Set<HeldSlot>()).add(hold));
+      this.renewals.add(slot);
+      this.byKey.set(key, (this.byKey.get(key) ?? new Set<HeldSlot>()).add(slot));
     } else {
       this.warn(TOO_MANY, TOO_MANY);
     }
-    this.nextRenewalAt = Math.min(this.nextRenewalAt, hold.renewAt);
-    this.timer ??= outsideRequests(() => setInterval(() => this.renewDue(), TICK_MS).unref());
-    return hold;
+    this.nextRenewalAt = Math.min(this.nextRenewalAt, slot.renewAt);
+    this.timer ??= runEvery(TICK_MS, () => this.renewDue());
+    return slot;
   }
 
-  release(hold: HeldSlot | undefined): MaybePromise<unknown> {
-    if (!hold) return undefined;
-    const { latest, key } = hold;
-    hold.latest = undefined;
-    this.renewals.delete(hold);
+  release(slot: HeldSlot | undefined): MaybePromise<unknown> {
+    if (!slot) return undefined;
+    const { latest, key } = slot;
+    slot.latest = undefined;
+    this.renewals.delete(slot);
     const others = this.byKey.get(key);
-    if (others?.delete(hold) && others.size === 0) this.byKey.delete(key);
+    if (others?.delete(slot) && others.size === 0) this.byKey.delete(key);
     return this.giveBack(latest);
   }
 
-  /** A reset has freed a counter's slots, so they must not be renewed. Those taken since then stay. */
-  async wasReset(key: string): Promise<void> {
-    const holds = [...(this.byKey.get(key) ?? [])];
-    if (holds.length === 0) return;
-    for (const hold of holds) this.renewals.delete(hold);
-    const { generation, source } = await this.store.peek(holds[0].first.askedAgain());
-    for (const hold of holds) {
-      const isNewer = source === 'store' && hold.first.generation === generation;
-      if (isNewer && hold.latest) this.renewals.add(hold);
-      else void this.release(hold);
+  /** Stops renewing the slots that a reset has freed. Slots taken since the reset stay. */
+  async dropAfterReset(key: string): Promise<void> {
+    const slots = [...(this.byKey.get(key) ?? [])];
+    if (slots.length === 0) return;
+    for (const slot of slots) this.renewals.delete(slot);
+    const { generation, source } = await this.store.peek(slots[0].first.askedAgain());
+    for (const slot of slots) {
+      const isNewer = source === 'store' && slot.first.generation === generation;
+      if (isNewer && slot.latest) this.renewals.add(slot);
+      else void this.release(slot);
     }
   }
 
-  /** Also called before a slot is asked for, since the clock may have jumped past the timer. */
+  /** Also runs before each concurrency check, in case the clock has jumped and the timer is late. */
   renewDue(): void {
     const now = this.clock();
     if (now < this.nextRenewalAt) return;
     this.nextRenewalAt = Infinity;
     let renewed = 0;
-    for (const hold of this.renewals) {
-      if (hold.renewAt > now || renewed++ === RENEWALS_PER_TURN) {
-        this.nextRenewalAt = hold.renewAt;
-        if (hold.renewAt <= now) setImmediate(() => this.renewDue());
+    for (const slot of this.renewals) {
+      if (slot.renewAt > now || renewed++ === RENEWALS_PER_TURN) {
+        this.nextRenewalAt = slot.renewAt;
+        if (slot.renewAt <= now) setImmediate(() => this.renewDue());
         return;
       }
-      this.renew(hold, now);
+      this.renew(slot, now);
     }
   }
 
   renewAll(): void {
-    for (const hold of this.renewals) hold.renewAt = 0;
+    for (const slot of this.renewals) slot.renewAt = 0;
     this.nextRenewalAt = 0;
     this.renewDue();
   }
@@ -102,25 +105,25 @@ export class SlotKeeper {
   async close(): Promise<void> {
     this.closed = true;
     clearInterval(this.timer);
-    await Promise.all([...this.renewals].map(async (hold) => this.release(hold)));
+    await Promise.all([...this.renewals].map(async (slot) => this.release(slot)));
   }
 
-  /** Takes the new slot before it gives back the old, so that nobody slips in between. */
-  private renew(hold: HeldSlot, now: number): void {
-    hold.renewAt = now + RENEW_AFTER_MS;
-    this.renewals.delete(hold);
-    this.renewals.add(hold);
-    const { first, latest } = hold;
-    hold.latest = attempt(
+  /** Takes the new slot before it gives back the old, so that no other request can take it. */
+  private renew(slot: HeldSlot, now: number): void {
+    slot.renewAt = now + RENEW_AFTER_MS;
+    this.renewals.delete(slot);
+    this.renewals.add(slot);
+    const { first, latest } = slot;
+    slot.latest = attempt(
       () => this.store.settle(first, TAKE),
       warnOfFailure(this.warn, 'Renewing a slot'),
     );
     void this.giveBack(latest);
   }
 
-  private giveBack(slot: HeldSlot['latest']): MaybePromise<unknown> {
+  private giveBack(latest: HeldSlot['latest']): MaybePromise<unknown> {
     return attempt(
-      () => andThen(slot, (charge) => charge && this.store.settle(charge, GIVE_BACK)),
+      () => andThen(latest, (charge) => charge && this.store.settle(charge, GIVE_BACK)),
       warnOfFailure(this.warn, 'Freeing a slot'),
     );
   }

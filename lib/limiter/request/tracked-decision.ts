@@ -11,7 +11,7 @@ import type { PolicyCheck } from './policy-check.js';
 
 const NO_LIMITS: readonly LimitOutcome[] = Object.freeze([]);
 
-/** A client that reads what remains must not hold back while it has credits. */
+/** Adds the credits to `remaining`, or a client that reads it would slow down too early. */
 function withCredits({ outcomes, rule }: PolicyCheck, credits: number): readonly LimitOutcome[] {
   const outcome = outcomes[rule.credited];
   if (!outcome) return outcomes;
@@ -34,6 +34,7 @@ function withCredits({ outcomes, rule }: PolicyCheck, credits: number): readonly
   });
 }
 
+/** A check's figures as the decision shows them. */
 function shownBy(check: PolicyCheck): readonly LimitOutcome[] {
   const { source, credits, blockedMs, rule } = check;
   if (source === 'none') return NO_LIMITS;
@@ -47,14 +48,14 @@ function withoutWaits({ outcomes, rule }: PolicyCheck): LimitOutcome[] {
   return shown.map((outcome) => ({ ...outcome, retryAfterMs: 0 }));
 }
 
-/** A block shows as a longer wait on the limit that binds. */
+/** Shows a block as a longer wait on the tightest limit. */
 function withBlock(
   outcomes: readonly LimitOutcome[],
   { blockedMs, at }: PolicyCheck,
 ): LimitOutcome[] {
-  const binding = tightestOutcome(outcomes);
+  const tightest = tightestOutcome(outcomes);
   return outcomes.map((outcome) => {
-    if (outcome !== binding) return outcome;
+    if (outcome !== tightest) return outcome;
     const resetMs = Math.max(outcome.resetMs, blockedMs);
     return {
       ...outcome,
@@ -74,12 +75,12 @@ function neverFits({ cost }: PolicyCheck, { quota, credits = 0 }: LimitOutcome):
 }
 
 export interface TrackingOptions {
-  /** A handler's policies, those that left this request out included. */
+  /** All of the handler's policies, including any that skipped this request. */
   readonly bindings?: readonly Binding[];
-  /** For a decision that has come without its bindings. */
+  /** For a gateway's reservation, which has no bindings to work this out from. */
   readonly metered?: readonly PolicyCheck[];
   readonly onSettled?: () => void;
-  /** Nothing was charged. It shows the usage under a shadow policy too. */
+  /** The decision comes from `peek`. It then shows the usage of a shadow policy too. */
   readonly peeked?: boolean;
 }
 
@@ -95,12 +96,12 @@ export class TrackedDecision implements Decision {
   policy: string | undefined = undefined;
   reason: RefusalReason | undefined = undefined;
   detail: string | undefined = undefined;
-  // Private in the language's own way, so that a decision can be logged or sent as it is.
+  // These use # so that they stay out of logs and JSON.
   readonly #checks: readonly PolicyCheck[];
   readonly #caller: CallerSource | undefined;
   readonly #options: TrackingOptions | undefined;
 
-  /** @param caller For a settlement to find out its limits again. */
+  /** @param caller Lets a settlement look up the caller's current rule. */
   constructor(checks: readonly PolicyCheck[], caller?: CallerSource, options?: TrackingOptions) {
     this.#checks = checks;
     this.#caller = caller;
@@ -127,13 +128,13 @@ export class TrackedDecision implements Decision {
     return entries ? this.#checks.filter(({ entry }) => entries.includes(entry)) : metered;
   }
 
-  /** A call from code that its policy left out cannot tell, and takes any. */
+  /** Whether a settlement may name this policy. A decision with no checks accepts any. */
   covers(policy: PolicyEntry): boolean {
     const known = this.#options?.bindings ?? this.#checks;
     return known.length === 0 || known.some(({ entry }) => entry === policy);
   }
 
-  /** A refusal that no store gave. */
+  /** A refusal that did not come from a store: an overload, or a full queue. */
   static tryLater(
     policy: string | undefined,
     retryAfterMs: number,
@@ -157,6 +158,7 @@ export class TrackedDecision implements Decision {
   private sumUp(): void {
     const checks = this.#checks;
     let limits = NO_LIMITS;
+    // A check that refuses with no limit to show: a ban, or an outage under 'deny'.
     let stopper: PolicyCheck | undefined;
     for (let index = 0; index < checks.length; index++) {
       const check = checks[index];
@@ -166,28 +168,28 @@ export class TrackedDecision implements Decision {
       }
       const shown = shownBy(check);
       if (check.deniedMs > 0 || (!check.fits && shown.length === 0)) stopper ??= check;
-      if (check.source !== 'store' && check.source !== undefined) this.degraded = true;
+      if (check.isDegraded) this.degraded = true;
       limits = limits.length === 0 ? shown : limits.concat(shown);
     }
 
     this.limits = limits;
-    const binding = limits.length === 1 ? limits[0] : tightestOutcome(limits);
-    if (binding) {
-      this.quota = binding.quota;
-      this.remaining = binding.remaining;
-      this.resetMs = binding.resetMs;
-      this.retryAfterMs = binding.retryAfterMs;
-      this.policy = binding.policy;
-      if (binding.retryAfterMs > 0) this.reason = 'limit';
-      if (binding.retryAfterMs === Infinity) this.explainNever(binding);
+    const tightest = tightestOutcome(limits);
+    if (tightest) {
+      this.quota = tightest.quota;
+      this.remaining = tightest.remaining;
+      this.resetMs = tightest.resetMs;
+      this.retryAfterMs = tightest.retryAfterMs;
+      this.policy = tightest.policy;
+      if (tightest.retryAfterMs > 0) this.reason = 'limit';
+      if (tightest.retryAfterMs === Infinity) this.explainNever(tightest);
     }
     if (stopper) this.stopBy(stopper);
     this.allowed = this.reason === undefined;
   }
 
-  private explainNever(binding: LimitOutcome): void {
-    const check = this.#checks.find(({ entry }) => entry.name === binding.policy);
-    this.detail = check && neverFits(check, binding);
+  private explainNever(tightest: LimitOutcome): void {
+    const check = this.#checks.find(({ entry }) => entry.name === tightest.policy);
+    this.detail = check && neverFits(check, tightest);
   }
 
   private stopBy({ entry, deniedMs, blockedMs, outcomes, reason, unclear }: PolicyCheck): void {

@@ -24,7 +24,7 @@ class ForgivingObservable<Event> extends Observable<Event> {
     this.source = source;
   }
 
-  /** Keeps the protection for whatever is piped from here. */
+  /** Makes `pipe` give a ForgivingObservable too. */
   override lift<Result>(operator?: Operator<Event, Result>): Observable<Result> {
     return Object.assign(new ForgivingObservable<Result>(this, this.report), { operator });
   }
@@ -48,7 +48,7 @@ class ForgivingObservable<Event> extends Observable<Event> {
   }
 }
 
-/** Delivers events after the request that caused them has moved on, and in short turns. */
+/** Queues events, and delivers them in short bursts, so that a slow subscriber delays no request. */
 export class EventStream<Event> {
   readonly events$: Observable<Event>;
   private readonly queue: Event[] = [];
@@ -57,7 +57,7 @@ export class EventStream<Event> {
   constructor(
     private readonly name: string,
     log: Log,
-    readonly subject = new Subject<Event>(),
+    private readonly subject = new Subject<Event>(),
   ) {
     this.warn = occasionalWarning(log);
     this.events$ = new ForgivingObservable(subject, (error) =>
@@ -73,6 +73,11 @@ export class EventStream<Event> {
     if (this.queue.length >= MAX_QUEUED_EVENTS)
       this.warn(`The subscribers of ${this.name} are too slow, so events are being dropped.`);
     else if (this.queue.push(event) === 1) this.deliverSoon();
+  }
+
+  /** Spares the cost of building an event that nobody reads. */
+  emitIfObserved(create: () => Event): void {
+    if (this.observed) this.emit(create());
   }
 
   close(): void {

@@ -1,56 +1,54 @@
 import { LRUCache } from 'lru-cache';
-import type { CallerSource } from '../../callers/caller.js';
 import { isConcurrency, type LimitOutcome } from '../../model/decision.js';
-import { MARK, ruleOf, withQuota, type Limit, type Rule } from '../../model/limit.js';
+import { MARK, ruleOf, withQuota, type Limit } from '../../model/limit.js';
+import { Check } from '../../stores/check.js';
+import type { CounterTable } from '../../stores/counters/counter-table.js';
+import type { Store } from '../../stores/store.js';
+import type { NearLimitEvent } from '../../telemetry/report.js';
+import type { Clock } from '../../util/clock.js';
 import { warnOfFailure, type Warn } from '../../util/log.js';
 import { andThen, attempt } from '../../util/maybe-promise.js';
-import type { Clock } from '../../util/clock.js';
-import { Check } from '../../stores/check.js';
-import type { Store } from '../../stores/store.js';
-import type { CounterTable } from '../../stores/counters/counter-table.js';
-import type { NearLimitEvent } from '../../telemetry/report.js';
 import type { PolicyCheck } from '../request/policy-check.js';
 
 const MAX_QUIET_KEYS = 100_000;
-/** How long to hold off while the store is being asked, or after it could not be. */
-const ASKING_MS = 1000;
+/** The pause before the store is asked about the same alert again, if it has not answered. */
+const RETRY_MS = 1000;
 
-/** A sliding window's count lingers through the next window, so two keys take turns. */
-function turnOf({ algorithm, window }: Limit, at: number): string {
-  return algorithm.name === 'sliding-window' ? `~${Math.floor(at / window) % 2}` : '';
+type Alert = (event: NearLimitEvent) => unknown;
+
+function alertKey(check: PolicyCheck, limit: Limit, outcome: LimitOutcome, now: number): string {
+  // A sliding window's count lasts through the next window, so two keys alternate.
+  const isSliding = limit.algorithm.name === 'sliding-window';
+  const turn = isSliding ? `~${Math.floor(now / limit.window) % 2}` : '';
+  // A soft limit never refuses, so it gets a second alert when it is used up.
+  const spent = limit.soft && outcome.remaining === 0 ? '~spent' : '';
+  return `${check.counter.key}~${limit.id}~${outcome.quota}${turn}${spent}`;
 }
 
 /**
- * Raises one alert for each caller, limit and window over all instances. The right to raise it is
- * itself a limit in the store, with a quota of one and the same algorithm and window.
+ * Raises one alert for each caller, limit and window over all instances. To agree on who raises it,
+ * they charge a counter in the store that has a quota of 1 and the limit's own window.
  */
 export class NearLimitWatch {
   private readonly quietUntil = new LRUCache<string, number>({
     maxSize: MAX_QUIET_KEYS,
     sizeCalculation: () => 1,
   });
-  private readonly alertRules = new WeakMap<Limit, Rule>();
 
   constructor(
     private readonly store: Store,
     private readonly counters: CounterTable,
     private readonly clock: Clock,
     private readonly warn: Warn,
-    private readonly alert: (
-      event: NearLimitEvent,
-      check: PolicyCheck,
-      caller?: CallerSource,
-    ) => void,
   ) {}
 
-  inspect(check: PolicyCheck, caller?: CallerSource): void {
-    const { rule, outcomes, source } = check;
-    if (source !== 'store') return;
-    for (let position = 0; position < outcomes.length; position++) {
-      const outcome = outcomes[position];
-      const used = (outcome.quota - outcome.remaining) / outcome.quota;
-      if (!(used >= check.policy.nearLimit) || isConcurrency(outcome)) continue;
-      this.raiseOnce(check, rule.limits[position], outcome, caller);
+  inspect(check: PolicyCheck, alert: Alert): void {
+    if (check.source !== 'store') return;
+    for (let position = 0; position < check.outcomes.length; position++) {
+      const outcome = check.outcomes[position];
+      const usedShare = (outcome.quota - outcome.remaining) / outcome.quota;
+      if (usedShare >= check.policy.nearLimit && !isConcurrency(outcome))
+        this.raiseOnce(check, check.rule.limits[position], outcome, alert);
     }
   }
 
@@ -58,44 +56,20 @@ export class NearLimitWatch {
     this.quietUntil.clear();
   }
 
-  private raiseOnce(
-    check: PolicyCheck,
-    limit: Limit,
-    { policy, name, quota, remaining, resetMs }: LimitOutcome,
-    caller: CallerSource | undefined,
-  ): void {
+  private raiseOnce(check: PolicyCheck, limit: Limit, outcome: LimitOutcome, alert: Alert): void {
     const at = this.clock();
-    // No refusal tells of a soft limit that is used up, so that has an alert of its own.
-    const stage = limit.soft && remaining === 0 ? '~spent' : '';
-    const key = `${check.counter.key}~${limit.id}~${quota}${turnOf(limit, at)}${stage}`;
+    const key = alertKey(check, limit, outcome, at);
     if (at < (this.quietUntil.get(key) ?? 0)) return;
-    this.quietUntil.set(key, at + ASKING_MS);
+    this.quietUntil.set(key, at + RETRY_MS);
 
-    let rule = this.alertRules.get(limit);
-    if (!rule)
-      this.alertRules.set(
-        limit,
-        (rule = ruleOf(policy, [withQuota({ ...limit, soft: false }, 1, 1)], MARK)),
-      );
-    const mark = new Check(this.counters.mark(key, check.counter.hashSlot), rule, 1);
+    const { policy, name, quota, remaining, resetMs } = outcome;
+    const caller = check.identity.toInfo();
+    const once = ruleOf(policy, [withQuota({ ...limit, soft: false }, 1, 1)], MARK);
+    const mark = new Check(this.counters.mark(key, check.counter.hashSlot), once, 1);
     const onAnswer = (): void => {
-      const { fits, source, outcomes } = mark;
-      if (source !== 'store') return;
-      this.quietUntil.set(key, at + outcomes[0].resetMs);
-      if (fits)
-        this.alert(
-          {
-            policy,
-            caller: check.identity.toInfo(),
-            limit: name,
-            quota,
-            remaining,
-            resetMs,
-            at,
-          },
-          check,
-          caller,
-        );
+      if (mark.source !== 'store') return;
+      this.quietUntil.set(key, at + mark.outcomes[0].resetMs);
+      if (mark.fits) alert({ policy, caller, limit: name, quota, remaining, resetMs, at });
     };
     void attempt(
       () => andThen(this.store.consume([mark]), onAnswer),

@@ -1,14 +1,12 @@
-import { occasionalWarning, type Log } from '../../util/log.js';
 import type { ShedderObserver } from '../../overload/shedder.js';
+import { occasionalWarning, type Log } from '../../util/log.js';
 import type { EventStreams } from './rate-limit-events.js';
 
 /** Tells the log and the event streams of an overload. */
 export function overloadReports(events: EventStreams, log: Log): ShedderObserver {
   const warn = occasionalWarning(log);
   return {
-    shed(describe): void {
-      if (events.shed.observed) events.shed.emit(describe());
-    },
+    shed: (describe) => events.shed.emitIfObserved(describe),
     overloadChanged(status): void {
       events.overload.emit(status);
       if (!status.overloaded) return;

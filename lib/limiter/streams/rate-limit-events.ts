@@ -2,9 +2,9 @@ import { ReplaySubject, type Observable } from 'rxjs';
 import type { RefusalReason } from '../../model/decision.js';
 import type { StoreStatus } from '../../model/fleet.js';
 import type { CallerInfo, Customer } from '../../model/identity.js';
-import type { Log } from '../../util/log.js';
 import type { OverloadStatus, ShedEvent } from '../../overload/status.js';
 import type { NearLimitEvent } from '../../telemetry/report.js';
+import type { Log } from '../../util/log.js';
 import { EventStream } from './event-stream.js';
 
 /** A policy has refused a request on this instance, or would have. */
@@ -26,33 +26,19 @@ export interface PolicyChangedEvent {
   readonly callerId: string | undefined;
 }
 
+/** The sending side of `RateLimitEvents`. */
 export class EventStreams {
-  readonly refused: EventStream<RefusedEvent>;
-  readonly nearLimit: EventStream<NearLimitEvent>;
-  readonly store: EventStream<StoreStatus>;
-  readonly policyChanged: EventStream<PolicyChangedEvent>;
-  readonly shed: EventStream<ShedEvent>;
-  readonly overload: EventStream<OverloadStatus>;
+  readonly refused = new EventStream<RefusedEvent>('refused$', this.log);
+  readonly nearLimit = new EventStream<NearLimitEvent>('nearLimit$', this.log);
+  readonly store = new EventStream<StoreStatus>('store$', this.log, new ReplaySubject(1));
+  readonly policyChanged = new EventStream<PolicyChangedEvent>('policyChanged$', this.log);
+  readonly shed = new EventStream<ShedEvent>('shed$', this.log);
+  readonly overload = new EventStream<OverloadStatus>('overload$', this.log, new ReplaySubject(1));
 
-  constructor(log: Log) {
-    this.refused = new EventStream('refused$', log);
-    this.nearLimit = new EventStream('nearLimit$', log);
-    this.store = new EventStream('store$', log, new ReplaySubject(1));
-    this.policyChanged = new EventStream('policyChanged$', log);
-    this.shed = new EventStream('shed$', log);
-    this.overload = new EventStream('overload$', log, new ReplaySubject(1));
-  }
+  constructor(private readonly log: Log) {}
 
   close(): void {
-    for (const stream of [
-      this.refused,
-      this.nearLimit,
-      this.store,
-      this.policyChanged,
-      this.shed,
-      this.overload,
-    ])
-      stream.close();
+    for (const stream of Object.values(this)) if (stream instanceof EventStream) stream.close();
   }
 }
 

@@ -1,24 +1,25 @@
 import { AsyncResource } from 'node:async_hooks';
-import { ignore } from '../../util/maybe-promise.js';
 import type { Binding } from '../../policy/binding.js';
-import type { Admission } from '../request/admission.js';
-import { checkFor, type PolicyCheck } from '../request/policy-check.js';
+import { ignore } from '../../util/maybe-promise.js';
 import type { Engine } from '../engine.js';
+import type { Admission } from '../request/admission.js';
+import type { PolicyCheck } from '../request/policy-check.js';
 import { TrackedDecision } from '../request/tracked-decision.js';
+import { isFinal } from './wait-queue.js';
 
-/** Given to a queue in place of a decision, it lets the head leave. */
+/** A queue lets a waiter go when its attempt is allowed. This stands for any other reason to go. */
 const LEAVE = new TrackedDecision([]);
+
+type Parts = Pick<Engine, 'checkFactory' | 'ledger' | 'waitQueues'>;
 
 export function isDropped({ checks }: TrackedDecision): boolean {
   return checks.some((check) => check.enforced && !check.fits && check.policy.events === 'drop');
 }
 
-/** The counter that an event has to wait for. Nothing if it has passed, or will not wait. */
+/** The key of the counter that an event has to wait for, unless it has passed or will never pass. */
 export function awaitedKey(decision: TrackedDecision): string | undefined {
-  const { allowed, reason, retryAfterMs, policy, checks } = decision;
-  if (allowed || reason === 'denied' || retryAfterMs === Infinity || isDropped(decision))
-    return undefined;
-  return checks.find(({ entry }) => entry.name === policy)?.counter.key;
+  if (isFinal(decision) || isDropped(decision)) return undefined;
+  return decision.checks.find(({ entry }) => entry.name === decision.policy)?.counter.key;
 }
 
 function lineOf(checks: readonly (PolicyCheck | undefined)[]): string {
@@ -26,21 +27,21 @@ function lineOf(checks: readonly (PolicyCheck | undefined)[]): string {
 }
 
 /**
- * Lets refused events wait. Those with the same counters form a line, which keeps their order. Only
- * the first of a line joins the queue of the counter that refuses it, so that it holds up nobody who
- * has that counter to spare.
+ * Makes a broker's refused events wait, in the same queues as `acquire`. Events with the same set of
+ * counters form a line, which keeps them in order. Only the first in a line also joins the queue of
+ * the counter that refuses it, so an event never holds up a caller who shares just one of its counters.
  */
 export class EventQueues {
-  /** How many wait in each line. */
+  /** How many events wait in each line. */
   private readonly lines = new Map<string, number>();
   /** Resolves when every event so far has passed or has joined its line. */
   private placed: Promise<unknown> = Promise.resolve();
 
-  constructor(private readonly engine: Engine) {}
+  constructor(private readonly parts: Parts) {}
 
   /**
-   * Charges an event in its turn. Gives a refusal that it could wait out only if the queues are full.
-   * @param onWait Called if it has to wait. Its signal ends the wait, which then rejects.
+   * Waits until the event can be charged. It gives a temporary refusal only if the queues are full.
+   * @param onWait Called if the event has to wait. Its signal aborts the wait, which then rejects.
    */
   async charge(
     admission: Admission,
@@ -48,56 +49,60 @@ export class EventQueues {
     onWait: () => AbortSignal,
   ): Promise<TrackedDecision> {
     let latest = LEAVE;
-    // A queue calls from the context of another event, which the app's functions must not see.
+    // A queue retries in another event's async context, which the app's functions must not see.
     const attempt = AsyncResource.bind(
-      async () => (latest = new TrackedDecision(await admission.charge(bindings, 'afterGuards'))),
+      async () => (latest = await admission.tryCharge(bindings, 'afterGuards')),
     );
     const findLine = async (): Promise<string | undefined> => {
-      const ahead = this.lines.size > 0 ? await this.lineAhead(admission, bindings) : undefined;
+      const ahead = this.lines.size > 0 ? await this.existingLine(admission, bindings) : undefined;
       if (ahead !== undefined) return ahead;
       return awaitedKey(await attempt()) === undefined ? undefined : lineOf(latest.checks);
     };
+
     const found = findLine();
-    // An earlier event may still be waiting for the store's refusal, and must get in line first.
-    const placed = (this.placed = Promise.allSettled([this.placed, found]).then(ignore));
+    // An earlier event may still be waiting for the store's refusal, and must join its line first.
+    const placed = Promise.allSettled([this.placed, found]).then(ignore);
+    this.placed = placed;
     const line = await found;
     if (line === undefined) return latest;
     await placed;
 
     const signal = onWait();
     const join = (key: string, next: () => Promise<TrackedDecision>): Promise<TrackedDecision> =>
-      this.engine.waitQueues.join({
+      this.parts.waitQueues.join({
         policy: bindings[0].entry.name,
         key,
         maxWaitMs: Infinity,
         signal,
         attempt: next,
-        undo: () => this.engine.ledger.takeBack(admission.checks),
+        undo: () => this.parts.ledger.refund(admission.checks),
       });
-    const asFirst = async (): Promise<TrackedDecision> => {
+    // The first in line waits for one counter after another, until none refuses.
+    const waitAsFirst = async (): Promise<TrackedDecision> => {
       for (let key = awaitedKey(await attempt()); key !== undefined; key = awaitedKey(latest)) {
-        const left = await join(key, async () =>
+        const result = await join(key, async () =>
           awaitedKey(await attempt()) === key ? latest : LEAVE,
         );
-        if (left !== LEAVE && awaitedKey(latest) !== undefined) return left;
+        const isQueueFull = result !== LEAVE && awaitedKey(latest) !== undefined;
+        if (isQueueFull) return result;
       }
       return LEAVE;
     };
 
     this.count(line, 1);
     try {
-      return (await join(line, asFirst)) === LEAVE ? latest : await attempt();
+      return (await join(line, waitAsFirst)) === LEAVE ? latest : await attempt();
     } finally {
       this.count(line, -1);
     }
   }
 
-  private async lineAhead(
+  private async existingLine(
     { caller }: Admission,
     bindings: readonly Binding[],
   ): Promise<string | undefined> {
-    // The attempt that follows deals with a function that fails.
-    const checks = bindings.map(async (binding) => checkFor(binding, caller, this.engine));
+    // An error of the app's functions is ignored here, since the attempt will meet it again.
+    const checks = bindings.map(async (binding) => this.parts.checkFactory.create(binding, caller));
     const line = lineOf(await Promise.all(checks.map((check) => check.catch(ignore))));
     return this.lines.has(line) ? line : undefined;
   }

@@ -6,13 +6,18 @@ import { Round, type Wait, type Waiter } from './wait-round.js';
 const BUSY_RETRY_MS = 1000;
 const MAX_TIMER_MS = 2 ** 31 - 1;
 
-/** The first waiter that was refused and goes on waiting. Nobody behind it may pass. */
+/** The first waiter that was refused and keeps waiting. No waiter behind it may pass. */
 interface Blocker {
   readonly waiter: Waiter;
   readonly refusal: TrackedDecision;
 }
 
-/** When a refusal's wait ends, on the store's clock, unless that cannot be known. */
+/** Whether waiting would change nothing. */
+export function isFinal({ allowed, reason, retryAfterMs }: TrackedDecision): boolean {
+  return allowed || reason === 'denied' || retryAfterMs === Infinity;
+}
+
+/** When a refusal ends, on the store's clock. For a slot or an outage, that is not known. */
 function certainEnd({ checks, limits, reason, retryAfterMs }: TrackedDecision): number | undefined {
   const onSlots = limits.some(
     (limit) => isConcurrency(limit) && limit.retryAfterMs === retryAfterMs,
@@ -21,15 +26,15 @@ function certainEnd({ checks, limits, reason, retryAfterMs }: TrackedDecision): 
   return reason === 'limit' && !onSlots && at !== undefined ? at + retryAfterMs : undefined;
 }
 
-/** The refusal for a call that the store was never asked about, since too many were ahead of it. */
-export function lineTooLong({ policy }: Wait): TrackedDecision {
+/** The refusal for a call that never reached the store, because too many were ahead of it. */
+export function queueTooLong({ policy }: Wait): TrackedDecision {
   return TrackedDecision.tryLater(policy, BUSY_RETRY_MS);
 }
 
-/** Those who wait for one counter. Its front asks the store in rounds, and sleeps out a refusal. */
+/** The calls that wait for one counter. It asks the store in rounds, and sleeps after a refusal. */
 export class WaitQueue {
   private readonly waiters = new Set<Waiter>();
-  /** Those whose time ran out during a round. They get the next one at most. */
+  /** Waiters whose `maxWait` ended during a round. They get one more round at most. */
   private readonly overdue = new Set<Waiter>();
   private round = new Round();
   private sleep: (Blocker & { readonly wake: () => void }) | undefined;
@@ -69,7 +74,7 @@ export class WaitQueue {
     });
   }
 
-  /** Call it after the first `join`. Once `onEmpty` has been called, nobody may join. */
+  /** Runs rounds until the queue is empty. Call it once, after the first `join`. */
   async serve(onEmpty: () => void): Promise<void> {
     for (;;) {
       let blocker: Blocker | undefined;
@@ -106,22 +111,18 @@ export class WaitQueue {
     this.round = round;
     for (const waiter of this.waiters) if (!round.add(waiter)) break;
     for (const waiter of this.overdue)
-      if (!round.attempts.has(waiter)) waiter.resolve(lineTooLong(waiter.wait));
+      if (!round.attempts.has(waiter)) waiter.resolve(queueTooLong(waiter.wait));
   }
 
-  /** Whether the waiter has left the queue. */
+  /** Gives true if the waiter has left the queue. */
   private answer(waiter: Waiter, decision: TrackedDecision, isBlocked: boolean): boolean {
     const hasLeft = !this.waiters.has(waiter);
     if (hasLeft || (decision.allowed && isBlocked)) {
       waiter.wait.undo(decision);
       return hasLeft;
     }
-    const isFinal =
-      decision.allowed ||
-      decision.reason === 'denied' ||
-      decision.retryAfterMs === Infinity ||
-      (certainEnd(decision) ?? this.clock()) > waiter.deadline;
-    if (!isFinal) return false;
+    const isTooLate = (certainEnd(decision) ?? this.clock()) > waiter.deadline;
+    if (!isFinal(decision) && !isTooLate) return false;
     this.round.noteServed(decision);
     waiter.resolve(decision);
     return true;

@@ -1,11 +1,11 @@
 import type { Clock } from '../../util/clock.js';
 import type { TrackedDecision } from '../request/tracked-decision.js';
-import { lineTooLong, WaitQueue } from './wait-queue.js';
+import { queueTooLong, WaitQueue } from './wait-queue.js';
 import type { Wait } from './wait-round.js';
 
 const MAX_WAITERS = 100_000;
 
-/** One first-come queue for each counter that a call of `acquire` is waiting for. */
+/** One FIFO queue for each counter that `acquire` or a broker's event is waiting for. */
 export class WaitQueues {
   private readonly queues = new Map<string, WaitQueue>();
   private waiting = 0;
@@ -16,7 +16,7 @@ export class WaitQueues {
   join(wait: Wait): Promise<TrackedDecision> {
     const { signal, key } = wait;
     signal?.throwIfAborted();
-    if (this.waiting >= MAX_WAITERS) return Promise.resolve(lineTooLong(wait));
+    if (this.waiting >= MAX_WAITERS) return Promise.resolve(queueTooLong(wait));
 
     const existing = this.queues.get(key);
     const queue = existing ?? new WaitQueue(this.clock, () => this.waiting--);
@@ -36,7 +36,7 @@ export class WaitQueues {
     for (const queue of this.queues.values()) queue.wake();
   }
 
-  /** From now on nobody sleeps, so that waiting calls do not hold up a shutdown. */
+  /** Times out every waiter, present and future, so that none delays a shutdown. */
   close(): void {
     this.closed = true;
     for (const queue of this.queues.values()) queue.timeOutAll();

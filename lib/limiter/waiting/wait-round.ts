@@ -2,36 +2,36 @@ import type { TrackedDecision } from '../request/tracked-decision.js';
 
 const FIRST_GUESS = 32;
 const MAX_ATTEMPTS = 1024;
-/** Not even for a cost of 0. */
+/** Below zero, so that not even a cost of 0 fits. */
 const NO_ROOM = -1;
 
 export interface Wait {
   readonly policy: string;
   readonly key: string;
-  /** Without it, the attempt shares its round with no other. */
+  /** A waiter with no known cost gets a round to itself. */
   readonly cost?: number;
   readonly maxWaitMs: number;
   readonly signal: AbortSignal | undefined;
   /** Tries to take the quota. */
   attempt(): Promise<TrackedDecision>;
-  /** Gives it back, when the waiter has left meanwhile, or one ahead of it was refused. */
+  /** Refunds an attempt, if the waiter has left meanwhile or an earlier waiter was refused. */
   undo(decision: TrackedDecision): void;
 }
 
 export interface Waiter {
   readonly wait: Wait;
   deadline: number;
-  /** Each takes the waiter out of its queue. */
+  /** `resolve` and `reject` also take the waiter out of its queue. */
   resolve(decision: TrackedDecision): void;
   reject(error: unknown): void;
 }
 
 /**
- * Waiters from the front of a queue who ask the store side by side, and so share a round trip: those
- * for whom there was room at the last answer, and a few more in case it has grown since.
+ * The waiters from the front of a queue that share one round trip to the store. It takes as many as
+ * the last answer had room for, and a few more in case there is more room by now.
  */
 export class Round {
-  /** In the order of the queue. One that fails rejects its waiter, and gives nothing. */
+  /** In queue order. An attempt that throws rejects its waiter, and gives no decision. */
   readonly attempts = new Map<Waiter, Promise<TrackedDecision | void>>();
   private open = true;
   private lastCost = 0;
@@ -39,15 +39,15 @@ export class Round {
   private remaining = 0;
 
   /**
-   * @param guess How many may ask although there is no room for them.
-   * @param room What is known to be left, less the costs of this round.
+   * @param guess How many waiters may try although no room is known for them.
+   * @param room The quota that was left at the last answer, less the costs in this round.
    */
   constructor(
     private readonly guess = FIRST_GUESS,
     private room = NO_ROOM,
   ) {}
 
-  /** Starts the waiter's attempt, unless it has to wait for a later round, as all after it then do. */
+  /** Starts the waiter's attempt. Gives false if the round is full, and then takes no later waiter. */
   add(waiter: Waiter): boolean {
     const { cost } = waiter.wait;
     this.open &&= this.attempts.size === 0 || (cost !== undefined && this.hasPlaceFor(cost));
@@ -63,7 +63,6 @@ export class Round {
     this.open = false;
   }
 
-  /** Hears an answer that has ended its waiter's wait. */
   noteServed({ remaining }: TrackedDecision): void {
     this.remaining = remaining;
     this.served++;

@@ -1,0 +1,124 @@
+import type { CallerSource } from '../../callers/caller.js';
+import type { Callers } from '../../callers/callers.js';
+import type { PlanLookup, PlanOrTier } from '../../callers/plan-lookup.js';
+import { Identity } from '../../model/identity.js';
+import { NO_RULE } from '../../model/limit.js';
+import { costIn, type Binding } from '../../policy/binding.js';
+import { provisional, standingIn, whileUnsure } from '../../policy/standing-in.js';
+import type { CounterTable } from '../../stores/counters/counter-table.js';
+import type { Counter } from '../../stores/counters/counter.js';
+import type { Clock } from '../../util/clock.js';
+import type { MaybePromise } from '../../util/maybe-promise.js';
+import { PolicyCheck } from './policy-check.js';
+
+/** There is no check if the policy skips the caller, or has no limit for it. */
+type MaybeCheck = MaybePromise<PolicyCheck | undefined>;
+
+/** Works out what a policy asks of a caller: the cost, the counter and the rule. */
+export class CheckFactory {
+  constructor(
+    private readonly config: { readonly enabled: boolean },
+    private readonly counters: CounterTable,
+    private readonly callers: Callers,
+    private readonly plans: PlanLookup,
+    private readonly clock: Clock,
+  ) {}
+
+  create(binding: Binding, caller: CallerSource): MaybeCheck {
+    const { mode, exempt, skip } = binding.entry.current;
+    const isExempt = exempt && caller.address && exempt(caller.address.text);
+    if (!this.config.enabled || mode === 'off' || isExempt) return undefined;
+    const given = costIn(binding) ?? 1;
+    const cost = typeof given === 'number' && !skip ? given : caller.costUnder(binding);
+    if (typeof cost === 'number')
+      return this.forIdentity(binding, caller, caller.identityUnder(binding), cost);
+    return cost?.then((known) => {
+      if (known === undefined) return undefined;
+      return this.forIdentity(binding, caller, caller.identityUnder(binding), known);
+    });
+  }
+
+  /** One check for each of the caller's counters. A `perRoute` policy has several. */
+  async forAllRoutes(binding: Binding, caller: CallerSource): Promise<PolicyCheck[]> {
+    const prefixes = [binding.prefix, ...binding.entry.routePrefixes];
+    const checks = prefixes.map(async (prefix) => this.create({ ...binding, prefix }, caller));
+    return (await Promise.all(checks)).filter((check) => check !== undefined);
+  }
+
+  forIdentity(
+    binding: Binding,
+    caller: CallerSource,
+    identity: MaybePromise<Identity | undefined>,
+    cost: number,
+  ): MaybeCheck {
+    if (!(identity instanceof Identity))
+      return identity?.then((known) => this.forIdentity(binding, caller, known, cost));
+    const { entry, prefix, ruleChoice } = binding;
+    const { fixedRule, plan, hasTiers, hasCountries } = entry.current;
+    const counter = this.counters.of(prefix, identity);
+    if (fixedRule && !ruleChoice && entry.overrides.size === 0)
+      return new PolicyCheck(binding, identity, counter, fixedRule, cost);
+    const needsLookUp = (hasTiers || plan) && !ruleChoice;
+    const planOrTier = needsLookUp ? this.plans.find(entry, caller, identity, counter) : undefined;
+    const country = hasCountries ? this.callers.countryOf(caller) : undefined;
+    if (!(planOrTier instanceof Promise || country instanceof Promise))
+      return this.withOwnRule(binding, identity, counter, cost, planOrTier, country);
+    return Promise.all([planOrTier, country]).then((found) =>
+      this.withOwnRule(binding, identity, counter, cost, ...found),
+    );
+  }
+
+  /** Refuses a request whose caller cannot be counted. Events name it by its address. */
+  forUnclearCaller(binding: Binding, caller: CallerSource, message: string): PolicyCheck {
+    const identity = caller.address ?? Identity.UNKNOWN;
+    const counter = this.counters.of(binding.prefix, identity);
+    const check = new PolicyCheck(binding, identity, counter, NO_RULE, 0);
+    check.unclear = message;
+    return check.deny(Infinity);
+  }
+
+  /** The rule comes from an override, else the call's own limit, else the plan, else the tier. */
+  private withOwnRule(
+    binding: Binding,
+    identity: Identity,
+    counter: Counter,
+    cost: number,
+    planOrTier?: PlanOrTier,
+    country?: string,
+  ): PolicyCheck | undefined {
+    const { entry } = binding;
+    const policy = entry.current;
+    const override =
+      entry.overrides.size > 0 && !policy.denies(country)
+        ? entry.overrides.get(counter.callerId)
+        : undefined;
+    const overrideMs = override ? override.expiresAt - this.clock() : 0;
+    const isOverridden = override && overrideMs > 0;
+    const own =
+      binding.ruleChoice ??
+      planOrTier?.plan?.choiceUnder(policy) ??
+      policy.choiceFor(planOrTier?.tier);
+    let unsure = planOrTier?.lookups.some(hasNoAnswer) ?? false;
+    let chosen = isOverridden
+      ? standingIn(entry.choiceOf(override), own)
+      : policy.inCountry(own, country);
+    if (chosen === 'deny' && binding.ignoresBans) {
+      // A plan that bans the caller does not say what its limits would be.
+      unsure ||= own === 'deny';
+      chosen = own === 'deny' ? policy.choiceFor(undefined) : own;
+    }
+    const choice = unsure ? whileUnsure(chosen, policy) : chosen;
+    const mode = (isOverridden ? undefined : planOrTier?.plan?.mode) ?? policy.mode;
+    if (choice === 'unlimited' || mode === 'off') return undefined;
+    const rule = choice === 'deny' ? NO_RULE : mode === 'shadow' ? provisional(choice) : choice;
+    const check = new PolicyCheck(binding, identity, counter, rule, cost, mode);
+    check.unsure = unsure;
+    check.planOrTier = planOrTier;
+    check.country = country;
+    return choice === 'deny' ? check.deny(overrideMs > 0 ? overrideMs : Infinity) : check;
+  }
+}
+
+function hasNoAnswer({ failed, value }: PlanOrTier['lookups'][number]): boolean {
+  return failed && value === undefined;
+}
