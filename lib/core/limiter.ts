@@ -1,19 +1,19 @@
 import { platformTrust } from '../http/platform-trust.js';
 import { QuotaHeaders } from '../http/quota-headers.js';
 import { httpRefusal } from '../http/refusal-body.js';
-import { createEngine, type Engine } from '../limiter/engine.js';
-import { RateLimitEvents } from '../limiter/streams/rate-limit-events.js';
-import type { RateLimitOptions } from '../limiter/options/options.js';
 import { RateLimitHealthIndicator } from '../limiter/api/rate-limit-health.js';
 import { RateLimitPolicies } from '../limiter/api/rate-limit-policies.js';
 import { RateLimitStats } from '../limiter/api/rate-limit-stats.js';
 import { RateLimiter } from '../limiter/api/rate-limiter.js';
+import { Engine } from '../limiter/engine.js';
 import { parseConfig } from '../limiter/options/config.js';
+import type { RateLimitOptions } from '../limiter/options/options.js';
+import { RateLimitEvents } from '../limiter/streams/rate-limit-events.js';
 import type { Decision } from '../model/decision.js';
 import type { PolicyName } from '../model/declared-types.js';
+import { parseFields } from '../policy/parse/values.js';
 import { mistake } from '../util/errors.js';
 import type { Log } from '../util/log.js';
-import { parseFields } from '../policy/parse/values.js';
 import { Middlewares, type Middleware, type MiddlewareOptions } from './middleware.js';
 
 /** What `console`, pino and winston have in common. */
@@ -102,11 +102,11 @@ export async function createLimiter(
   options: RateLimitOptions = {},
   extras: { logger?: LimiterLogger } = {},
 ): Promise<Limiter> {
-  const settings = parseConfig(options, 'createLimiter');
+  const config = parseConfig(options, 'createLimiter');
   const { logger } = parseFields(extras, 'the second argument of createLimiter', ['logger']);
-  const engine = createEngine(settings, {
+  const engine = new Engine(config, {
     log: logTo(logger),
-    algorithms: settings.algorithms.map((Given) =>
+    algorithms: config.algorithms.map((Given) =>
       typeof Given === 'function' ? new Given() : Given,
     ),
     platformTrust: () => platformTrust(middlewares.app),

@@ -3,12 +3,12 @@ import type { Engine } from '../limiter/engine.js';
 import { bindNamed, bindToRequests } from '../limiter/options/requirements.js';
 import { TrackedDecision } from '../limiter/request/tracked-decision.js';
 import type { Decision } from '../model/decision.js';
-import { mistake, RateLimitConfigError } from '../util/errors.js';
 import type { Binding } from '../policy/binding.js';
 import { optional, parseFields } from '../policy/parse/values.js';
 import type { PolicyOptions } from '../policy/policy-options.js';
 import { parseCost } from '../policy/policy.js';
-import { RequestGate, type Next } from './request-gate.js';
+import { mistake, RateLimitConfigError } from '../util/errors.js';
+import { RequestGate, type GateParts } from './request-gate.js';
 
 /** It calls `next` for a request that may go on, and with the error if it could not decide. */
 // eslint-disable-next-line @typescript-eslint/no-explicit-any -- each framework has its own type of error
@@ -29,26 +29,26 @@ function onRoute(binding: Binding, route: unknown): Binding {
   throw mistake("The middleware's route", route, fix);
 }
 
-/** The middleware of one limiter. All that a request passes share its `RequestGate`. */
+/** Creates a limiter's middleware. All the middleware on one request share a `RequestGate`. */
 export class Middlewares {
-  /** That of the first request, whose setting says which proxies are trusted. */
+  /** The Express or Fastify app of the first request. Its setting says which proxies to trust. */
   app: object | undefined;
   private readonly gate = Symbol('nestjs-sluice:gate');
 
-  constructor(private readonly engine: Engine) {}
+  constructor(private readonly parts: GateParts & Pick<Engine, 'registry' | 'global'>) {}
 
   create(policies: string | readonly string[], options: MiddlewareOptions): Middleware {
     const bindings = this.bind(policies, options);
     return (request, response, next) => {
-      if (!this.engine.enabled) return next();
+      if (!this.parts.config.enabled) return next();
       const gate = this.gateOf(request) ?? this.begin(request, response as PlatformResponse);
-      gate.pass(bindings, next as Next);
+      gate.pass(bindings, next);
     };
   }
 
   decisionOf(request: object, policy: string | undefined): Decision {
-    if (policy !== undefined) this.engine.registry.get(policy);
-    if (!this.engine.enabled) return new TrackedDecision([]);
+    if (policy !== undefined) this.parts.registry.get(policy);
+    if (!this.parts.config.enabled) return new TrackedDecision([]);
     const gate = this.gateOf(request);
     if (gate) return gate.decision(policy);
     throw new RateLimitConfigError(
@@ -57,18 +57,18 @@ export class Middlewares {
   }
 
   private bind(policies: string | readonly string[], options: MiddlewareOptions): Binding[] {
-    const { engine } = this;
+    const { parts } = this;
     const { cost, route } = parseFields(options, 'the options of middleware', ['cost', 'route']);
     const ownCost = optional(cost, (given) => parseCost(given, "The middleware's cost"));
-    const own = bindNamed(engine, policies, ownCost);
-    for (const { entry } of own) bindToRequests(entry, engine.config.identify);
+    const own = bindNamed(parts, policies, ownCost);
+    for (const { entry } of own) bindToRequests(entry, parts.config.identify);
     const hasWork =
-      (engine.edge.length + engine.global.length > 0 || engine.shedder) && cost === undefined;
+      (parts.edge.length + parts.global.length > 0 || parts.shedder) && cost === undefined;
     if (own.length === 0 && !hasWork)
       throw new RateLimitConfigError(
         "This middleware would never take effect. Name a policy, as in middleware('api').",
       );
-    const inherited = engine.global.filter(({ entry }) => own.every((one) => one.entry !== entry));
+    const inherited = parts.global.filter(({ entry }) => own.every((one) => one.entry !== entry));
     return [...inherited, ...own].map((binding) => onRoute(binding, route));
   }
 
@@ -82,7 +82,7 @@ export class Middlewares {
   ): RequestGate {
     this.app ??= request.app ?? request.server;
     const exchange = httpExchange(request, response);
-    const gate = new RequestGate(this.engine, exchange, response);
+    const gate = new RequestGate(this.parts, exchange, response);
     Reflect.set(exchange.raw as object, this.gate, gate);
     return gate;
   }

@@ -4,16 +4,18 @@ import { answerTo, httpRefusal } from '../http/refusal-body.js';
 import type { RequestCaller } from '../http/request-caller.js';
 import { followCallbacks } from '../http/response-end.js';
 import { sendJson } from '../http/send.js';
-import { Admission } from '../limiter/request/admission.js';
 import type { Engine } from '../limiter/engine.js';
+import { Admission, type AdmissionParts } from '../limiter/request/admission.js';
 import type { Decision } from '../model/decision.js';
+import { Level, type Binding } from '../policy/binding.js';
 import { causeOf, mistake } from '../util/errors.js';
 import { andThen, type MaybePromise } from '../util/maybe-promise.js';
-import { Level, type Binding } from '../policy/binding.js';
 
-export type Next = (error?: unknown) => void;
+export type GateParts = AdmissionParts & Pick<Engine, 'config' | 'shedder'>;
 
-/** `next` would take anything else for leave to go on. */
+type Next = (error?: unknown) => void;
+
+/** Express treats `next(undefined)` and `next('route')` as success, so always pass it an object. */
 function asError(thrown: unknown): object {
   return typeof thrown === 'object' && thrown !== null ? thrown : new Error(causeOf(thrown));
 }
@@ -21,22 +23,22 @@ function asError(thrown: unknown): object {
 /** One request on its way through a limiter's middleware. */
 export class RequestGate {
   private readonly admission: Admission<RequestCaller>;
-  /** Those of all its middleware so far, one for each policy. Nothing until it is past the edge. */
+  /** The policies of all middleware so far. It is unset until the request has passed the edge. */
   private bindings: readonly Binding[] | undefined = undefined;
   private followsHandler = false;
   private watchesLogin = false;
 
   constructor(
-    private readonly engine: Engine,
+    private readonly parts: GateParts,
     private readonly exchange: HttpExchange,
     private readonly response: PlatformResponse,
   ) {
-    this.admission = Admission.of(exchange, engine);
+    this.admission = Admission.of(exchange, parts);
   }
 
   /** At its first middleware, a request takes its turn in the overload queue. */
   pass(bindings: readonly Binding[], next: Next): void {
-    const { shedder } = this.engine;
+    const { shedder } = this.parts;
     if (!shedder || this.bindings) return this.follow(() => this.decide(bindings), next);
     shedder.enter(this.exchange.request as object, this.response, (retryAfterMs) =>
       this.follow(
@@ -46,7 +48,7 @@ export class RequestGate {
     );
   }
 
-  /** `next` runs outside of any promise's catch, so that a handler's error never calls it again. */
+  /** `next` is called outside the try and the catch, so a handler's error cannot call it twice. */
   private follow(decide: () => MaybePromise<Decision>, next: Next): void {
     let goesOn: MaybePromise<boolean>;
     try {
@@ -64,22 +66,22 @@ export class RequestGate {
 
   decision(policy: string | undefined): Decision {
     const { bindings = [] } = this;
-    const applies = [...this.engine.edge, ...bindings].some(({ entry }) => entry.name === policy);
+    const applies = [...this.parts.edge, ...bindings].some(({ entry }) => entry.name === policy);
     if (policy === undefined || applies) return this.admission.decision(bindings, policy);
     throw mistake('The policy', policy, 'no middleware has applied it to this request.');
   }
 
   private decide(given: readonly Binding[]): MaybePromise<Decision> {
-    const { admission, engine, bindings: earlier } = this;
+    const { admission, parts, bindings: earlier } = this;
     if (earlier) return admission.decide(this.addTo(earlier, given));
     this.bindings = given;
-    if (engine.edge.length === 0 || isPreflight(this.exchange.raw)) return admission.decide(given);
-    return andThen(admission.decide(engine.edge, 'edge'), (decision) =>
+    if (parts.edge.length === 0 || isPreflight(this.exchange.raw)) return admission.decide(given);
+    return andThen(admission.decide(parts.edge, 'edge'), (decision) =>
       decision.allowed && given.length > 0 ? admission.decide(given) : decision,
     );
   }
 
-  /** A policy is decided again, since the request may have gained a user, but keeps its own cost. */
+  /** A repeated policy is decided again, since the request may have a user by now. It keeps its cost. */
   private addTo(earlier: readonly Binding[], given: readonly Binding[]): Binding[] {
     const merged = new Map(earlier.map((binding) => [binding.entry, binding]));
     const due = given.map((binding) => {
@@ -92,15 +94,15 @@ export class RequestGate {
     return due;
   }
 
-  /** Whether the request goes on. */
+  /** Gives true if the request may go on. */
   private actOn(decision: Decision): boolean {
     if (!decision.allowed) return this.refuse(decision);
     const { admission } = this;
     if (!admission.checks.some(({ policy }) => policy.needsEnd)) return true;
     const { ending, checks, caller } = admission;
-    // Its client has left, and running it now would get round the limit.
+    // The client has left and its slots are free, so the handler would run outside the limit.
     if (ending.slotsFreed) return false;
-    // From the first, since a later middleware may find the user logged in already.
+    // Watch from the first such middleware, since a later one may find the user logged in already.
     if (!this.watchesLogin && checks.some(({ policy }) => policy.count === 'failures')) {
       this.watchesLogin = true;
       ending.gainedUser = caller.watchLogin();
@@ -112,9 +114,9 @@ export class RequestGate {
   }
 
   private refuse(decision: Decision): false {
-    // For an error of the `refusal` option that brings no status of its own.
+    // Set first, because the `refusal` option may throw an error that has no status.
     this.exchange.response.statusCode = answerTo(decision).statusCode;
-    const { status, body } = httpRefusal(decision, this.engine.config.refusal);
+    const { status, body } = httpRefusal(decision, this.parts.config.refusal);
     sendJson(this.response, status, body);
     return false;
   }

@@ -32,13 +32,13 @@ export interface LimitOutcome {
  */
 export type RefusalReason = 'limit' | 'denied' | 'outage' | 'overload' | 'invalid';
 
-/** The answer to a request. Its figures are those of the limit that binds. */
+/** The answer to a request. Its figures are those of the tightest limit. */
 export interface Decision {
   readonly allowed: boolean;
   /** For a token bucket, its burst. `Infinity` when no limit applies. */
   readonly quota: number;
   readonly remaining: number;
-  /** Until the limit that binds is whole again. */
+  /** Until the tightest limit is whole again. */
   readonly resetMs: number;
   /** 0 when allowed. `Infinity` when the cost can never fit. */
   readonly retryAfterMs: number;
@@ -46,7 +46,7 @@ export interface Decision {
   readonly degraded: boolean;
   /** Every enforced limit that applied. */
   readonly limits: readonly LimitOutcome[];
-  /** The policy that refused, or else the one that binds. */
+  /** The policy that refused, or else that of the tightest limit. */
   readonly policy: string | undefined;
   /** Set when refused. */
   readonly reason: RefusalReason | undefined;
@@ -58,7 +58,7 @@ export function isConcurrency({ windowMs }: LimitOutcome): boolean {
   return windowMs === 0;
 }
 
-/** The longest wait binds, then a rate before concurrency, then the least that remains, then the latest reset. */
+/** Compares by the longest wait, then a rate before concurrency, the least remaining, the latest reset. */
 export function isTighter(outcome: LimitOutcome, than: LimitOutcome): boolean {
   if (outcome.retryAfterMs !== than.retryAfterMs) return outcome.retryAfterMs > than.retryAfterMs;
   if (isConcurrency(outcome) !== isConcurrency(than)) return isConcurrency(than);
@@ -67,9 +67,9 @@ export function isTighter(outcome: LimitOutcome, than: LimitOutcome): boolean {
 }
 
 export function tightestOutcome(outcomes: readonly LimitOutcome[]): LimitOutcome | undefined {
-  let binding = outcomes.length > 0 ? outcomes[0] : undefined;
+  let tightest = outcomes.length > 0 ? outcomes[0] : undefined;
   for (let position = 1; position < outcomes.length; position++) {
-    if (isTighter(outcomes[position], binding as LimitOutcome)) binding = outcomes[position];
+    if (isTighter(outcomes[position], tightest as LimitOutcome)) tightest = outcomes[position];
   }
-  return binding;
+  return tightest;
 }

@@ -5,7 +5,7 @@ export interface Log {
   warn(message: string): void;
 }
 
-/** @param topic Keeps one warning from hiding another. It comes from the code, never from a request. */
+/** @param topic Each topic is throttled on its own. Never build one from a request: they are kept. */
 export type Warn = (message: string, topic?: string) => void;
 
 const QUIET_MS = 60_000;
@@ -20,7 +20,7 @@ export function occasionalWarning(log: Log): Warn {
   };
 }
 
-/** For the error of work that nobody waits for. */
+/** An error handler for background work. */
 export function warnOfFailure(warn: Warn, work: string): (error: unknown) => undefined {
   return (error) => void warn(`${work} failed: ${causeOf(error)}`, work);
 }

@@ -49,8 +49,8 @@ export function ignore(): undefined {
 }
 
 /**
- * Rejects once its caller has had the chance to listen. That spares the cost of a throw, and of
- * Node's tracking of rejections that nobody handles yet.
+ * Like `Promise.reject`, but it rejects a microtask later, when a handler has been attached. That
+ * avoids Node's slow tracking of unhandled rejections.
  */
 export function rejection(error: unknown): Promise<never> {
   return Promise.resolve({

@@ -6,17 +6,16 @@ import type { HeaderStyle } from '../../http/quota-headers.js';
 import { problemDetails } from '../../http/refusal-body.js';
 import { parseOverload, type OverloadConfig } from '../../overload/overload-options.js';
 import { parseDuration } from '../../policy/parse/duration.js';
+import { parseObject, withDefault } from '../../policy/parse/object.js';
 import {
   listOf,
   matchChoice,
-  optional,
+  oneOf,
   parseBoolean,
   parseChoice,
-  parseCount,
-  parseFields,
   parseFunction,
   parseRecord,
-  withoutBlanks,
+  wholeNumber,
 } from '../../policy/parse/values.js';
 import { OUTAGE_MODES } from '../../policy/policy.js';
 import type { BackendConfig } from '../../stores/backend.js';
@@ -25,27 +24,6 @@ import { mistake } from '../../util/errors.js';
 import type { MakeRefusal, RateLimitOptions } from './options.js';
 import { parseRedis } from './redis-option.js';
 
-const FIELDS = [
-  'redis',
-  'prefix',
-  'trustProxy',
-  'ipv6Prefix',
-  'identify',
-  'policies',
-  'global',
-  'edge',
-  'overload',
-  'headers',
-  'refusal',
-  'timeout',
-  'outage',
-  'algorithms',
-  'maxKeys',
-  'hashTags',
-  'telemetry',
-  'enabled',
-  'clock',
-] as const;
 const MAX_TIMEOUT_MS = 60_000;
 /** Well under the most entries that a JavaScript Map can hold. */
 const MAX_KEYS = 10_000_000;
@@ -102,35 +80,50 @@ function parseTimeout(value: unknown): number {
   throw mistake('timeout', value, "use from '5ms' to '1m'.");
 }
 
-function wholeMilliseconds(clock: Clock): Clock {
+function parseClock(clock: Clock): Clock {
   const time = parseFunction(clock, 'clock')();
   if (Number.isFinite(time) && time >= 0) return () => Math.floor(clock());
   throw mistake("The clock's time", time, 'return milliseconds since the epoch, as Date.now does.');
 }
 
+function parseNames(value: unknown): string[] {
+  return listOf(value as string, /,/);
+}
+
 export function parseConfig(given: RateLimitOptions, owner = 'RateLimitModule'): Config {
-  const options = withoutBlanks(parseFields(given, `the options of ${owner}`, FIELDS));
-  const enabled = parseBoolean(options.enabled ?? true, 'enabled');
-  const redis = optional(options.redis, parseRedis);
+  const fields = {
+    redis: parseRedis,
+    prefix: withDefault(parsePrefix, 'rl'),
+    trustProxy: parseTrust,
+    ipv6Prefix: withDefault(wholeNumber(16, 128), 64),
+    identify: withDefault(parseIdentify, {}),
+    policies: withDefault(parseRecord, {}),
+    global: withDefault(parseNames, []),
+    edge: withDefault(parseNames, []),
+    overload: parseOverload,
+    headers: withDefault(parseHeaders, 'x-ratelimit'),
+    refusal: parseRefusal,
+    timeout: withDefault(parseTimeout, '250ms'),
+    outage: oneOf(OUTAGE_MODES),
+    algorithms: withDefault((list: Config['algorithms']) => [list].flat(), []),
+    maxKeys: withDefault(wholeNumber(1, MAX_KEYS), 250_000),
+    hashTags: withDefault(wholeNumber(1, 256), 12),
+    telemetry: withDefault(parseBoolean, true),
+    enabled: withDefault(parseBoolean, true),
+    clock: parseClock,
+  };
+  const { redis, trustProxy, timeout, clock, ...options } = parseObject(
+    given,
+    `the options of ${owner}`,
+    fields,
+    { placeOf: (field) => field, skipBlanks: true },
+  );
   return {
-    enabled,
-    redis: enabled ? redis : undefined,
-    prefix: parsePrefix(options.prefix ?? 'rl'),
-    trust: optional(options.trustProxy, (value) => parseTrust(value, 'trustProxy')),
-    ipv6Prefix: parseCount(options.ipv6Prefix ?? 64, 'ipv6Prefix', 16, 128),
-    identify: parseIdentify(options.identify ?? {}),
-    policies: parseRecord(options.policies ?? {}, 'policies') as Config['policies'],
-    global: listOf(options.global ?? [], /,/),
-    edge: listOf(options.edge ?? [], /,/),
-    overload: parseOverload(options.overload ?? false),
-    headers: parseHeaders(options.headers ?? 'x-ratelimit'),
-    refusal: optional(options.refusal, parseRefusal),
-    timeoutMs: parseTimeout(options.timeout ?? '250ms'),
-    outage: optional(options.outage, (value) => parseChoice(value, 'outage', OUTAGE_MODES)),
-    algorithms: [options.algorithms ?? []].flat(),
-    maxKeys: parseCount(options.maxKeys ?? 250_000, 'maxKeys', 1, MAX_KEYS),
-    hashTags: parseCount(options.hashTags ?? 12, 'hashTags', 1, 256),
-    telemetry: parseBoolean(options.telemetry ?? true, 'telemetry'),
-    testClock: optional(options.clock, wholeMilliseconds),
+    ...options,
+    policies: options.policies as Config['policies'],
+    redis: options.enabled ? redis : undefined,
+    trust: trustProxy,
+    timeoutMs: timeout,
+    testClock: clock,
   };
 }

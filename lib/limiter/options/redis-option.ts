@@ -9,15 +9,15 @@ type Fields = Record<string, unknown>;
 const CHOICES =
   "a URL such as 'redis://user:password@host:6379', ioredis options, or an ioredis client";
 const WHOLE_NUMBERS = { port: [1, 65_535], db: [0, 2 ** 31 - 1], family: [0, 6] } as const;
-/** Options of node-redis, which ioredis would pass over, and what it calls them. */
+/** Options of node-redis that ioredis would ignore, and ioredis's names for them. */
 const FOREIGN_FIELDS = { socket: 'host, port and tls', database: 'db', rootNodes: 'url' };
 
-/** No message here shows a value that may hold a password. */
+/** Unlike `mistake`, this leaves the value out, since it may hold a password. */
 function invalid(place: string, fault: string): RateLimitConfigError {
   return new RateLimitConfigError(`${place} ${fault}.`);
 }
 
-/** What a variable that is empty or unset turns into. */
+/** True for what an empty or unset environment variable can turn into. */
 function isBlank(value: unknown): boolean {
   if (typeof value === 'string') return unquoted(value) === '';
   return value === undefined || value === null || Number.isNaN(value);
@@ -79,7 +79,7 @@ function parseOptions(given: Fields): RedisSource | undefined {
   return options;
 }
 
-/** Gives nothing for a blank URL, which leaves each process to count alone. */
+/** A blank URL gives `undefined`, which selects the in-process store. */
 export function parseRedis(value: unknown): RedisSource | undefined {
   if (isClient(value)) return value;
   if (typeof value === 'string' || value instanceof URL) return parseOptions({ url: value });

@@ -6,7 +6,7 @@ type Fields = Record<string, string | undefined>;
 
 const SCHEME = /^([a-z][a-z\d+.-]*):\/\//i;
 const ADDRESS = /^(?:\[(?<ipv6>[^\]]+)\]|(?<name>[\p{L}\d_.-]+))(?::(?<port>\d*))?$/u;
-/** The start of a query in which an `@` is at home, and so does not end a password. */
+/** A query whose values may contain an `@`. Such an `@` does not end the credentials. */
 const QUERY_WITH_TEXT = /\?(?:\w+=[^&@]*&)*(?:username|password|keyPrefix|connectionName)=[^@]*@/;
 const EXAMPLE = "'redis://user:password@host:6379/0'";
 
@@ -23,7 +23,7 @@ export function unquoted(text: string): string {
     .trim();
 }
 
-/** A password that is not valid percent-encoding was not encoded. */
+/** Text that is not valid percent-encoding is taken literally. */
 function decoded(text: string): string {
   try {
     return decodeURIComponent(text);
