@@ -4,7 +4,7 @@ import { isMadeUp } from './exchange.js';
 
 const ABANDONED_WORK_MS = 30_000;
 
-function streamOf(request: IncomingMessage): Http2ServerRequest['stream'] | undefined {
+export function streamOf(request: IncomingMessage): Http2ServerRequest['stream'] | undefined {
   return request.httpVersionMajor === 2
     ? (request as unknown as Http2ServerRequest).stream
     : undefined;

@@ -1,143 +1,149 @@
-import { Flights } from './flights.js';
-import { InFlightLimit } from './in-flight-limit.js';
-import type { Job, Rank } from './job.js';
-import type { Waiter } from './lane.js';
-import { Queue, type QueueSettings } from './queue.js';
-import { isSlowed, SLOWNESS, type Answers, type Route } from './route.js';
-import { SaturationWatch } from './saturation.js';
-import { Span } from './span.js';
+import { InFlightLimit, UNUSED_MS } from './in-flight-limit.js';
+import { InFlight, type Interval, type TrackedRequest } from './in-flight.js';
+import type { Rank } from './priority.js';
+import { MAX_QUEUED, RequestQueue, type QueueEntry, type QueueOptions } from './queue.js';
+import type { RouteStats } from './routes.js';
+import { SaturationDetector } from './saturation.js';
 
-/** A request in flight for longer is taken for a long poll, and left out. */
+/** A request in flight for longer is taken for a long poll, and is no longer tracked. */
 const MAX_AGE_MS = 10_000;
-/** How long requests wait for the event loop before the work in flight is suspected of filling it. */
-const BUSY_MS = 200;
-const MIN_IN_FLIGHT = 8;
-/** Each trial that fails doubles the pause before the next, since a trial delays requests. */
-const PAUSE = { firstMs: 250, maxMs: 16_000, forgetMs: 60_000 };
+/** In shadow mode nothing is shed, so requests may be in flight for as long as an overload lasts. */
+const SHADOW_MAX_AGE_MS = 120_000;
+/** A trial delays requests, so each one that fails doubles the pause before the next. */
+const BACKOFF = { firstMs: 250, maxMs: 16_000, resetMs: 60_000 };
 
 /**
- * Decides which requests start, which wait and which are shed. It reads no clock and sets no timer:
- * every time is an argument, in milliseconds.
+ * Decides which requests start, which wait and which are shed. It reads no clock and sets no timer,
+ * so it can run in a simulation.
  */
-export class Controller<Work extends Job> {
-  readonly flights = new Flights();
-  readonly queue: Queue<Work>;
-  /** There is none until the app shows a queue of its own. */
+export class Controller<Request extends TrackedRequest> {
+  readonly inFlight = new InFlight();
+  readonly queue: RequestQueue<Request>;
+  /** There is no limit until the app shows a queue of its own. */
   limit: InFlightLimit | undefined;
-  private readonly watch = new SaturationWatch();
-  private busy: Span | undefined;
-  private refutedAt = -Infinity;
-  private pauseMs = 0;
+  private detector = new SaturationDetector();
+  private trialFailedAt = -Infinity;
+  private backoffMs = 0;
 
-  constructor(settings: QueueSettings<Work>) {
-    this.queue = new Queue(settings);
+  constructor(options: QueueOptions<Request>) {
+    this.queue = new RequestQueue(options);
   }
 
   /** Whether `tick` has nothing to do until a request comes. */
   get isIdle(): boolean {
-    const { flights, queue, limit } = this;
-    return flights.size === 0 && queue.size === 0 && !queue.backlog.overloaded && !limit;
+    const { inFlight, queue, limit } = this;
+    return inFlight.requests.size === 0 && queue.size === 0 && !queue.backlog.overloaded && !limit;
   }
 
-  /** Whether `next` may have a request to give. */
+  /** Whether `next` may return a request. */
   get hasNext(): boolean {
-    return this.queue.free.size > 0 || (this.queue.held.size > 0 && this.hasRoom);
+    return this.queue.unlimited.size > 0 || (this.queue.limited.size > 0 && this.hasRoom);
   }
 
-  /** Whether a request that cannot wait has to start all the same. The queue makes room by shedding. */
+  /** Whether a new request has to start because it cannot wait. Our queue makes room by shedding. */
   get isFull(): boolean {
     return false;
   }
 
   protected get hasRoom(): boolean {
-    return !this.limit || this.flights.held < this.limit.value;
-  }
-
-  protected get maxAgeMs(): number {
-    return MAX_AGE_MS;
+    return !this.limit || this.inFlight.limited < this.limit.value;
   }
 
   /** Whether a new request can start without passing one that waits. */
-  admits(route: Route): boolean {
-    return !this.hasNext && (!route.held || this.hasRoom);
+  admits(route: RouteStats): boolean {
+    return !this.hasNext && (!route.isLimited || this.hasRoom);
   }
 
-  wait(job: Work, rank: Rank, now: number): Waiter<Work> {
-    return this.queue.add(job, rank, now);
+  enqueue(request: Request, rank: Rank, now: number): QueueEntry<Request> {
+    return this.queue.add(request, rank, now);
   }
 
-  /** Takes the request that should start now out of the queue. */
-  next(): Work | undefined {
-    return this.queue.take(this.hasRoom)?.job;
+  next(): Request | undefined {
+    return this.queue.take(this.hasRoom);
   }
 
-  end(job: Work, now: number): void {
-    this.flights.end(job, now);
-  }
-
-  /** To be called every few tens of milliseconds, unless it is idle. */
+  /** Call this every few tens of milliseconds, unless the controller is idle. */
   tick(now: number): void {
-    const sweep = this.flights.sweep(now, this.maxAgeMs);
+    this.measure(now, MAX_AGE_MS);
+    this.queue.expire(now, this.limit?.state === 'trial');
+  }
+
+  protected measure(now: number, maxAgeMs: number): void {
+    const interval = this.inFlight.sweep(now, maxAgeMs);
     if (this.limit) {
-      for (const route of sweep.answers.keys())
-        if (route.slowness === SLOWNESS) this.flights.hold(route, now);
-      this.adjust(this.limit, now);
-    } else if (now - this.refutedAt > this.pauseMs) this.look(sweep, now);
-    this.queue.expire(now, this.isOnTrial);
+      for (const route of interval.routes.keys())
+        if (route.isSlow) this.inFlight.limitRoute(route, now);
+      this.adjustLimit(now, this.limit);
+    } else if (now - this.trialFailedAt > this.backoffMs) this.limitIfSaturated(interval, now);
   }
 
-  protected get isOnTrial(): boolean {
-    return this.limit?.state === 'trial';
-  }
-
-  protected adjust(limit: InFlightLimit, now: number): void {
-    limit.tick(now, this.queue.held.size > 0, this.queue.backlog.overloaded);
-    if (limit.state === 'refuted') {
-      const again = now - this.refutedAt < PAUSE.forgetMs;
-      this.pauseMs = again ? Math.min(this.pauseMs * 2, PAUSE.maxMs) : PAUSE.firstMs;
-      this.refutedAt = now;
-      if (!this.queue.backlog.overloaded) this.queue.backlog.reset();
+  protected adjustLimit(now: number, limit: InFlightLimit): void {
+    const { backlog, limited } = this.queue;
+    limit.tick(now, limited.size > 0, backlog.overloaded);
+    if (limit.state === 'failed') {
+      const isRepeat = now - this.trialFailedAt < BACKOFF.resetMs;
+      this.backoffMs = isRepeat ? Math.min(this.backoffMs * 2, BACKOFF.maxMs) : BACKOFF.firstMs;
+      this.trialFailedAt = now;
+      if (!backlog.overloaded) backlog.reset();
     }
-    if (limit.state === 'refuted' || limit.state === 'unused') this.lift(now);
+    if (limit.state === 'failed' || limit.state === 'unused') this.liftLimit();
   }
 
-  protected lift(now: number): void {
-    this.limit = this.busy = this.watch.reset();
-    this.flights.releaseRoutes(now);
+  protected liftLimit(): void {
+    this.limit = undefined;
+    this.detector = new SaturationDetector();
+    this.inFlight.releaseRoutes();
   }
 
-  private look(sweep: Span, now: number): void {
-    const saturated = this.watch.observe(sweep);
-    if (saturated) return this.tryLimit(saturated, 0, now);
+  private limitIfSaturated(interval: Interval, now: number): void {
+    const saturation = this.detector.observe(interval, this.queue.backlog.since !== undefined);
+    if (!saturation) return;
+    for (const route of saturation.routes) this.inFlight.limitRoute(route, now);
+    this.limit = new InFlightLimit(this.inFlight, saturation, now);
+  }
+}
 
-    // Work that follows an await fills the event loop long after its request was started.
-    if (!this.busy && this.queue.backlog.since === undefined) return;
-    const busy = (this.busy ??= new Span());
-    busy.add(sweep);
-    if (busy.ms < BUSY_MS) return;
-    this.tryLimit(busy, BUSY_MS, now);
-    this.busy = undefined;
+/**
+ * Starts every request in the order of arrival, and keeps the queue only as a model. One request
+ * leaves the model each time that the app gets through one. Those that expire would have been shed.
+ */
+export class ShadowController<Request extends TrackedRequest> extends Controller<Request> {
+  private readonly waiting = new Set<Request>();
+  private limitUsedAt: number | undefined;
+
+  override get hasNext(): boolean {
+    return this.waiting.size > 0;
   }
 
-  /** @param quickMs Routes that are usually quicker than this are held even if they have not slowed. */
-  private tryLimit(span: Span, quickMs: number, now: number): void {
-    const routes = [...span.answers].filter(
-      ([route, answers]) => isSlowed(answers) || route.usualMs < quickMs,
-    );
-    const sum = (of: (route: Route, answers: Answers) => number): number =>
-      routes.reduce((total, [route, answers]) => total + of(route, answers), 0);
-    // Work that fills the event loop is never seen in flight by a timer, but its answers tell of it.
-    const meanInFlight = sum((_route, { totalMs }) => totalMs) / span.ms;
-    const inFlight = Math.max(
-      sum((route) => route.inFlight),
-      meanInFlight,
-    );
-    if (inFlight < MIN_IN_FLIGHT) return;
-    const answers = sum((_route, { count }) => count);
-    const usualMs = sum((route, { count }) => route.usualMs * count) / answers;
-    for (const [route] of routes) this.flights.hold(route, now);
-    const rate = answers / span.ms;
-    const queuedRate = Math.min(rate, span === this.busy ? rate : span.lateRate);
-    this.limit = new InFlightLimit(this.flights, { inFlight, rate, queuedRate, usualMs }, now);
+  override get isFull(): boolean {
+    return this.waiting.size >= MAX_QUEUED;
+  }
+
+  override enqueue(request: Request, rank: Rank, now: number): QueueEntry<Request> {
+    this.waiting.add(request);
+    return super.enqueue(request, rank, now);
+  }
+
+  override next(): Request | undefined {
+    const [request] = this.waiting;
+    if (this.waiting.delete(request)) super.next();
+    return request;
+  }
+
+  /** A limit that holds no request back cannot be tried, so it is never on trial. */
+  override tick(now: number): void {
+    this.measure(now, this.limit ? SHADOW_MAX_AGE_MS : MAX_AGE_MS);
+    this.queue.expire(now, false);
+  }
+
+  protected override adjustLimit(now: number): void {
+    const { inFlight, queue } = this;
+    for (let left = inFlight.sampleAt(now).responses; left > 0; left--) queue.take(true);
+    inFlight.restartSample(now);
+    if (this.limitUsedAt === undefined || queue.backlog.since !== undefined) this.limitUsedAt = now;
+    if (now - this.limitUsedAt < UNUSED_MS) return;
+    this.limitUsedAt = undefined;
+    this.liftLimit();
+    while (queue.size > 0) queue.take(true);
   }
 }

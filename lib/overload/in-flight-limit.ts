@@ -1,154 +1,150 @@
-import type { Flights } from './flights.js';
-import type { Round } from './round.js';
+import type { InFlight } from './in-flight.js';
+import type { Sample } from './sample.js';
+import type { Saturation } from './saturation.js';
 
-/** The limit lets requests take this much longer than with no queue, so that nothing stands idle. */
-const HEADROOM = 1.5;
-const HEADROOM_MS = 5;
+/** The limit allows this much more latency than with no queue, so that the app is never idle. */
+const HEADROOM = { factor: 1.5, ms: 5 };
 const MIN_LIMIT = 2;
-/** A trial has to make requests this many times quicker, or there was no queue. */
-const PROOF = 2;
-/** With a probe's share of the answers at or above `all` it has lost none, and below `most` many. */
+const SAMPLE = { minMs: 100, maxMs: 1500, size: 30 };
+/** A trial has to make requests `speedUp` times quicker, or there was no queue. */
+const TRIAL = { speedUp: 2, sampleSize: 12, drainMs: 500 };
+/** The share of the throughput that a probe has to keep, to have kept all of it or most of it. */
 const KEPT = { all: 0.9, most: 0.7 };
-/** What a round adds while requests wait and none is shed yet, lest the limit be why they wait. */
+/** The limit grows while requests wait and none is shed yet, in case it is why they wait. */
 const GROWTH = 1.05;
-const ROUNDS_BETWEEN_PROBES = 12;
-/** A time in flight that is not worth shortening. */
+const SAMPLES_BETWEEN_PROBES = 12;
+/** A latency that is not worth shortening. */
 const SHORT_MS = 30;
-const ROUND = { ms: 100, maxMs: 1500, weight: 30, trialWeight: 12 };
-/** A trial cannot succeed unless most of those in flight end, so it gives them longer. */
-const TRIAL_STALL_MS = 500;
-/** A limit that has held nothing back for this long is lifted. */
-const UNUSED_MS = 2000;
+/** A limit that no request has waited for in this time is lifted. */
+export const UNUSED_MS = 2000;
 
-/** The held routes before there was a limit. Rates are answers in a millisecond. */
-export interface Before {
-  readonly inFlight: number;
-  readonly rate: number;
-  /** Leaves out the answers that never met the suspected queue, such as those from a cache. */
-  readonly queuedRate: number;
-  readonly usualMs: number;
-}
-
+/** Little's law, with headroom. */
 function limitFor(rate: number, latencyMs: number): number {
-  return Math.max(MIN_LIMIT, Math.ceil(rate * (latencyMs * HEADROOM + HEADROOM_MS)));
+  return Math.max(MIN_LIMIT, Math.ceil(rate * (latencyMs * HEADROOM.factor + HEADROOM.ms)));
 }
 
-function tellsEnough(round: Round, weight: number): boolean {
-  return round.weight >= weight && round.ms > Math.max(ROUND.ms, round.slowMs);
+function isLargeEnough(sample: Sample, size: number): boolean {
+  return sample.effectiveSize >= size && sample.ms > Math.max(SAMPLE.minMs, sample.weightedMs);
 }
 
 /**
- * The number of requests in flight at which the app answers as many as it can, and no later than it
- * must. Now and then a probe halves it, to see how long a request takes with no queue ahead of it.
- * It begins on trial, since it is of no use unless requests are quicker for being fewer.
+ * An adaptive concurrency limit: the fewest requests in flight that keep the app at full throughput.
+ * Its phases are like those of TCP BBR. Now and then it halves itself, drains the excess, probes the
+ * latency without a queue, and then cruises. The first probe is a trial, which drops the limit unless
+ * it has made requests quicker.
  */
 export class InFlightLimit {
   value: number;
-  /** Nothing may be shed for a limit that is on trial. */
-  state: 'trial' | 'proven' | 'refuted' | 'unused' = 'trial';
-  /** A probe first waits for the requests in flight to come down to it. */
+  /** No request is shed for a limit that is on trial. */
+  state: 'trial' | 'proven' | 'failed' | 'unused' = 'trial';
   private phase: 'drain' | 'probe' | 'cruise' = 'drain';
   private rate: number;
-  /** The answers that go on coming while nothing starts. */
+  /** The throughput to expect while draining. */
   private queuedRate: number;
-  /** At the last probe, and at the last that lost answers and so met no queue. */
+  /** The latency at the last probe. */
   private unqueuedMs = 0;
+  /** The latency at the last probe that lost throughput, and so surely met no queue. */
   private usualMs: number;
-  private rounds = 0;
-  private hasShed = false;
+  private samplesSinceProbe = 0;
+  private wasShedding = false;
   private usedAt: number;
 
   constructor(
-    private readonly flights: Flights,
-    private readonly before: Before,
+    private readonly inFlight: InFlight,
+    private readonly before: Saturation,
     now: number,
   ) {
-    this.rate = this.queuedRate = before.queuedRate;
     this.value = Math.min(limitFor(before.rate, before.usualMs), Math.ceil(before.inFlight / 4));
+    this.rate = before.queuedRate;
+    this.queuedRate = before.queuedRate;
     this.usualMs = before.usualMs;
     this.usedAt = now;
-    flights.beginRound(now);
+    inFlight.restartSample(now);
   }
 
-  /** @param holdsBack Whether requests are waiting for it. */
-  tick(now: number, holdsBack: boolean, shedding: boolean): void {
-    if (holdsBack) this.usedAt = now;
-    if (now - this.usedAt > UNUSED_MS) return void (this.state = 'unused');
-    const round = this.flights.roundAt(now);
-    if (this.phase === 'drain' ? this.drain(round) : this.measure(round, holdsBack, shedding))
-      this.flights.beginRound(now);
+  /** @param hasWaiters Whether requests are waiting for this limit. */
+  tick(now: number, hasWaiters: boolean, isShedding: boolean): void {
+    if (hasWaiters) this.usedAt = now;
+    if (now - this.usedAt > UNUSED_MS) this.state = 'unused';
+    else if (this.adjust(this.inFlight.sampleAt(now), hasWaiters, isShedding))
+      this.inFlight.restartSample(now);
   }
 
-  /** Gives whether the round is over, as `drain` and `judge` do. */
-  private measure(round: Round, holdsBack: boolean, shedding: boolean): boolean {
-    if (this.state === 'trial') return this.judge(round);
-    const timeUp = round.ms > Math.max(ROUND.maxMs, round.latencyMs * 2);
-    if (!timeUp && !tellsEnough(round, ROUND.weight)) return false;
-    if (this.phase === 'probe') this.probed(round, shedding);
-    else if (holdsBack) this.cruised(round, shedding);
+  /** Returns true when a new sample should start, as `drain` and `judgeTrial` do. */
+  private adjust(sample: Sample, hasWaiters: boolean, isShedding: boolean): boolean {
+    if (this.phase === 'drain') return this.drain(sample);
+    if (this.state === 'trial') return this.judgeTrial(sample);
+    const isTimeUp = sample.ms > Math.max(SAMPLE.maxMs, sample.latencyMs * 2);
+    if (!isTimeUp && !isLargeEnough(sample, SAMPLE.size)) return false;
+    if (this.phase === 'probe') this.endProbe(sample, isShedding);
+    else if (hasWaiters) this.cruise(sample, isShedding);
     return true;
   }
 
-  private drain({ ms, answers }: Round): boolean {
-    if (this.flights.held > this.value) {
+  private drain({ ms, responses }: Sample): boolean {
+    if (this.inFlight.limited > this.value) {
       const expected = this.queuedRate * ms;
-      if (ms < (this.state === 'trial' ? TRIAL_STALL_MS : ROUND.ms) || expected < ROUND.weight)
-        return false;
-      if (answers > expected / 3) return true;
-      // Those that are left are slow by nature, and waiting for them would leave the app idle.
-      this.value = this.flights.held;
+      const minMs = this.state === 'trial' ? TRIAL.drainMs : SAMPLE.minMs;
+      if (ms < minMs || expected < SAMPLE.size) return false;
+      if (responses > expected / 3) return true;
+      // The remaining requests are slow by nature, and waiting for them would leave the app idle.
+      this.value = this.inFlight.limited;
     }
     this.phase = 'probe';
     return true;
   }
 
-  private judge(round: Round): boolean {
+  private judgeTrial(sample: Sample): boolean {
     const { inFlight, rate, queuedRate } = this.before;
-    // Those in flight when the round began may have been about to end anyway.
-    const perMs = (answers: number): number => (answers - this.value) / round.ms;
-    const kept = Math.max(perMs(round.answers) / rate, perMs(round.weight) / queuedRate);
+    // The requests in flight when the sample started may have been about to finish anyway.
+    const rateOf = (responses: number): number => (responses - this.value) / sample.ms;
+    const kept = Math.max(
+      rateOf(sample.responses) / rate,
+      rateOf(sample.effectiveSize) / queuedRate,
+    );
     const speedUp = (kept * inFlight) / this.value;
-    const timeUp = round.ms > Math.max(ROUND.ms, (inFlight / queuedRate) * (speedUp > 1 ? 3 : 1));
-    if (speedUp > PROOF && (timeUp || tellsEnough(round, ROUND.trialWeight))) {
+    const maxMs = (inFlight / queuedRate) * (speedUp > 1 ? 3 : 1);
+    const isTimeUp = sample.ms > Math.max(SAMPLE.minMs, maxMs);
+    if (speedUp > TRIAL.speedUp && (isTimeUp || isLargeEnough(sample, TRIAL.sampleSize))) {
       this.state = 'proven';
-      this.probed(round, false);
-    } else if (timeUp) this.state = 'refuted';
+      this.endProbe(sample, false);
+    } else if (isTimeUp) this.state = 'failed';
     return this.state !== 'trial';
   }
 
-  private probed(round: Round, shedding: boolean): void {
-    const kept = round.rate / this.rate;
-    // A probe that has lost nothing may still have met a queue.
-    const leastMs = kept >= KEPT.all ? Math.max(this.usualMs, round.latencyMs / 1.3) : Infinity;
-    this.unqueuedMs = Math.min(round.latencyMs, leastMs);
-    this.rate = Math.max(this.rate, round.rate);
-    if (kept < KEPT.all) this.usualMs = round.latencyMs;
-    const mayBeQueued =
-      kept >= KEPT.all && round.slowMs > SHORT_MS && round.latencyMs > this.usualMs * 2;
-    if (mayBeQueued && shedding && this.value > MIN_LIMIT) return this.probe(round);
-    const fitting = limitFor(this.rate, this.unqueuedMs);
-    this.value = Math.max(fitting, kept < KEPT.most ? this.value * 2 : 0);
-    this.phase = 'cruise';
-    this.rounds = mayBeQueued ? ROUNDS_BETWEEN_PROBES : 0;
-  }
-
-  private cruised(round: Round, shedding: boolean): void {
-    this.rate += (round.rate - this.rate) / 3;
-    const fitting = limitFor(Math.max(this.rate, shedding ? 0 : round.rate), this.unqueuedMs);
-    // Only a probe can tell a longer queue from slower work, for which a lower limit is wrong.
-    const due = ++this.rounds >= ROUNDS_BETWEEN_PROBES || fitting < this.value / 2;
-    if (due && shedding && round.slowMs > SHORT_MS) this.probe(round);
-    else if (!shedding) this.value = Math.max(fitting, Math.ceil(this.value * GROWTH));
-    // What it grew by in the meantime has not helped.
-    else this.value = this.hasShed ? Math.max(fitting, this.value) : fitting;
-    this.hasShed = shedding;
-  }
-
-  private probe(round: Round): void {
-    // The mean lags behind an app that has just become slower.
-    if (round.rate < this.rate * KEPT.most) this.rate = round.rate;
+  private startProbe(sample: Sample): void {
+    // The moving average lags behind an app that has just become slower.
+    if (sample.rate < this.rate * KEPT.most) this.rate = sample.rate;
     this.value = Math.ceil(this.value / 2);
-    this.queuedRate = round.weight / round.ms;
+    this.queuedRate = sample.effectiveSize / sample.ms;
     this.phase = 'drain';
+  }
+
+  private endProbe(sample: Sample, isShedding: boolean): void {
+    const { rate, latencyMs, weightedMs } = sample;
+    const kept = rate / this.rate;
+    if (kept < KEPT.all) this.usualMs = latencyMs;
+    // A probe that has lost no throughput may still have met a queue, so its latency is discounted.
+    this.unqueuedMs = Math.min(latencyMs, Math.max(this.usualMs, latencyMs / 1.3));
+    this.rate = Math.max(this.rate, rate);
+    const mayBeQueued = weightedMs > SHORT_MS && latencyMs > this.usualMs * 2;
+    if (mayBeQueued && isShedding && this.value > MIN_LIMIT) return this.startProbe(sample);
+    const target = limitFor(this.rate, this.unqueuedMs);
+    this.value = kept < KEPT.most ? Math.max(target, this.value * 2) : target;
+    this.phase = 'cruise';
+    this.samplesSinceProbe = mayBeQueued ? SAMPLES_BETWEEN_PROBES : 0;
+  }
+
+  private cruise(sample: Sample, isShedding: boolean): void {
+    this.rate += (sample.rate - this.rate) / 3;
+    this.samplesSinceProbe++;
+    const target = limitFor(Math.max(this.rate, isShedding ? 0 : sample.rate), this.unqueuedMs);
+    // Only a probe can tell a longer queue from slower work, for which a lower limit would be wrong.
+    const isProbeDue = this.samplesSinceProbe >= SAMPLES_BETWEEN_PROBES || target < this.value / 2;
+    if (!isShedding) this.value = Math.max(target, Math.ceil(this.value * GROWTH));
+    else if (isProbeDue && sample.weightedMs > SHORT_MS) this.startProbe(sample);
+    // When shedding begins, the growth so far has not helped, and is taken back.
+    else this.value = this.wasShedding ? Math.max(target, this.value) : target;
+    this.wasShedding = isShedding;
   }
 }

@@ -17,7 +17,7 @@ import { LONGEST_WAIT_MS } from './queue.js';
 export interface OverloadOptions {
   /** The priority of each tier. Other callers are `'normal'`. */
   tiers?: Readonly<Record<string, Priority>>;
-  /** Asked about a request that has to wait, before its body is read. Nothing leaves it to the tier. */
+  /** Asked about a request that has to wait, before its body is read. With `undefined`, the tier decides. */
   // eslint-disable-next-line @typescript-eslint/no-explicit-any
   priority?: (request: any) => Priority | undefined | Promise<Priority | undefined>;
   /** The longest wait in the queue during an overload. Default: 50 ms, and more in a slow app. */
@@ -39,7 +39,7 @@ function parseMaxWait(value: unknown): number {
   throw mistake('overload.maxWait', value, "use from '10ms' to '10s'.");
 }
 
-/** Gives nothing if it is turned off. */
+/** Returns `undefined` if the option is turned off. */
 export function parseOverload(
   given: boolean | string | OverloadOptions,
 ): OverloadConfig | undefined {

@@ -1,64 +1,113 @@
-import { Span } from './span.js';
+import { Interval } from './in-flight.js';
+import type { RouteStats } from './routes.js';
+import type { Sample } from './sample.js';
 
-const MIN_SPAN_MS = 70;
-const MIN_LATE_ANSWERS = 8;
-/** A span that has too few late answers by now is of no queue. */
-const MAX_SPAN_MS = 3000;
-const MAX_SPANS = 48;
-/** How many times the overdue requests, and the time of late answers, have to grow. */
-const OVERDUE_GROWTH = 1.5;
-const LATENCY_GROWTH = 1.25;
-/** What is seen has to be this many standard deviations from chance. */
+/** An interval is judged once it has this length and this many late responses, or else dropped. */
+const INTERVAL = { minMs: 70, minLate: 8, maxMs: 3000 };
+const MAX_HISTORY = 48;
+/** The factors by which the number of overdue requests, and their latency, have to grow. */
+const GROWTH = { overdue: 1.5, latency: 1.25 };
+/** A change has to be this many standard deviations from chance. */
 const DEVIATIONS = 3;
-/** A queue this long takes long to try a limit on, so a mistake would cost more. */
+/** A trial on a queue this deep takes long, so it needs stronger evidence. */
 const DEEP = { ms: 3000, deviations: 4.5 };
+/** How long requests wait for the event loop before the work in flight is suspected of filling it. */
+const BUSY_MS = 200;
+const MIN_IN_FLIGHT = 8;
 
-function sumOf(spans: readonly Span[]): Span {
-  return spans.reduce((sum, span) => sum.add(span), new Span());
+/** Routes that seem to queue inside the app, and their load. Rates are responses per millisecond. */
+export interface Saturation {
+  readonly routes: readonly RouteStats[];
+  readonly inFlight: number;
+  readonly rate: number;
+  /** Leaves out the responses that never met the suspected queue, such as cache hits. */
+  readonly queuedRate: number;
+  readonly usualMs: number;
 }
 
-function showsQueue(before: Span, after: Span): boolean {
-  const growth = after.overdue / before.overdue;
-  const chance = DEVIATIONS * Math.sqrt(after.overdue + before.overdue);
-  if (growth < OVERDUE_GROWTH || after.overdue - before.overdue < chance) return false;
-  if (after.latencyMs < before.latencyMs * LATENCY_GROWTH) return false;
-  // With no queue, answers grow in step with the requests that are waiting for them.
-  const shortfall = Math.log((before.lateRate * growth) / after.lateRate);
-  const deviations = after.overdue / after.lateRate > DEEP.ms ? DEEP.deviations : DEVIATIONS;
-  const luck = deviations * Math.sqrt(1 / after.lateAnswers + 1 / before.lateAnswers);
-  return shortfall > Math.max(luck, Math.log(growth) / 2);
+function sumOf(intervals: readonly Interval[]): Interval {
+  return intervals.reduce((sum, interval) => sum.add(interval), new Interval());
 }
 
 /**
- * Watches for a queue inside the app: ever more requests are overdue, and they are answered ever
- * later but no more often. Each of the three rules out something harmless: a dependency that is
- * merely slower, more traffic to a route with a slow kind of call, and long polls that pile up.
+ * Compares two samples of late requests. In a queue, more of them are in flight, and they finish
+ * later but no more often. Each test rules out a harmless cause: a dependency that is merely slower,
+ * more traffic to a route with a slow kind of call, and long polls that pile up.
  */
-export class SaturationWatch {
-  private span: Span | undefined;
-  /** Those since the overdue requests began to grow. */
-  private spans: Span[] = [];
+function showsQueue(before: Sample, after: Sample): boolean {
+  const growth = after.meanInFlight / before.meanInFlight;
+  const chance = DEVIATIONS * Math.sqrt(after.meanInFlight + before.meanInFlight);
+  if (growth < GROWTH.overdue || after.meanInFlight - before.meanInFlight < chance) return false;
+  if (after.meanMs < before.meanMs * GROWTH.latency) return false;
+  // Without a queue, throughput grows in step with the requests in flight.
+  const shortfall = Math.log((before.rate * growth) / after.rate);
+  const deviations = after.latencyMs > DEEP.ms ? DEEP.deviations : DEVIATIONS;
+  const noise = deviations * Math.sqrt(1 / after.responses + 1 / before.responses);
+  return shortfall > Math.max(noise, Math.log(growth) / 2);
+}
 
-  /** Gives the latest span if it shows such a queue. */
-  observe(sweep: Span): Span | undefined {
-    if (!this.span) {
-      if (sweep.lateAnswers > 0) this.span = new Span();
-      return undefined;
-    }
-    const span = this.span.add(sweep);
-    if (sweep.overdueMs === 0 || span.ms > MAX_SPAN_MS) return this.reset();
-    if (span.ms < MIN_SPAN_MS || span.lateAnswers < MIN_LATE_ANSWERS) return undefined;
+/** @param isLoopBusy Whether the event loop is the bottleneck. Then quick routes are suspect too. */
+function saturationIn(interval: Interval, isLoopBusy: boolean): Saturation | undefined {
+  const { late } = interval;
+  const suspects = [...interval.routes].filter(
+    ([route, sample]) => sample.isMostlyLate || (isLoopBusy && route.usualMs < BUSY_MS),
+  );
+  const sum = (of: (route: RouteStats, sample: Sample) => number): number =>
+    suspects.reduce((total, [route, sample]) => total + of(route, sample), 0);
+  const inFlightNow = sum((route) => route.inFlight);
+  // A timer never sees work that fills the event loop in flight, but its latencies show it.
+  const inFlight = Math.max(inFlightNow, sum((_route, { totalMs }) => totalMs) / late.ms);
+  if (inFlight < MIN_IN_FLIGHT) return undefined;
+  const responses = sum((_route, sample) => sample.responses);
+  const rate = responses / late.ms;
+  return {
+    routes: suspects.map(([route]) => route),
+    inFlight,
+    rate,
+    queuedRate: isLoopBusy ? rate : Math.min(rate, late.rate),
+    usualMs: sum((route, sample) => route.usualMs * sample.responses) / responses,
+  };
+}
 
-    this.span = new Span();
-    const earlier = span.overdue > this.spans[0]?.overdue ? this.spans.slice(1 - MAX_SPANS) : [];
-    const spans = (this.spans = [...earlier, span]);
-    const third = Math.ceil(spans.length / 3);
-    const after = sumOf(spans.slice(-third));
-    return showsQueue(sumOf(spans.slice(0, third)), after) ? after : undefined;
+/** Watches for a queue inside the app: at a pool, or for the event loop after an `await`. */
+export class SaturationDetector {
+  private current: Interval | undefined;
+  /** The intervals since the number of overdue requests began to grow. */
+  private history: Interval[] = [];
+  private busy: Interval | undefined;
+
+  /** @param hasBacklog Whether new requests are waiting too long in our own queue. */
+  observe(tick: Interval, hasBacklog: boolean): Saturation | undefined {
+    const queued = this.findGrowingQueue(tick);
+    if (queued) return saturationIn(queued, false);
+
+    // Work that follows an await fills the event loop long after the pacer started its request.
+    if (!this.busy && !hasBacklog) return undefined;
+    const busy = (this.busy ?? new Interval()).add(tick);
+    this.busy = busy.late.ms < BUSY_MS ? busy : undefined;
+    return this.busy ? undefined : saturationIn(busy, true);
   }
 
-  reset(): undefined {
-    this.spans = [];
-    return (this.span = undefined);
+  /** Returns the last third of the history if it shows a queue, compared with the first third. */
+  private findGrowingQueue(tick: Interval): Interval | undefined {
+    if (!this.current) {
+      if (tick.late.responses > 0) this.current = new Interval();
+      return undefined;
+    }
+    const { late } = this.current.add(tick);
+    if (tick.late.inFlightMs === 0 || late.ms > INTERVAL.maxMs) {
+      this.current = undefined;
+      this.history = [];
+      return undefined;
+    }
+    if (late.ms < INTERVAL.minMs || late.responses < INTERVAL.minLate) return undefined;
+
+    const hasGrown = late.meanInFlight > this.history[0]?.late.meanInFlight;
+    this.history = hasGrown ? [...this.history, this.current].slice(-MAX_HISTORY) : [this.current];
+    this.current = new Interval();
+    const third = Math.ceil(this.history.length / 3);
+    const before = sumOf(this.history.slice(0, third));
+    const after = sumOf(this.history.slice(-third));
+    return showsQueue(before.late, after.late) ? after : undefined;
   }
 }

@@ -1,103 +1,118 @@
 import { AsyncResource } from 'node:async_hooks';
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { httpExchange, propertyOf, rawOf, type PlatformResponse } from '../http/exchange.js';
-import { Controller } from './controller.js';
-import { NODE_LOOP, type EventLoop } from './event-loop.js';
-import { HttpJob, type Proceed } from './http-job.js';
-import type { Rank } from './job.js';
+import { isGone, streamOf } from '../http/response-end.js';
+import { Controller, ShadowController } from './controller.js';
+import type { TrackedRequest } from './in-flight.js';
 import type { OverloadConfig } from './overload-options.js';
-import { Pacer } from './pacer.js';
-import type { Priority } from './priority.js';
-import { Ranking, type RankingTools, type Standing } from './ranking.js';
-import { RouteShapes } from './route-shapes.js';
-import { ShadowController } from './shadow-controller.js';
+import { NODE_LOOP, Pacer } from './pacer.js';
+import type { Priority, Rank } from './priority.js';
+import { Ranker, type RankerTools } from './ranker.js';
+import { RouteTrie, type RouteStats } from './routes.js';
 import type { OverloadStatus, ShedEvent } from './status.js';
 
-/** Clients that were shed together must not come back together. */
+/** `Retry-After` is random up to this, so that clients that were shed together do not return together. */
 const MAX_RETRY_AFTER_SECONDS = 5;
 const SEEN = Symbol('nestjs-sluice:seen');
 
+/** Called once. The argument is the `Retry-After` of a shed request, and is absent for one that may run. */
+type Proceed = (retryAfterMs?: number) => void;
+
 export interface ShedderObserver {
-  /** `describe` is costly enough to leave uncalled when nobody listens. */
+  /** `describe` is costly, so call it only if somebody listens. */
   shed(describe: () => ShedEvent): void;
   overloadChanged(status: OverloadStatus): void;
+}
+
+class HttpRequest implements TrackedRequest {
+  startedAt = 0;
+  /** The async context of a request that waits, so that it does not resume in another's. */
+  context: AsyncResource | undefined = undefined;
+
+  constructor(
+    readonly route: RouteStats,
+    readonly raw: IncomingMessage,
+    readonly response: ServerResponse,
+    readonly proceed: Proceed,
+  ) {}
+
+  isGone(): boolean {
+    return isGone(this.raw);
+  }
+
+  progress(): 'working' | 'transferring' | 'answered' {
+    if (this.response.writableEnded) return 'answered';
+    // On HTTP/2, a request with no body is not complete until it has been read.
+    const hasArrived = this.raw.complete !== false || streamOf(this.raw)?.endAfterHeaders;
+    return this.response.headersSent || !hasArrived ? 'transferring' : 'working';
+  }
 }
 
 function isFirstOnConnection(request: IncomingMessage): boolean {
   const socket: object & { [SEEN]?: true } = propertyOf(request, 'socket');
   // The streams of an HTTP/2 connection each have a socket of their own.
   if (socket[SEEN] || propertyOf(request, 'httpVersionMajor') !== 1) return false;
-  return (socket[SEEN] = true);
-}
-
-function rankOf({ priority, caller }: Standing): Rank {
-  return { priority: priority === 'critical' ? 'high' : priority, caller };
+  socket[SEEN] = true;
+  return true;
 }
 
 /** Keeps an HTTP server at full speed under overload, by choosing which requests it serves. */
 export class Shedder {
-  /** Gives the priority that a request's route declares. A framework that has routes sets it. */
+  /** Finds the priority that a request's route declares. A framework that has routes sets this. */
   declaredPriority: (request: IncomingMessage) => Priority | undefined = () => undefined;
-  private readonly controller: Controller<HttpJob>;
-  private readonly pacer: Pacer<HttpJob>;
-  private readonly ranking: Ranking;
-  private readonly shapes = new RouteShapes();
+  private readonly controller: Controller<HttpRequest>;
+  private readonly pacer: Pacer<HttpRequest>;
+  private readonly ranker: Ranker;
+  private readonly routes = new RouteTrie();
   private readonly shedCounts = { high: 0, normal: 0, low: 0 };
 
   constructor(
-    private readonly settings: OverloadConfig,
-    tools: RankingTools,
+    private readonly config: OverloadConfig,
+    tools: RankerTools,
     private readonly observer: ShedderObserver,
-    private readonly loop: EventLoop = NODE_LOOP,
   ) {
-    this.controller = new (settings.mode === 'shadow' ? ShadowController : Controller)<HttpJob>({
-      maxWaitMs: settings.maxWaitMs,
-      shed: (job, rank, waitedMs) => this.shed(job, rank, waitedMs),
+    this.controller = new (config.mode === 'shadow' ? ShadowController : Controller)<HttpRequest>({
+      maxWaitMs: config.maxWaitMs,
+      shed: (request, rank, waitedMs) => this.shed(request, rank, waitedMs),
       overloadChanged: () => observer.overloadChanged(this.status()),
     });
-    this.pacer = new Pacer(this.controller, loop, (job) =>
-      job.context?.runInAsyncScope(this.run, this, job),
+    this.pacer = new Pacer(this.controller, NODE_LOOP, (request) =>
+      request.context?.runInAsyncScope(this.run, this, request),
     );
-    this.ranking = new Ranking(settings, tools);
+    this.ranker = new Ranker(config, tools);
   }
 
   /**
-   * Calls `proceed` when it is the request's turn, which is mostly at once, or when it is shed. If
-   * its client goes first, it never does.
+   * Calls `proceed` when the request may run, which is mostly at once, or when it is shed. If the
+   * client disconnects first, `proceed` is never called.
    *
    * @param request Node's own or the platform's, which is what the app's functions get.
    */
   enter(request: object, response: PlatformResponse, proceed: Proceed): void {
     const raw = rawOf<IncomingMessage>(request);
-    const route = this.shapes.routeOf(
-      propertyOf(raw, 'method') ?? '',
-      propertyOf(raw, 'url') ?? '',
-    );
-    const job = new HttpJob(route, raw, rawOf<ServerResponse>(response), proceed);
-    if (this.pacer.tryStart(job, isFirstOnConnection(raw))) return this.run(job);
+    const route = this.routes.find(propertyOf(raw, 'method') ?? '', propertyOf(raw, 'url') ?? '');
+    const tracked = new HttpRequest(route, raw, rawOf<ServerResponse>(response), proceed);
+    if (this.pacer.tryStart(tracked, isFirstOnConnection(raw))) return this.run(tracked);
 
     const declared = this.declaredPriority(raw);
     if (declared === 'critical') return proceed();
-    const time = this.loop.now();
-    const { now, later } = this.ranking.rank(httpExchange(request, response), declared, time);
-    if (now.priority === 'critical') return proceed();
-    job.context = new AsyncResource('nestjs-sluice');
-    const waiter = this.controller.wait(job, rankOf(now), time);
+    const now = NODE_LOOP.now();
+    const { rank, final } = this.ranker.rank(httpExchange(request, response), declared, now);
+    if (rank.priority === 'critical') return proceed();
+    tracked.context = new AsyncResource('nestjs-sluice');
+    const entry = this.controller.enqueue(tracked, rank, now);
     this.pacer.wake();
-    void later?.then((standing) => {
-      job.isCritical = standing.priority === 'critical';
-      this.controller.queue.move(waiter, rankOf(standing), this.loop.now());
-    });
+    void final?.then((known) => this.controller.queue.rerank(entry, known, NODE_LOOP.now()));
   }
 
   status(): OverloadStatus {
-    const { queue, flights, limit } = this.controller;
+    const { queue, inFlight, limit } = this.controller;
     return {
-      mode: this.settings.mode,
+      mode: this.config.mode,
       overloaded: queue.backlog.overloaded,
       queued: queue.size,
-      waitMs: queue.longestWaits(this.loop.now()),
-      inFlight: flights.size,
+      waitMs: queue.longestWaits(NODE_LOOP.now()),
+      inFlight: inFlight.requests.size,
       inFlightLimit: limit?.value,
       shed: { ...this.shedCounts },
     };
@@ -107,19 +122,21 @@ export class Shedder {
     this.pacer.close();
   }
 
-  private run(job: HttpJob): void {
-    propertyOf(job.response, 'on').call(job.response, 'finish', () => this.pacer.end(job));
-    job.proceed();
+  private run(request: HttpRequest): void {
+    const { response } = request;
+    propertyOf(response, 'on').call(response, 'finish', () => this.pacer.finish(request));
+    request.proceed();
   }
 
-  private shed(job: HttpJob, { priority, caller }: Rank, waitedMs: number): void {
-    const shadow = this.settings.mode === 'shadow';
-    if (!job.isCritical) {
+  /** A request that turned out to be critical while it waited runs instead of being shed. */
+  private shed(request: HttpRequest, { priority, caller }: Rank, waitedMs: number): void {
+    const shadow = this.config.mode === 'shadow';
+    let retryAfterMs: number | undefined;
+    if (priority !== 'critical') {
+      retryAfterMs = 1000 * (1 + Math.floor(Math.random() * MAX_RETRY_AFTER_SECONDS));
       this.shedCounts[priority]++;
       this.observer.shed(() => ({ priority, caller: caller.toInfo(), waitedMs, shadow }));
     }
-    if (shadow) return;
-    const retryAfterMs = 1000 * (1 + Math.floor(Math.random() * MAX_RETRY_AFTER_SECONDS));
-    job.context?.runInAsyncScope(job.proceed, undefined, job.isCritical ? undefined : retryAfterMs);
+    if (!shadow) request.context?.runInAsyncScope(request.proceed, undefined, retryAfterMs);
   }
 }

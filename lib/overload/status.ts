@@ -7,13 +7,13 @@ export interface OverloadStatus {
   /** Whether requests are being shed, or in shadow mode would be. */
   readonly overloaded: boolean;
   readonly queued: number;
-  /** Of the request that has been in the queue longest. */
+  /** For each priority, the wait of the oldest request in the queue. */
   readonly waitMs: Readonly<Record<ShedPriority, number>>;
-  /** Streams, uploads and long polls are left out. */
+  /** Requests that the app is working on, except streams, uploads and long polls. */
   readonly inFlight: number;
-  /** On the routes that have slowed. There is none unless the app has shown a queue of its own. */
+  /** The cap on the routes that have slowed. It is unset unless the app has shown a queue of its own. */
   readonly inFlightLimit: number | undefined;
-  /** Since start-up. */
+  /** Requests shed since start-up. */
   readonly shed: Readonly<Record<ShedPriority, number>>;
 }
 
@@ -22,6 +22,6 @@ export interface ShedEvent {
   readonly priority: ShedPriority;
   readonly caller: CallerInfo;
   readonly waitedMs: number;
-  /** It was served all the same. */
+  /** True in shadow mode, where the request was served anyway. */
   readonly shadow: boolean;
 }

@@ -2,7 +2,7 @@ import { All, Controller, Get, Module, Post, Version, VersioningType } from '@ne
 import { RouterModule } from '@nestjs/core';
 import { RateLimitPriority } from 'nestjs-sluice';
 import { ENGINE } from '../../lib/nest/tokens';
-import { MAX_SHAPES, RouteShapes } from '../../lib/overload/route-shapes';
+import { MAX_ROUTES, RouteTrie } from '../../lib/overload/routes';
 import { PLATFORMS, startApp, startLimiter } from '../support/app';
 
 @RateLimitPriority('low')
@@ -66,16 +66,16 @@ it.each(PLATFORMS)("finds a route's priority from the path, on %s", async (platf
 });
 
 it('tells routes apart by their words and not by their ids, in bounded memory', () => {
-  const shapes = new RouteShapes();
-  const orders = shapes.routeOf('GET', '/v1/users/17/orders?page=2');
-  expect(shapes.routeOf('GET', '/v1/users/9f2c-41/orders')).toBe(orders);
-  expect(shapes.routeOf('GET', '/v1/users/17/events')).not.toBe(orders);
-  expect(shapes.routeOf('POST', '/v1/users/17/orders')).not.toBe(orders);
+  const routes = new RouteTrie();
+  const orders = routes.find('GET', '/v1/users/17/orders?page=2');
+  expect(routes.find('GET', '/v1/users/9f2c-41/orders')).toBe(orders);
+  expect(routes.find('GET', '/v1/users/17/events')).not.toBe(orders);
+  expect(routes.find('POST', '/v1/users/17/orders')).not.toBe(orders);
   const word = (number) => number.toString(26).replace(/\d/g, (digit) => 'qrstuvwxyz'[digit]);
   for (let index = 0; index < 50_000; index++)
-    shapes.routeOf('GET', `/${word(index % 99)}/${word(index)}/${word(index)}`);
-  expect(shapes.size).toBe(MAX_SHAPES);
-  expect(shapes.routeOf('GET', '/v1/users/18/orders')).toBe(orders);
+    routes.find('GET', `/${word(index % 99)}/${word(index)}/${word(index)}`);
+  expect(routes.size).toBe(MAX_ROUTES);
+  expect(routes.find('GET', '/v1/users/18/orders')).toBe(orders);
 });
 
 it.each([

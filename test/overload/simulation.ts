@@ -1,8 +1,6 @@
-import { Controller } from '../../lib/overload/controller';
-import { Job } from '../../lib/overload/job';
+import { Controller, ShadowController } from '../../lib/overload/controller';
 import { Pacer } from '../../lib/overload/pacer';
-import { Route } from '../../lib/overload/route';
-import { ShadowController } from '../../lib/overload/shadow-controller';
+import { RouteStats } from '../../lib/overload/routes';
 import { SimulatedLoop } from './simulated-loop';
 
 const { log, floor, imul } = Math;
@@ -19,7 +17,8 @@ function seeded(seed) {
   };
 }
 
-class Request extends Job {
+class Request {
+  startedAt = 0;
   outcome = undefined;
   state = 'working';
   endedAt = Infinity;
@@ -29,6 +28,8 @@ class Request extends Job {
   rank;
   kind;
   loop;
+
+  constructor(readonly route) {}
 
   isGone() {
     return this.loop.time > this.goneAt;
@@ -120,7 +121,7 @@ export class Simulation {
 
   private send(kind, sentAt) {
     const { route = '/', priority = 'normal', caller = () => 'one', patienceMs = Infinity } = kind;
-    if (!this.routes.has(route)) this.routes.set(route, new Route());
+    if (!this.routes.has(route)) this.routes.set(route, new RouteStats());
     const request = Object.assign(new Request(this.routes.get(route)), {
       kind,
       sentAt,
@@ -145,7 +146,7 @@ export class Simulation {
   private read(request) {
     this.loop.spend(READ_MS);
     if (this.pacer.tryStart(request, request.kind.connects)) return this.run(request);
-    this.controller.wait(request, request.rank, this.loop.time);
+    this.controller.enqueue(request, request.rank, this.loop.time);
     this.pacer.wake();
   }
 
@@ -156,7 +157,7 @@ export class Simulation {
       if (!done) return value(proceed, request);
       this.finish(request, request.isGone() ? 'too late' : 'served');
       request.state = 'answered';
-      if (request.outcome === 'served') this.pacer.end(request);
+      if (request.outcome === 'served') this.pacer.finish(request);
     };
     proceed();
   }
