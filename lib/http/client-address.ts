@@ -5,13 +5,13 @@ import type { Log } from '../util/log.js';
 import { parseRanges } from '../policy/parse/ranges.js';
 import { parseCount } from '../policy/parse/values.js';
 import { isMadeUp, propertyOf } from './exchange.js';
-import { entryStart, forwardedFor } from './forwarded.js';
 
 export const MAX_HOPS = 32;
 const THIS_HOST = '127.0.0.1';
 const USUAL_HEADER = 'x-forwarded-for';
 const CDN_HEADERS = ['cf-connecting-ip', 'true-client-ip', 'fly-client-ip', 'fastly-client-ip'];
 const KNOWN_HEADERS = [...CDN_HEADERS, 'x-real-ip', 'x-client-ip', 'forwarded', USUAL_HEADER];
+const FORWARDED_PAIR = /([^=;\s]+)=("(?:[^"\\]|\\.)*"|[^;]*)/g;
 
 /** Whether an address is a proxy of the app's, at a distance of `hop` from it. */
 export type Trust = (address: string, hop: number) => boolean;
@@ -25,11 +25,30 @@ export function parseTrust(value: unknown, place: string): Trust {
   return (_address, hop) => hop < hops;
 }
 
+/** Finds the start of the list's entry that ends at `end`. A comma in quotes is no separator. */
+function entryStart(list: string, end: number): number {
+  let quoted = false;
+  for (let index = end - 1; index >= 0; index--) {
+    if (list[index] === '"') quoted = !quoted || list[index - 1] === '\\';
+    else if (list[index] === ',' && !quoted) return index + 1;
+  }
+  return 0;
+}
+
+/** The `for` of one element of RFC 7239's `Forwarded`. */
+function forwardedFor(element: string): string {
+  if (element.length > 1000) return '';
+  const pair = [...element.matchAll(FORWARDED_PAIR)].find(
+    ([, name]) => name.toLowerCase() === 'for',
+  );
+  return pair?.[2].replaceAll('"', '') ?? '';
+}
+
 /** The other end of a connection, which is the same for all of its requests. */
 interface Peer {
   readonly address: Address;
   isProxy: boolean | undefined;
-  /** Its first request has been searched for a header that ought to be read. */
+  /** Whether its first request has been checked for a proxy header that we do not read. */
   inspected: boolean;
 }
 
@@ -38,7 +57,8 @@ export class ClientAddresses {
   private trust: Trust | undefined;
   private trustsEveryone = false;
   private readonly peers = new WeakMap<object, Peer>();
-  private readonly warned = new Set<'untrusted' | 'unread'>();
+  private hasWarnedOfProxy = false;
+  private hasWarnedOfHeader = false;
 
   /** @param readTrust Called late, because an app sets its platform up after the limiter. */
   constructor(
@@ -47,40 +67,38 @@ export class ClientAddresses {
     private readonly log: Log,
   ) {}
 
-  /** The one in which a proxy names its client. */
+  /** The header in which a proxy names its client. */
   get header(): string {
     return this.callers.config.identify.ipHeader ?? USUAL_HEADER;
   }
 
   clientOf(request: IncomingMessage): Address | undefined {
-    const connection = this.peerOf(request);
-    if (!connection) return undefined;
-    const client = this.clientBehind(connection, request);
-    if (!connection.inspected) this.warnOfUnreadHeader(request, connection, client);
-    connection.inspected = true;
+    const peer = this.peerOf(request);
+    if (!peer) return undefined;
+    const forwarded = propertyOf(request, 'headers')[this.header];
+    const isForwarded = forwarded !== undefined && (peer.isProxy ??= this.isProxy(request, peer));
+    const client = isForwarded ? this.clientIn(String(forwarded), peer.address) : peer.address;
+    if (!peer.inspected && !this.hasWarnedOfHeader)
+      this.checkHeaders(request, peer.address, client);
+    peer.inspected = true;
     return client;
   }
 
   comesThroughProxy(request: IncomingMessage): boolean {
     const peer = this.peerOf(request);
-    return peer !== undefined && (peer.isProxy ??= this.isProxy(request, peer.address));
+    return peer !== undefined && (peer.isProxy ??= this.isProxy(request, peer));
   }
 
-  private clientBehind(connection: Peer, request: IncomingMessage): Address {
-    const peer = connection.address;
-    const { header } = this;
-    const forwarded = propertyOf(request, 'headers')[header];
-    if (forwarded === undefined || !(connection.isProxy ??= this.isProxy(request, peer)))
-      return peer;
-
-    const chain = String(forwarded);
+  /** Returns the rightmost address in a proxy's header that is not that of a trusted proxy. */
+  private clientIn(chain: string, peer: Address): Address {
+    const isRfc7239 = this.header === 'forwarded';
     let client = peer;
     let nearest: Address | undefined;
-    // From the right, without splitting what a client may have made very long.
+    // No `split`, since a client can make the header very long.
     for (let hop = 0, end = chain.length; hop < MAX_HOPS && end > 0; hop++) {
       const start = entryStart(chain, end);
       const entry = chain.slice(start, end);
-      const address = this.callers.address(header === 'forwarded' ? forwardedFor(entry) : entry);
+      const address = this.callers.address(isRfc7239 ? forwardedFor(entry) : entry);
       end = start - 1;
       if (!address) break;
       if (!this.trusts(address, hop + 1)) return address;
@@ -93,29 +111,31 @@ export class ClientAddresses {
 
   private peerOf(request: IncomingMessage): Peer | undefined {
     const socket = propertyOf(request, 'socket');
-    let peer = this.peers.get(socket);
-    if (peer) return peer;
+    const known = this.peers.get(socket);
+    if (known) return known;
     // An open socket without an address is a Unix socket or a made-up one, which only this host can reach.
     const text = socket.remoteAddress || (socket.destroyed ? undefined : THIS_HOST);
     const address = text === undefined ? undefined : this.callers.address(text);
-    if (address) this.peers.set(socket, (peer = { address, isProxy: undefined, inspected: false }));
+    const peer = address && { address, isProxy: undefined, inspected: false };
+    if (peer) this.peers.set(socket, peer);
     return peer;
   }
 
   private trusts(address: Address, hop: number): boolean {
     if (!this.trust) {
-      const trust = (this.trust = this.readTrust());
+      const trust = this.readTrust();
+      this.trust = trust;
       this.trustsEveryone = ['192.0.2.1', '128.0.0.1'].every((anyone) => trust(anyone, MAX_HOPS));
     }
     return this.trustsEveryone ? !address.isPublic : this.trust(address.text, hop);
   }
 
-  private isProxy(request: IncomingMessage, peer: Address): boolean {
+  private isProxy(request: IncomingMessage, { address: peer }: Peer): boolean {
     // A serverless platform that names no client is itself the proxy, as a load balancer is.
     if (this.trusts(peer, 0) || (peer.text === THIS_HOST && isMadeUp(request))) return true;
-    if (this.warned.has('untrusted')) return false;
+    if (this.hasWarnedOfProxy) return false;
     if (this.trustsEveryone || this.callers.config.identify.ipHeader || !peer.isPublic) {
-      this.warned.add('untrusted');
+      this.hasWarnedOfProxy = true;
       this.log.warn(
         `Forwarding headers from ${peer.text} are ignored, so its clients share one address. If it is your proxy, add it to trustProxy.`,
       );
@@ -123,33 +143,25 @@ export class ClientAddresses {
     return false;
   }
 
-  private warnOfUnreadHeader(
-    request: IncomingMessage,
-    { address: peer }: Peer,
-    client: Address,
-  ): void {
-    const advice = this.warned.has('unread') ? undefined : this.adviceOn(request, peer, client);
-    if (advice === undefined) return;
-    this.warned.add('unread');
-    this.log.warn(advice);
-  }
-
-  private adviceOn(
-    { headers }: IncomingMessage,
-    peer: Address,
-    client: Address,
-  ): string | undefined {
+  /** Warns if a proxy names its client in a header that we do not read, or not in the one we do. */
+  private checkHeaders({ headers }: IncomingMessage, peer: Address, client: Address): void {
     const { ipHeader } = this.callers.config.identify;
     const isTrusted = this.trusts(peer, 0);
-    if (!isTrusted && peer.isPublic) return undefined;
-    const arrived = headers[this.header] !== undefined;
-    const namesAnother = (name: string): boolean =>
-      headers[name] !== undefined && this.callers.address(String(headers[name]))?.id !== client.id;
-    const sent = (arrived ? (ipHeader ? [] : CDN_HEADERS) : KNOWN_HEADERS).find(namesAnother);
-    if (sent !== undefined)
-      return `${peer.text} names its client in ${sent}, which is not read, so its clients share one address. Set identify.ip to { header: '${sent}' }${isTrusted ? '' : ', and add that proxy to trustProxy'}.`;
-    if (ipHeader && isTrusted && client === peer)
-      return `${peer.text} has sent no address in ${ipHeader}, so such requests share its own. Check identify.ip.`;
-    return undefined;
+    if (!isTrusted && peer.isPublic) return;
+    let suspects = KNOWN_HEADERS;
+    if (headers[this.header] !== undefined) suspects = ipHeader ? [] : CDN_HEADERS;
+    const unread = suspects.find(
+      (name) =>
+        headers[name] !== undefined &&
+        this.callers.address(String(headers[name]))?.id !== client.id,
+    );
+    const lacksAddress = ipHeader && isTrusted && client === peer;
+    if (!unread && !lacksAddress) return;
+    this.hasWarnedOfHeader = true;
+    this.log.warn(
+      unread
+        ? `${peer.text} names its client in ${unread}, which is not read, so its clients share one address. Set identify.ip to { header: '${unread}' }${isTrusted ? '' : ', and add that proxy to trustProxy'}.`
+        : `${peer.text} has sent no address in ${ipHeader}, so such requests share its own. Check identify.ip.`,
+    );
   }
 }

@@ -1,4 +1,5 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { Http2ServerRequest, ServerHttp2Stream } from 'node:http2';
 import { Socket } from 'node:net';
 import { Readable, Stream } from 'node:stream';
 import type { Decision, LimitOutcome } from '../model/decision.js';
@@ -10,26 +11,26 @@ export interface PlatformResponse {
   readonly raw?: ServerResponse;
 }
 
-/** What the limiter keeps on an HTTP request. All that decide for it share this, two limiters too. */
+/** The state kept on an HTTP request. Every stage shares it, and so does a second limiter. */
 export interface RequestState {
-  /** That of Nest's edge and handler. */
+  /** The admission that Nest's edge and handler share. */
   admission: unknown;
   headers: { show(decision: Decision, replaced?: readonly LimitOutcome[]): void } | undefined;
   isRefused: boolean;
 }
 
-/** Where one call's request and response are. It is all that a transport has to say. */
+/** The request and response of one call, as its transport finds them. */
 export interface Exchange {
   /** What the app's functions get as the request. */
   readonly request: unknown;
   /** The HTTP request or the handshake. A microservice has none. */
   readonly raw: IncomingMessage | undefined;
-  /** Takes the quota headers. It is Node's own, since Fastify drops a reply's when a handler streams to that. */
+  /** Node's own response. Headers set on Fastify's reply are lost if a handler writes to this one. */
   readonly response: ServerResponse | undefined;
-  /** That of `raw`, where it is at hand. */
+  /** The state of `raw`, if the transport has already read it. */
   readonly state?: RequestState;
   readonly isMadeUp?: boolean;
-  /** Otherwise the transport says when the call has been answered. */
+  /** Whether the call ends when `response` does. If not, the transport reports the end. */
   readonly endsWithResponse?: boolean;
 }
 
@@ -40,22 +41,21 @@ export interface HttpExchange extends Exchange {
 }
 
 /**
- * Reads a property of a request or response. Express gives each a shape of its own, so with a dot V8
- * would spend half a microsecond on a cache entry that it never uses again. Those that Fastify wraps
- * share their shapes, and are quicker to read with a dot.
+ * Reads a property of a request or response. Under Express each one has its own hidden class, so a
+ * plain `.` misses V8's inline cache, which costs half a microsecond. Under Fastify, `.` is quicker.
  */
 export const propertyOf = Reflect.get as <Holder extends object, Key extends keyof Holder>(
   holder: Holder,
   key: Key,
 ) => Holder[Key];
 
-/** Node's own request or response, from Fastify's or from itself. An app may keep a body in its `raw`. */
+/** Unwraps Fastify's request or reply. Node's own is returned as is, even if the app has set a `raw` on it. */
 export function rawOf<Raw extends object>(platform: { readonly raw?: Raw }): Raw {
   const raw = platform instanceof Stream ? undefined : platform.raw;
   return raw && !('emit' in platform) ? raw : (platform as Raw);
 }
 
-/** One property, since each that is added to an Express request costs a microsecond. */
+/** All state is in one property, since adding a property to an Express request costs a microsecond. */
 export function stateOf(
   raw: IncomingMessage & { [STATE]?: RequestState },
   isWrapped = false,
@@ -68,6 +68,11 @@ export function stateOf(
 export function isMadeUp(request: IncomingMessage, isWrapped = false): boolean {
   if ((isWrapped ? request.socket : propertyOf(request, 'socket')) instanceof Socket) return false;
   return request instanceof Readable && request.httpVersionMajor !== 2;
+}
+
+export function streamOf(request: IncomingMessage): ServerHttp2Stream | undefined {
+  if (request.httpVersionMajor !== 2) return undefined;
+  return (request as unknown as Http2ServerRequest).stream;
 }
 
 export function httpExchange(request: object, response: PlatformResponse): HttpExchange {

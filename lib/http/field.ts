@@ -1,32 +1,30 @@
-// Reads `by: { field }`. Whatever the app could take for another name than we do is refused.
+// Reads `by: { field }`. A request gets 400 if the app might read another value from it than we do.
 import type { IncomingMessage } from 'node:http';
-import type { Http2ServerRequest } from 'node:http2';
 import { parse, type ParsedUrlQuery } from 'node:querystring';
 import { UnclearCaller } from '../callers/caller.js';
 import { typedName } from '../callers/ids.js';
-import { attempt } from '../util/maybe-promise.js';
+import type { Stage } from '../policy/binding.js';
 import { isRecord } from '../policy/parse/values.js';
+import type { Warn } from '../util/log.js';
+import { attempt } from '../util/maybe-promise.js';
+import { streamOf, type Exchange } from './exchange.js';
 
 const MAX_LENGTH = 1024;
 const IS_JSON = /^application\/json\s*(?:;|$)/i;
 const HOLDS_FIELDS = /json|form-urlencoded|multipart/i;
 
-function isAbsent(value: unknown): value is undefined | null {
-  return value === undefined || value === null;
-}
-
-/** Stops at the first step that is no object, as Passport does, and gives that as an array. */
+/** Follows a path. Passport stops at a value that is no object, so that is returned as an invalid list. */
 function nested(source: Record<string, unknown>, path: readonly string[]): unknown {
   let value: unknown = source;
   for (const step of path) {
-    if (isAbsent(value)) return undefined;
+    if (value === undefined || value === null) return undefined;
     if (!isRecord(value)) return [value];
     value = value[step];
   }
   return value;
 }
 
-/** `@fastify/multipart` wraps each value, and a client's JSON cannot hold itself as this does. */
+/** `@fastify/multipart` wraps each value. A client's JSON cannot fake the wrapper, which is circular. */
 function unwrapped(value: unknown, source: object): unknown {
   return isRecord(value) && value.type === 'field' && value.fields === source ? value.value : value;
 }
@@ -42,7 +40,7 @@ function valuesIn(source: unknown, field: string): unknown[] {
 }
 
 function nameIn(value: unknown, field: string): string {
-  if (isAbsent(value)) return '';
+  if (value === undefined || value === null) return '';
   if (typeof value !== 'string' && typeof value !== 'bigint' && !Number.isFinite(value))
     throw new UnclearCaller(`The field '${field}' must be one string or number.`);
   const text = String(value).trim();
@@ -50,8 +48,8 @@ function nameIn(value: unknown, field: string): string {
   throw new UnclearCaller(`The field '${field}' is longer than ${MAX_LENGTH} characters.`);
 }
 
-/** The one name that these bodies, queries or arguments hold under `field`, if they hold any. */
-export function fieldIn(sources: readonly unknown[], field: string): string | undefined {
+/** Returns the one value that these bodies, queries or arguments hold under `field`, if any. */
+function fieldIn(sources: readonly unknown[], field: string): string | undefined {
   const names = new Set(
     sources.flatMap((source) => valuesIn(source, field)).map((value) => nameIn(value, field)),
   );
@@ -60,25 +58,13 @@ export function fieldIn(sources: readonly unknown[], field: string): string | un
   return [...names][0];
 }
 
-/** A list or a text, in which the app may find a name and we cannot. */
-export function hidesFields(body: unknown): boolean {
-  return Array.isArray(body) || (typeof body === 'string' && body !== '');
-}
-
 export function hasBody(request: IncomingMessage): boolean {
   const { headers } = request;
   return (
     Number(headers['content-length']) > 0 ||
     headers['transfer-encoding'] !== undefined ||
-    (request as unknown as Partial<Http2ServerRequest>).stream?.endAfterHeaders === false
+    streamOf(request)?.endAfterHeaders === false
   );
-}
-
-/** Whether a request has a body with fields that nothing has parsed. */
-export function isUnparsed(request: IncomingMessage, body: unknown): boolean {
-  if (!hasBody(request) || !HOLDS_FIELDS.test(request.headers['content-type'] ?? '')) return false;
-  // Express 4 gives every request an empty object.
-  return !isRecord(body) || (Object.keys(body).length === 0 && !request.readableEnded);
 }
 
 export function queryOf(url: string): ParsedUrlQuery {
@@ -86,10 +72,51 @@ export function queryOf(url: string): ParsedUrlQuery {
 }
 
 /** Under a Lambda adapter, Express 5 leaves a JSON body as bytes for the app to parse. */
-export function readableBody(request: IncomingMessage | undefined, body: unknown): unknown {
-  if (!Buffer.isBuffer(body) || !IS_JSON.test(request?.headers['content-type'] ?? '')) return body;
+function bodyOf({ request, raw }: Exchange): unknown {
+  const { body } = (request ?? {}) as { body?: unknown };
+  if (!Buffer.isBuffer(body) || !IS_JSON.test(raw?.headers['content-type'] ?? '')) return body;
   return attempt(
     () => JSON.parse(body.toString()),
     () => body,
   );
+}
+
+/** Whether a request has a body with fields that nothing has parsed. */
+export function hasUnparsedBody(exchange: Exchange): boolean {
+  const { raw } = exchange;
+  if (!raw || !hasBody(raw) || !HOLDS_FIELDS.test(raw.headers['content-type'] ?? '')) return false;
+  const body = bodyOf(exchange);
+  // Express 4 gives every request an empty object.
+  return !isRecord(body) || (Object.keys(body).length === 0 && !raw.readableEnded);
+}
+
+/** Reads a field from a call's `input`, or else its body, and from its query. */
+export function readField(
+  { exchange, input, stage }: { exchange: Exchange; input: unknown; stage: Stage },
+  field: string,
+  countsFailures: boolean,
+  warn: Warn,
+): string | undefined {
+  const sent = input ?? bodyOf(exchange);
+  let { query } = (exchange.request ?? {}) as { query?: unknown };
+  // Node and Connect do not parse the query.
+  if (query === undefined && exchange.endsWithResponse) query = queryOf(exchange.raw?.url ?? '');
+  const name = fieldIn([sent, query], field);
+  // Where failures are counted, a name in the query may be a decoy for one in the body.
+  if (name !== undefined && !countsFailures) return name;
+
+  const isUnparsed = stage === 'handler' && hasUnparsedBody(exchange);
+  if (isUnparsed) {
+    const topic = `A body was not parsed before its handler, so '${field}' could not be read`;
+    const fix = 'If the route takes such bodies, parse them in middleware or an interceptor.';
+    warn(`${topic} and it got 400. ${fix}`, topic);
+  }
+  // In a list or a text, the app may find a name that we cannot.
+  if (isUnparsed || Array.isArray(sent) || (typeof sent === 'string' && sent !== ''))
+    throw new UnclearCaller(`The field '${field}' cannot be read from a body of this kind.`);
+  if (name === undefined && countsFailures && isRecord(sent) && Object.keys(sent).length > 0) {
+    const warning = `A request has fields, but not '${field}', so its failures are not counted by name. Check by.field against what your clients send.`;
+    warn(warning, warning);
+  }
+  return name;
 }

@@ -18,12 +18,14 @@ export function uniqueNames(limits: readonly LimitOutcome[]): string[] {
   return names;
 }
 
-/** A string holds printable ASCII, so the rest is percent-encoded, and so are quotes and backslashes. */
+/** A structured string holds only printable ASCII. The rest, quotes and backslashes are percent-encoded. */
 function quoted(name: string): string {
-  return `"${name.replace(/[^ !#-[\]-~]+/g, (text) => Buffer.from(text).toString('hex').toUpperCase().replace(/../g, '%$&'))}"`;
+  const encode = (text: string): string =>
+    Buffer.from(text).toString('hex').toUpperCase().replace(/../g, '%$&');
+  return `"${name.replace(/[^ !#-[\]-~]+/g, encode)}"`;
 }
 
-/** A window is whole seconds, so the quota is what the limit gives in that time. */
+/** The draft allows only windows of whole seconds, so the quota is scaled to the rounded window. */
 function policyItem(limit: LimitOutcome, name: string): string {
   if (isConcurrency(limit)) return `${quoted(name)};q=${limit.quota};qu="concurrent-requests"`;
   const window = seconds(limit.windowMs);
@@ -36,14 +38,14 @@ function usageItem(limit: LimitOutcome, name: string): string {
   return `${quoted(name)};r=${limit.remaining}${reset}`;
 }
 
-/** `RateLimit-Policy` for all limits, and `RateLimit` for the one that binds. */
+/** `RateLimit-Policy` for all limits, and `RateLimit` for the tightest. */
 export function ietfFields(
   limits: readonly LimitOutcome[],
-  binding: LimitOutcome,
+  tightest: LimitOutcome,
 ): { policy: string; usage: string } {
   const names = uniqueNames(limits);
   return {
     policy: limits.map((limit, index) => policyItem(limit, names[index])).join(', '),
-    usage: usageItem(binding, names[limits.indexOf(binding)]),
+    usage: usageItem(tightest, names[limits.indexOf(tightest)]),
   };
 }

@@ -12,7 +12,7 @@ function fastifySetting(server: object | null): unknown {
     : fastifySetting(Object.getPrototypeOf(server));
 }
 
-/** The proxies that Express, Fastify or Nest's NodeAdapter has been told to trust. Any other trusts none. */
+/** The proxies that Express, Fastify or Nest's NodeAdapter has been told to trust. Other platforms trust none. */
 export function platformTrust(app: object = {}): Trust {
   const { settings, requestPrototype } = app as {
     settings?: { 'trust proxy fn'?: Trust };

@@ -1,8 +1,8 @@
 import type { IncomingMessage } from 'node:http';
+import { hasBody } from './field.js';
 
-/** A browser whose preflight is refused never gets to read the 429. */
-export function isPreflight({ method, headers }: IncomingMessage): boolean {
-  const hasBody =
-    headers['transfer-encoding'] !== undefined || Number(headers['content-length'] ?? 0) > 0;
-  return method === 'OPTIONS' && headers['access-control-request-method'] !== undefined && !hasBody;
+/** A CORS preflight is not limited, since a browser cannot read the 429 of a refused one. */
+export function isPreflight(request: IncomingMessage): boolean {
+  if (request.method !== 'OPTIONS') return false;
+  return request.headers['access-control-request-method'] !== undefined && !hasBody(request);
 }

@@ -1,4 +1,4 @@
-import { validateHeaderName, validateHeaderValue, type ServerResponse } from 'node:http';
+import { OutgoingMessage, type ServerResponse } from 'node:http';
 import onHeaders from 'on-headers';
 import { tightestOutcome, isTighter, type Decision, type LimitOutcome } from '../model/decision.js';
 import { causeOf } from '../util/errors.js';
@@ -22,7 +22,7 @@ const LIMIT = 'X-RateLimit-Limit';
 const REMAINING = 'X-RateLimit-Remaining';
 const RESET = 'X-RateLimit-Reset';
 const USUAL_NAMES = [LIMIT, REMAINING, RESET];
-/** Fastify writes every name so, and Node is much quicker with names that it need not convert. */
+/** For Fastify, which writes all names in lower case. Node sets such headers much faster. */
 const LOWER_CASE_NAMES = ['x-ratelimit-limit', 'x-ratelimit-remaining', 'x-ratelimit-reset'];
 const IETF_USAGE = 'RateLimit';
 const IETF_POLICY = 'RateLimit-Policy';
@@ -38,7 +38,7 @@ function sameLimit(a: LimitOutcome, b: LimitOutcome): boolean {
   return a.policy === b.policy && a.name === b.name && a.windowMs === b.windowMs;
 }
 
-/** Lets a page on another origin read our headers, if the app's CORS lets it read the answer. */
+/** Lets a cross-origin page read our headers, if the app's CORS lets it read the response. */
 function exposeToBrowsers(response: ServerResponse, names: () => string[]): void {
   onHeaders(response, () => {
     if (!response.hasHeader('Access-Control-Allow-Origin')) return;
@@ -59,12 +59,13 @@ export class QuotaHeaders {
   private ownNames: Set<string> | undefined = undefined;
 
   constructor(
-    { request, raw: rawRequest }: Pick<Exchange, 'request' | 'raw'>,
+    { request, raw: rawRequest }: Partial<Exchange>,
     private readonly raw: ServerResponse,
     private readonly styles: readonly HeaderStyle[],
     private readonly warn: Warn,
   ) {
-    const isWrapped = (this.isWrapped = request !== rawRequest);
+    const isWrapped = request !== rawRequest;
+    this.isWrapped = isWrapped;
     this.setHeader = isWrapped ? raw.setHeader : propertyOf(raw, 'setHeader');
     const headers =
       isWrapped || !rawRequest ? rawRequest?.headers : propertyOf(rawRequest, 'headers');
@@ -72,21 +73,16 @@ export class QuotaHeaders {
       exposeToBrowsers(raw, () => [...headerNames(styles), ...(this.ownNames ?? [])]);
   }
 
-  /** Those of one decision, for a response that is out of reach. Their names are in lower case. */
+  /** The headers of one decision, in lower case, for a response that somebody else sends. */
   static listFor(
     decision: Decision,
     styles: readonly HeaderStyle[],
     warn: Warn,
   ): Record<string, string> {
-    const list: Record<string, string> = decision.allowed ? {} : { 'cache-control': 'no-store' };
-    const setHeader = (name: string, value: string): unknown => (list[name.toLowerCase()] = value);
-    new QuotaHeaders(
-      { request: undefined, raw: undefined },
-      { setHeader } as ServerResponse,
-      styles,
-      warn,
-    ).show(decision);
-    return list;
+    const response = new OutgoingMessage() as ServerResponse;
+    if (!decision.allowed) response.setHeader('Cache-Control', 'no-store');
+    new QuotaHeaders({}, response, styles, warn).show(decision);
+    return { ...response.getHeaders() } as Record<string, string>;
   }
 
   /** @param replaced The limits of an earlier state of the same decision. */
@@ -99,34 +95,30 @@ export class QuotaHeaders {
     }
     this.shown =
       this.shown === NONE || this.shown === replaced ? limits : this.merged(limits, replaced);
-    const binding = this.shown.length === 1 ? this.shown[0] : tightestOutcome(this.shown);
-    if (!binding) return;
+    const tightest = tightestOutcome(this.shown);
+    if (!tightest) return;
     for (const style of this.styles) {
       if (typeof style === 'function') {
-        if (limits.includes(binding)) this.showOwn(style, decision);
+        if (limits.includes(tightest)) this.showOwn(style, decision);
       } else if (style === 'draft-10') {
-        const { policy, usage } = ietfFields(this.shown, binding);
+        const { policy, usage } = ietfFields(this.shown, tightest);
         this.set(IETF_POLICY, policy);
         this.set(IETF_USAGE, usage);
       } else {
-        const resetMs = style === 'x-ratelimit' ? binding.resetMs : binding.resetAt;
         const names = this.isWrapped ? LOWER_CASE_NAMES : USUAL_NAMES;
-        this.setHeader.call(this.raw, names[0], `${binding.quota}`);
-        this.setHeader.call(this.raw, names[1], `${binding.remaining}`);
-        this.setHeader.call(this.raw, names[2], `${Math.ceil(resetMs / 1000)}`);
+        this.set(names[0], tightest.quota);
+        this.set(names[1], tightest.remaining);
+        this.set(names[2], seconds(style === 'x-ratelimit' ? tightest.resetMs : tightest.resetAt));
       }
     }
   }
 
-  /** The request has been charged by now, so a mistake here must not cost it its answer. */
+  /** The request has been charged by now, so an error in the app's function must not fail it. */
   private showOwn(make: OwnHeaders, decision: Decision): void {
     try {
       const headers = Object.entries(parseRecord(make(decision) ?? {}, 'Its answer'));
       for (const [name, value] of headers) {
         if (value === undefined || value === null) continue;
-        // For `listFor`, whose list would take anything.
-        validateHeaderName(name);
-        validateHeaderValue(name, String(value));
         this.set(name, String(value));
         (this.ownNames ??= new Set()).add(name);
       }
@@ -138,7 +130,7 @@ export class QuotaHeaders {
     }
   }
 
-  /** The fields of a GraphQL request each bring limits. Of one limit, the tightest state is shown. */
+  /** Each field of a GraphQL request adds its limits. Where two share one, the tighter state is kept. */
   private merged(
     limits: readonly LimitOutcome[],
     replaced: readonly LimitOutcome[],

@@ -26,12 +26,12 @@ export interface RefusalBody {
   readonly policy: string | undefined;
 }
 
-/** The status of a refusal, and the code that stands for it off HTTP. */
+/** The HTTP status of a refusal, and its code on other transports. */
 export function answerTo({ reason }: Decision): (typeof ANSWERS)[keyof typeof ANSWERS] {
   return ANSWERS[reason ?? 'limit'];
 }
 
-/** @param policy What a client may know the policy as. */
+/** @param policy The policy's name, if the client may see it. */
 export function refusalBody(decision: Decision, policy: string | undefined): RefusalBody {
   const { statusCode, summary } = answerTo(decision);
   const retryAfter = decision.retryAfterMs < Infinity ? seconds(decision.retryAfterMs) : null;
@@ -40,7 +40,7 @@ export function refusalBody(decision: Decision, policy: string | undefined): Ref
   return { statusCode, message, error: STATUS_CODES[statusCode], retryAfter, policy };
 }
 
-/** The `refusal` that answers HTTP with RFC 9457's body, and the IETF draft's type for a limit. */
+/** Implements `refusal: 'problem-details'`: an RFC 9457 body, with the IETF draft's type for a limit. */
 export function problemDetails(decision: Decision, transport: string): object | undefined {
   if (transport !== 'http') return undefined;
   const { statusCode: status, error: title, message: detail } = refusalBody(decision, undefined);
@@ -56,7 +56,7 @@ export function problemDetails(decision: Decision, transport: string): object | 
   };
 }
 
-/** For an answer that no framework writes. Throws the error that the app's `refusal` gives. */
+/** The refusal to send where no framework writes one. If the app's `refusal` gives an error, throws it. */
 export function httpRefusal(
   decision: Decision,
   refusal: ((decision: Decision, transport: 'http') => object | string | undefined) | undefined,

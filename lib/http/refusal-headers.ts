@@ -14,22 +14,17 @@ function forbidCaching(response: ServerResponse): void {
 }
 
 /**
- * Has the last word on a refusal's headers, since a cache would serve one caller's refusal to all.
- * @param isProblem Whether its JSON is that of RFC 9457.
- * @param isFinal Whether only a middleware that has wrapped the response could still set a header.
+ * Forbids caching, whatever headers the app sets, or a cache would serve one caller's refusal to all.
+ * @param isProblem Whether the body is an RFC 9457 problem.
+ * @param isFinal Whether no more app code runs, except middleware that has wrapped the response.
  */
 export function markAsRefusal(
   response: ServerResponse,
   isProblem: boolean,
   isFinal: boolean,
 ): void {
-  const isWrapped = (method: string): boolean => Object.hasOwn(response, method);
-  if (
-    isFinal &&
-    !isProblem &&
-    !SENDING_METHODS.some(isWrapped) &&
-    !propertyOf(response, 'headersSent')
-  )
+  const isWrapped = SENDING_METHODS.some((method) => Object.hasOwn(response, method));
+  if (isFinal && !isProblem && !isWrapped && !propertyOf(response, 'headersSent'))
     return forbidCaching(response);
   onHeaders(response, () => {
     forbidCaching(response);

@@ -1,20 +1,14 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
-import type { Http2ServerRequest } from 'node:http2';
-import { isMadeUp } from './exchange.js';
+import { isMadeUp, streamOf } from './exchange.js';
 
 const ABANDONED_WORK_MS = 30_000;
 
-export function streamOf(request: IncomingMessage): Http2ServerRequest['stream'] | undefined {
-  return request.httpVersionMajor === 2
-    ? (request as unknown as Http2ServerRequest).stream
-    : undefined;
-}
-
+/** Whether the client has disconnected or cancelled the request. */
 export function isGone(request: IncomingMessage): boolean {
   return !isMadeUp(request) && (streamOf(request) ?? request.socket).destroyed;
 }
 
-/** Calls `onEnd` when a response has been sent whole, or never will be. */
+/** Calls `onEnd` when a response has been sent in full, or never will be. */
 export function followResponse(
   request: IncomingMessage,
   response: ServerResponse,
@@ -25,7 +19,7 @@ export function followResponse(
   // On HTTP/2 a cancelled stream emits 'finish' as well.
   const isWhole = (): boolean =>
     !stream || (response.writableEnded && !stream.aborted && !stream.rstCode);
-  // A pipelined response that is waiting for its turn hears nothing of its connection.
+  // A pipelined response has no socket until its turn, so it emits no 'close' if the client leaves.
   const connection = response.socket || stream || isMadeUp(request) ? undefined : request.socket;
   const end = (finished: boolean): void => {
     connection?.off('close', onClose);
@@ -45,8 +39,8 @@ function beforeCall(response: ServerResponse, name: 'write' | 'end', listener: (
 }
 
 /**
- * Calls `onStop` when a handler that is out of our sight has stopped. One whose client leaves before
- * its answer has begun works on, and is taken to have stopped once it tries to answer.
+ * Calls `onStop` when a handler that gives us no promise has stopped. If its client leaves before the
+ * response has begun, the handler keeps working, and counts as stopped once it tries to respond.
  */
 export function followCallbacks(
   request: IncomingMessage,
@@ -59,18 +53,18 @@ export function followCallbacks(
     clearTimeout(timer);
     onStop();
   };
-  // A stream never ends a response that has lost its client.
+  // A piped stream never calls `end` once the client has left, so any write then counts as the stop.
   const begin = (): void => {
     hasBegun = true;
     if (timer) stop();
   };
-  // Now, since `response.end(await work)` takes the method before the work has begun.
+  // Wrap these now, because `response.end(await work)` reads the method before the work begins.
   beforeCall(response, 'end', stop);
   beforeCall(response, 'write', begin);
   response.once('pipe', begin);
   followResponse(request, response, () => {
     if (hasBegun || response.headersSent || response.writableEnded) stop();
-    // It may have noticed, and never answer.
+    // The handler may have noticed that its client has left, and never respond.
     else timer = setTimeout(onStop, ABANDONED_WORK_MS).unref();
   });
 }

@@ -12,14 +12,16 @@ interface FastifyReply {
 /** Answers on any platform. Express's own `send` would let a client turn a 2xx into a 304. */
 export function sendJson(response: PlatformResponse, status: number, body?: object): void {
   const raw = rawOf<ServerResponse>(response);
-  if (raw.headersSent) return void raw.end();
   const text = body && JSON.stringify(body);
-  if (response !== raw) {
+  if (raw.headersSent) raw.end();
+  else if (response !== raw) {
     const reply = (response as FastifyReply).code(status);
-    return void (text ? reply.type(JSON_TYPE) : reply).send(text);
+    if (text) reply.type(JSON_TYPE);
+    reply.send(text);
+  } else {
+    raw.statusCode = status;
+    if (text) raw.setHeader('Content-Type', JSON_TYPE);
+    if (text) raw.setHeader('Content-Length', Buffer.byteLength(text));
+    raw.end(text);
   }
-  raw.statusCode = status;
-  if (text) raw.setHeader('Content-Type', JSON_TYPE);
-  if (text) raw.setHeader('Content-Length', Buffer.byteLength(text));
-  raw.end(text);
 }

@@ -2,18 +2,18 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { MaybePromise } from '../util/maybe-promise.js';
 import { isMadeUp } from './exchange.js';
 
-const held = new WeakSet<ServerResponse>();
+const delayed = new WeakSet<ServerResponse>();
 
-/** Puts the end of a response off until `finish` is done, since the process is frozen right after. */
+/** Delays the end of a response until `finish` is done, since the platform then freezes the process. */
 export function beforeEnd(response: ServerResponse, finish: () => MaybePromise<unknown>): void {
-  if (held.has(response)) return;
-  held.add(response);
+  if (delayed.has(response)) return;
+  delayed.add(response);
   const { end } = response;
   let finished: MaybePromise<unknown>;
   response.end = function (this: ServerResponse, ...args: unknown[]): ServerResponse {
     finished ??= finish();
     if (!(finished instanceof Promise)) return Reflect.apply(end, this, args);
-    // Frameworks take this as the sign that a request has been answered.
+    // Frameworks read `headersSent` to tell whether a request has been answered.
     if (!this.headersSent) this.writeHead(this.statusCode);
     void finished
       .then(() => Reflect.apply(end, this, args))
@@ -24,9 +24,11 @@ export function beforeEnd(response: ServerResponse, finish: () => MaybePromise<u
 
 /**
  * One adapter marks its request as unreadable as soon as the app first waits, and then no body can be
- * parsed. The function that this gives undoes that.
+ * parsed. Returns a function that makes the request readable again.
  */
 export function keepReadable(request: IncomingMessage): (() => void) | undefined {
   if (!isMadeUp(request) || !request.readable) return undefined;
-  return () => void (request.readable = true);
+  return () => {
+    request.readable = true;
+  };
 }

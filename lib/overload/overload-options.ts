@@ -1,15 +1,9 @@
-import { mistake } from '../util/errors.js';
 import { parseDuration } from '../policy/parse/duration.js';
+import { parseObject, withDefault } from '../policy/parse/object.js';
 import { tierName } from '../policy/parse/policy-fields.js';
-import {
-  optional,
-  parseBoolean,
-  parseChoice,
-  parseFields,
-  parseFunction,
-  parseRecord,
-} from '../policy/parse/values.js';
+import { oneOf, parseBoolean, parseFunction, parseRecord } from '../policy/parse/values.js';
 import type { Duration } from '../policy/policy-options.js';
+import { mistake } from '../util/errors.js';
 import { PRIORITIES, type Priority } from './priority.js';
 import { LONGEST_WAIT_MS } from './queue.js';
 
@@ -29,14 +23,22 @@ export interface OverloadOptions {
 export interface OverloadConfig {
   readonly tiers: ReadonlyMap<string, Priority>;
   readonly priority: OverloadOptions['priority'];
-  readonly maxWaitMs: number | undefined;
+  /** In milliseconds. */
+  readonly maxWait: number | undefined;
   readonly mode: 'enforce' | 'shadow';
 }
 
-function parseMaxWait(value: unknown): number {
-  const ms = parseDuration(value, 'overload.maxWait');
+function parseMaxWait(value: unknown, place: string): number {
+  const ms = parseDuration(value, place);
   if (ms >= 10 && ms <= LONGEST_WAIT_MS) return ms;
-  throw mistake('overload.maxWait', value, "use from '10ms' to '10s'.");
+  throw mistake(place, value, "use from '10ms' to '10s'.");
+}
+
+function parseTiers(value: unknown, place: string): Map<string, Priority> {
+  const tiers = new Map<string, Priority>();
+  for (const [tier, priority] of Object.entries(parseRecord(value, place)))
+    tiers.set(tierName(tier) as string, oneOf(PRIORITIES)(priority, `${place}.${tier}`));
+  return tiers;
 }
 
 /** Returns `undefined` if the option is turned off. */
@@ -45,17 +47,10 @@ export function parseOverload(
 ): OverloadConfig | undefined {
   if (typeof given !== 'object')
     return parseBoolean(given, 'overload') ? parseOverload({}) : undefined;
-  const options = parseFields(given, 'overload', ['tiers', 'priority', 'maxWait', 'mode']);
-  const tiers = Object.entries(parseRecord(options.tiers ?? {}, 'overload.tiers')).map(
-    ([tier, priority]): [string, Priority] => [
-      tierName(tier) as string,
-      parseChoice(priority, `overload.tiers.${tier}`, PRIORITIES),
-    ],
-  );
-  return {
-    tiers: new Map(tiers),
-    priority: parseFunction(options.priority, 'overload.priority'),
-    maxWaitMs: optional(options.maxWait, parseMaxWait),
-    mode: parseChoice(options.mode ?? 'enforce', 'overload.mode', ['enforce', 'shadow']),
-  };
+  return parseObject(given, 'overload', {
+    tiers: withDefault(parseTiers, {}),
+    priority: parseFunction,
+    maxWait: parseMaxWait,
+    mode: withDefault(oneOf(['enforce', 'shadow']), 'enforce'),
+  });
 }

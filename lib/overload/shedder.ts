@@ -1,7 +1,13 @@
 import { AsyncResource } from 'node:async_hooks';
 import type { IncomingMessage, ServerResponse } from 'node:http';
-import { httpExchange, propertyOf, rawOf, type PlatformResponse } from '../http/exchange.js';
-import { isGone, streamOf } from '../http/response-end.js';
+import {
+  httpExchange,
+  propertyOf,
+  rawOf,
+  streamOf,
+  type PlatformResponse,
+} from '../http/exchange.js';
+import { isGone } from '../http/response-end.js';
 import { Controller, ShadowController } from './controller.js';
 import type { TrackedRequest } from './in-flight.js';
 import type { OverloadConfig } from './overload-options.js';
@@ -72,7 +78,7 @@ export class Shedder {
     private readonly observer: ShedderObserver,
   ) {
     this.controller = new (config.mode === 'shadow' ? ShadowController : Controller)<HttpRequest>({
-      maxWaitMs: config.maxWaitMs,
+      maxWaitMs: config.maxWait,
       shed: (request, rank, waitedMs) => this.shed(request, rank, waitedMs),
       overloadChanged: () => observer.overloadChanged(this.status()),
     });
