@@ -1,18 +1,7 @@
-import {
-  Module,
-  type DynamicModule,
-  type OnApplicationShutdown,
-  type OnModuleInit,
-} from '@nestjs/common';
-import {
-  metrics,
-  type Meter,
-  type MeterProvider,
-  type ObservableCallback,
-} from '@opentelemetry/api';
-import type { Engine } from '../limiter/engine.js';
+import { Module, type DynamicModule } from '@nestjs/common';
+import { metrics, type Meter, type MeterProvider, type ObservableResult } from '@opentelemetry/api';
 import { ENGINE } from '../nest/tokens.js';
-import { BATCH_METRICS, readMetrics } from '../telemetry/metrics.js';
+import { BATCH_METRICS, metricsOf, type MetricSources } from '../telemetry/metrics.js';
 
 /** The options of `RateLimitOtelModule`. */
 export interface RateLimitOtelOptions {
@@ -20,21 +9,20 @@ export interface RateLimitOtelOptions {
   meterProvider?: MeterProvider;
 }
 
-/** Creates the instruments, and gives the functions that stop them. */
-function addInstruments({ telemetry, fleet, shedder }: Engine, meter: Meter): (() => void)[] {
+/** Creates the instruments, and returns the functions that stop them. */
+function addInstruments(sources: MetricSources, meter: Meter): (() => void)[] {
   for (const { name, help: description, inSeconds, buckets, measure } of BATCH_METRICS) {
     const histogram = meter.createHistogram(name, {
       description,
       unit: inSeconds ? 's' : '{check}',
       advice: { explicitBucketBoundaries: buckets },
     });
-    telemetry.onBatch((checks, latencyMs) => histogram.record(measure(checks, latencyMs)));
+    sources.telemetry.onBatch((checks, latencyMs) => histogram.record(measure(checks, latencyMs)));
   }
-  return readMetrics(telemetry, fleet, shedder).map(({ kind, name, help: description, read }) => {
-    const instrument = meter[
-      kind === 'counter' ? 'createObservableCounter' : 'createObservableGauge'
-    ](name, { description });
-    const observe: ObservableCallback = (result) =>
+  return metricsOf(sources).map(({ kind, name, help: description, read }) => {
+    const create = kind === 'counter' ? 'createObservableCounter' : 'createObservableGauge';
+    const instrument = meter[create](name, { description });
+    const observe = (result: ObservableResult): void =>
       read().forEach(([value, labels]) => result.observe(value, labels));
     instrument.addCallback(observe);
     return () => instrument.removeCallback(observe);
@@ -46,12 +34,13 @@ function addInstruments({ telemetry, fleet, shedder }: Engine, meter: Meter): ((
 export class RateLimitOtelModule {
   /** Import it beside `RateLimitModule`. */
   static forRoot({ meterProvider = metrics }: RateLimitOtelOptions = {}): DynamicModule {
-    const useFactory = (engine: Engine): OnModuleInit & OnApplicationShutdown => {
+    const useFactory = (engine: MetricSources): object => {
       engine.telemetry.addViewer('RateLimitOtelModule');
       let stops: (() => void)[] = [];
       return {
-        onModuleInit: () =>
-          void (stops = addInstruments(engine, meterProvider.getMeter('nestjs-sluice'))),
+        onModuleInit: () => {
+          stops = addInstruments(engine, meterProvider.getMeter('nestjs-sluice'));
+        },
         onApplicationShutdown: () => stops.forEach((stop) => stop()),
       };
     };

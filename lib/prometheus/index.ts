@@ -1,8 +1,7 @@
 import { Module, type DynamicModule, type OnApplicationShutdown } from '@nestjs/common';
 import { Counter, Gauge, Histogram, register, type Registry } from 'prom-client';
-import type { Engine } from '../limiter/engine.js';
 import { ENGINE } from '../nest/tokens.js';
-import { BATCH_METRICS, readMetrics } from '../telemetry/metrics.js';
+import { BATCH_METRICS, metricsOf, type MetricSources } from '../telemetry/metrics.js';
 
 /** The options of `RateLimitPrometheusModule`. */
 export interface RateLimitPrometheusOptions {
@@ -10,33 +9,27 @@ export interface RateLimitPrometheusOptions {
   registry?: Registry;
 }
 
-/** Registers the metrics, and gives their names. */
-function addMetrics({ telemetry, fleet, shedder }: Engine, registry: Registry): string[] {
+/** Registers the metrics, and returns their names. */
+function addMetrics(sources: MetricSources, registry: Registry): string[] {
   const registers = [registry];
-  const read = readMetrics(telemetry, fleet, shedder).map(
-    ({ kind, name: dotted, help, labels: labelNames, read: samples }) => {
-      const name = dotted.replaceAll('.', '_') + (kind === 'counter' ? '_total' : '');
-      const collect = (): void => {
-        metric.reset();
-        for (const [value, labels] of samples()) metric.inc(labels, value);
-      };
-      const metric: Counter | Gauge = new (kind === 'counter' ? Counter : Gauge)({
-        name,
-        help,
-        labelNames,
-        registers,
-        collect,
-      });
-      return name;
-    },
-  );
-  const fed = BATCH_METRICS.map(({ name: dotted, help, inSeconds, buckets, measure }) => {
+  const names: string[] = [];
+  for (const { kind, name: dotted, help, labels: labelNames, read } of metricsOf(sources)) {
+    const name = dotted.replaceAll('.', '_') + (kind === 'counter' ? '_total' : '');
+    const collect = (): void => {
+      metric.reset();
+      for (const [value, labels] of read()) metric.inc(labels, value);
+    };
+    const options = { name, help, labelNames, registers, collect };
+    const metric: Counter | Gauge = kind === 'counter' ? new Counter(options) : new Gauge(options);
+    names.push(name);
+  }
+  for (const { name: dotted, help, inSeconds, buckets, measure } of BATCH_METRICS) {
     const name = dotted.replaceAll('.', '_') + (inSeconds ? '_seconds' : '');
     const histogram = new Histogram({ name, help, buckets, registers });
-    telemetry.onBatch((checks, latencyMs) => histogram.observe(measure(checks, latencyMs)));
-    return name;
-  });
-  return [...read, ...fed];
+    sources.telemetry.onBatch((checks, latencyMs) => histogram.observe(measure(checks, latencyMs)));
+    names.push(name);
+  }
+  return names;
 }
 
 /** Adds the limiter's metrics to a prom-client registry, which the app serves as it likes. */
@@ -44,7 +37,7 @@ function addMetrics({ telemetry, fleet, shedder }: Engine, registry: Registry): 
 export class RateLimitPrometheusModule {
   /** Import it beside `RateLimitModule`. */
   static forRoot({ registry = register }: RateLimitPrometheusOptions = {}): DynamicModule {
-    const useFactory = (engine: Engine): OnApplicationShutdown => {
+    const useFactory = (engine: MetricSources): OnApplicationShutdown => {
       engine.telemetry.addViewer('RateLimitPrometheusModule');
       const names = addMetrics(engine, registry);
       return {

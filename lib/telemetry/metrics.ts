@@ -1,52 +1,85 @@
 import type { Fleet } from '../model/fleet.js';
+import { SHED_PRIORITIES } from '../overload/priority.js';
 import type { Shedder } from '../overload/shedder.js';
-import { overloadMetrics } from './overload-metrics.js';
 import { RESULTS } from './report.js';
 import type { Telemetry } from './telemetry.js';
 
-type Sample = readonly [value: number, labels: Record<string, string>];
+type Series = readonly [value: number, labels: Record<string, string>];
 
-/** A figure that is read when metrics are collected. Its labels never hold an identity. */
-export interface ReadMetric {
+/** What an exporter reads. */
+export interface MetricSources {
+  readonly telemetry: Telemetry;
+  readonly fleet: Pick<Fleet, 'status'>;
+  readonly shedder: Pick<Shedder, 'status'> | undefined;
+}
+
+/** A counter or gauge that is read when metrics are collected. Its labels never hold an identity. */
+interface Metric {
   readonly kind: 'counter' | 'gauge';
   /** With dots, as OpenTelemetry writes it. */
   readonly name: string;
   readonly help: string;
   readonly labels: readonly string[];
-  read(): Sample[];
+  read(): Series[];
 }
 
-/** A distribution that is fed once for each script call. */
-export interface BatchMetric {
-  readonly name: string;
-  readonly help: string;
-  readonly inSeconds: boolean;
-  readonly buckets: number[];
-  measure(checks: number, latencyMs: number): number;
-}
-
-export const BATCH_METRICS: readonly BatchMetric[] = [
+/** The histograms, which get one value for each script call. */
+export const BATCH_METRICS = [
   {
     name: 'sluice.redis.latency',
     help: 'Round trip of one script call to Redis.',
     inSeconds: true,
     buckets: [0.00025, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25],
-    measure: (_checks, latencyMs) => latencyMs / 1000,
+    measure: (_checks: number, latencyMs: number) => latencyMs / 1000,
   },
   {
     name: 'sluice.batch.size',
     help: 'Checks in one script call.',
     inSeconds: false,
     buckets: [1, 2, 4, 8, 16, 32],
-    measure: (checks) => checks,
+    measure: (checks: number) => checks,
   },
 ];
 
-export function readMetrics(
-  telemetry: Telemetry,
-  fleet: Fleet,
-  shedder: Shedder | undefined,
-): ReadMetric[] {
+function gauge(name: string, help: string, read: () => number): Metric {
+  return { kind: 'gauge', name, help, labels: [], read: () => [[read(), {}]] };
+}
+
+function overloadMetrics(status: Shedder['status']): Metric[] {
+  return [
+    {
+      kind: 'counter',
+      name: 'sluice.overload.shed',
+      help: 'Requests that were shed, or in shadow mode would have been.',
+      labels: ['priority', 'mode'],
+      read: () => {
+        const { shed, mode } = status();
+        return SHED_PRIORITIES.map((priority) => [shed[priority], { priority, mode }]);
+      },
+    },
+    {
+      kind: 'gauge',
+      name: 'sluice.overload.wait_seconds',
+      help: 'The longest wait of a request that is in the queue.',
+      labels: ['priority'],
+      read: () =>
+        Object.entries(status().waitMs).map(([priority, ms]) => [ms / 1000, { priority }]),
+    },
+    gauge('sluice.overload.queued', 'Requests in the queue.', () => status().queued),
+    gauge(
+      'sluice.overload.in_flight',
+      'Requests that the app is working on.',
+      () => status().inFlight,
+    ),
+    gauge(
+      'sluice.overload.in_flight_limit',
+      'The limit on requests in flight on slowed routes, or 0.',
+      () => status().inFlightLimit ?? 0,
+    ),
+  ];
+}
+
+export function metricsOf({ telemetry, fleet, shedder }: MetricSources): Metric[] {
   const faultsSeen = new Set<string>();
   return [
     ...(shedder ? overloadMetrics(() => shedder.status()) : []),
@@ -57,7 +90,7 @@ export function readMetrics(
       labels: ['policy', 'result'],
       read: () =>
         telemetry.all.flatMap(({ policy, totals }) =>
-          RESULTS.map((result): Sample => [totals[result], { policy, result }]),
+          RESULTS.map((result): Series => [totals[result], { policy, result }]),
         ),
     },
     {
@@ -74,13 +107,9 @@ export function readMetrics(
       labels: ['policy'],
       read: () => telemetry.all.map(({ policy, droppedEntries }) => [droppedEntries, { policy }]),
     },
-    {
-      kind: 'gauge',
-      name: 'sluice.breaker.open',
-      help: '1 while Redis, or a shard of it, is taken to be down.',
-      labels: [],
-      read: () => [[fleet.status.state === 'down' ? 1 : 0, {}]],
-    },
+    gauge('sluice.breaker.open', '1 while Redis, or a shard of it, is taken to be down.', () =>
+      fleet.status.state === 'down' ? 1 : 0,
+    ),
     {
       kind: 'gauge',
       name: 'sluice.store.fault',
@@ -88,9 +117,9 @@ export function readMetrics(
       labels: ['fault'],
       read: () => {
         const { fault } = fleet.status;
-        // A series that is left out may keep its last value.
+        // Past faults are reported as 0, since a series that is left out may keep its last value.
         if (fault) faultsSeen.add(fault);
-        return [...faultsSeen].map((seen): Sample => [seen === fault ? 1 : 0, { fault: seen }]);
+        return [...faultsSeen].map((seen) => [seen === fault ? 1 : 0, { fault: seen }]);
       },
     },
   ];

@@ -5,33 +5,22 @@ import {
   mergeActivity,
   noResults,
   RECENT_MS,
-  seenIn,
-  topOf,
   totalOf,
   type PolicyActivity,
   type Result,
   type FoundTerms,
-  type TopCaller,
 } from './report.js';
 
 export const MINUTE_MS = 60_000;
-
-function topCallersIn(hitters: HeavyHitters | undefined): TopCaller[] {
-  return topOf(
-    (hitters?.entries() ?? []).map(({ identity, count, terms }) => ({
-      ...identity.toInfo(),
-      ...seenIn(terms),
-      count,
-    })),
-  );
-}
 
 /** What one policy has decided on this instance: totals for metrics, and the last few minutes. */
 export class PolicyStats {
   readonly totals = noResults();
   nearLimitAlerts = 0;
   droppedEntries = 0;
+  /** The totals when this minute began. */
   private totalsAtMinute = noResults();
+  /** The top callers of this minute. Each list is allocated when it is first needed. */
   private requests: HeavyHitters | undefined;
   private refusals: HeavyHitters | undefined;
   private shadowRefusals: HeavyHitters | undefined;
@@ -47,26 +36,25 @@ export class PolicyStats {
   }
 
   count(result: Result, identity: Identity, stored: StoredName, terms?: FoundTerms): void {
+    // The usual result is spelled out, because a computed key is slower.
     if (result === 'allowed') this.totals.allowed++;
     else this.totals[result]++;
     (this.requests ??= new HeavyHitters()).add(identity, stored, terms);
   }
 
-  countRefusal(
-    enforced: boolean,
-    identity: Identity,
-    stored: StoredName,
-    terms?: FoundTerms,
-  ): void {
-    if (enforced) (this.refusals ??= new HeavyHitters()).add(identity, stored, terms);
-    else (this.shadowRefusals ??= new HeavyHitters()).add(identity, stored, terms);
+  countRefusal(enforced: boolean, caller: Identity, stored: StoredName, terms?: FoundTerms): void {
+    const list = enforced ? 'refusals' : 'shadowRefusals';
+    (this[list] ??= new HeavyHitters()).add(caller, stored, terms);
   }
 
   endMinute(now: number): void {
     if (this.requests) this.minutes.push({ endedAt: now, activity: this.thisMinute() });
     this.minutes = this.minutes.filter(({ endedAt }) => endedAt > now - RECENT_MS + MINUTE_MS / 2);
     this.totalsAtMinute = { ...this.totals };
-    this.requests = this.refusals = this.shadowRefusals = this.cached = undefined;
+    this.requests = undefined;
+    this.refusals = undefined;
+    this.shadowRefusals = undefined;
+    this.cached = undefined;
   }
 
   recent(): PolicyActivity {
@@ -82,9 +70,9 @@ export class PolicyStats {
     return {
       policy: this.policy,
       counts: addResults({ ...this.totals }, this.totalsAtMinute, -1),
-      byRequests: topCallersIn(this.requests),
-      byRefusals: topCallersIn(this.refusals),
-      byShadowRefusals: topCallersIn(this.shadowRefusals),
+      byRequests: this.requests?.top() ?? [],
+      byRefusals: this.refusals?.top() ?? [],
+      byShadowRefusals: this.shadowRefusals?.top() ?? [],
     };
   }
 }

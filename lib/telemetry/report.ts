@@ -3,7 +3,7 @@ import type { CallerInfo, Customer } from '../model/identity.js';
 /** How far back statistics reach. */
 export const RECENT_MS = 300_000;
 export const POINT_MS = 5000;
-export const TOP_SIZE = 20;
+const TOP_SIZE = 20;
 const MAX_ALERTS = 50;
 
 export const RESULTS = ['allowed', 'refused', 'shadow', 'degraded'] as const;
@@ -25,7 +25,7 @@ export interface SeenTerms {
   readonly country?: string;
 }
 
-/** The same as a request has them. A plan's text is made only for a report. */
+/** The same facts as a check holds them. A plan is turned into JSON only for a report. */
 export type FoundTerms = Omit<SeenTerms, 'plan'> & { readonly plan?: { readonly text: string } };
 
 export function seenIn(terms: FoundTerms | undefined): SeenTerms | undefined {
@@ -95,6 +95,7 @@ export function totalOf(counts: ResultCounts): number {
   return RESULTS.reduce((total, result) => total + counts[result], 0);
 }
 
+/** Sums the counts of each caller, and returns the most frequent. */
 export function topOf(callers: readonly TopCaller[]): TopCaller[] {
   const byId = new Map<string, TopCaller>();
   for (const caller of callers)
@@ -109,12 +110,11 @@ export function mergeActivity(policy: string, parts: readonly PolicyActivity[]):
     counts: parts.reduce((sum, part) => addResults(sum, part.counts), noResults()),
     byRequests: topOf(parts.flatMap((part) => part.byRequests)),
     byRefusals: topOf(parts.flatMap((part) => part.byRefusals)),
-    // An instance of version 0.1 reports none.
-    byShadowRefusals: topOf(parts.flatMap((part) => part.byShadowRefusals ?? [])),
+    byShadowRefusals: topOf(parts.flatMap((part) => part.byShadowRefusals)),
   };
 }
 
-/** An alert replaces its forerunner, or one caller at a limit per second would fill the list. */
+/** Keeps one alert for each caller and limit, or a caller with a one-second window would fill the list. */
 export function withAlert(alerts: NearLimitEvent[], alert: NearLimitEvent): NearLimitEvent[] {
   const others = alerts.filter(
     ({ policy, caller, limit }) =>
@@ -123,30 +123,34 @@ export function withAlert(alerts: NearLimitEvent[], alert: NearLimitEvent): Near
   return [alert, ...others.slice(0, MAX_ALERTS - 1)];
 }
 
-export function mergeReports(reports: readonly Report[], now: number): Report {
-  const points = new Map<number, TrafficPoint>();
-  const activities = new Map<string, PolicyActivity[]>();
-  for (const { traffic, policies } of reports) {
-    for (const point of traffic) {
-      const sum = points.get(point.at);
-      if (!sum) points.set(point.at, { ...point });
-      else {
-        addResults(sum, point);
-        sum.batches += point.batches;
-        sum.latencySumMs += point.latencySumMs;
-        sum.latencyMaxMs = Math.max(sum.latencyMaxMs, point.latencyMaxMs);
-      }
+/** Sums the points that share a start, and drops those that are too old. */
+export function mergeTraffic(points: readonly TrafficPoint[], now: number): TrafficPoint[] {
+  const sums = new Map<number, TrafficPoint>();
+  for (const point of points.filter(({ at }) => at > now - RECENT_MS)) {
+    const sum = sums.get(point.at);
+    if (!sum) sums.set(point.at, { ...point });
+    else {
+      addResults(sum, point);
+      sum.batches += point.batches;
+      sum.latencySumMs += point.latencySumMs;
+      sum.latencyMaxMs = Math.max(sum.latencyMaxMs, point.latencyMaxMs);
     }
-    for (const part of policies)
-      activities.set(part.policy, [...(activities.get(part.policy) ?? []), part]);
   }
-  const isRecent = ({ at }: { at: number }): boolean => at > now - RECENT_MS;
+  return [...sums.values()].sort((a, b) => a.at - b.at);
+}
+
+export function mergeReports(one: Report, other: Report, now: number): Report {
+  const policies = new Map(one.policies.map((activity) => [activity.policy, activity]));
+  for (const activity of other.policies) {
+    const known = policies.get(activity.policy);
+    const parts = known ? [known, activity] : [activity];
+    policies.set(activity.policy, mergeActivity(activity.policy, parts));
+  }
   return {
-    traffic: [...points.values()].filter(isRecent).sort((a, b) => a.at - b.at),
-    policies: [...activities].map(([policy, parts]) => mergeActivity(policy, parts)),
-    nearLimit: reports
-      .flatMap((report) => report.nearLimit)
-      .filter(isRecent)
+    traffic: mergeTraffic([...one.traffic, ...other.traffic], now),
+    policies: [...policies.values()],
+    nearLimit: [...one.nearLimit, ...other.nearLimit]
+      .filter(({ at }) => at > now - RECENT_MS)
       .sort((a, b) => a.at - b.at)
       .reduce(withAlert, []),
   };

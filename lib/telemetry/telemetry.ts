@@ -1,11 +1,13 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { BatchListener, BatchStats } from './batch-stats.js';
 import { mistake } from '../util/errors.js';
+import { runEvery } from '../util/timers.js';
 import type { Fleet } from '../model/fleet.js';
 import { MINUTE_MS, PolicyStats } from './policy-stats.js';
 import {
   addResults,
   mergeReports,
+  mergeTraffic,
   noResults,
   POINT_MS,
   RECENT_MS,
@@ -22,20 +24,21 @@ import {
 const MAX_SHARED_POLICIES = 100;
 const TICK_MS = 1000;
 
-/** Counts once what metrics, statistics and the admin page all show. */
+/** Keeps the figures that metrics, statistics and the admin page show, and shares them with the fleet. */
 export class Telemetry {
-  /** Finding a near-limit alert costs a call to the store, so it is done only for a viewer. */
+  /** A near-limit alert costs a call to the store, so alerts are looked for only if a module shows them. */
   showsAlerts = false;
   private readonly stats = new Map<string, PolicyStats>();
-  /** Most decisions are under the policy of the one before. */
+  /** Caches the last look-up, since most decisions are under the same policy as the one before. */
   private latest: PolicyStats | undefined;
   private traffic: TrafficPoint[] = [];
   private alerts: NearLimitEvent[] = [];
+  /** The totals that `traffic` already includes. */
   private counted = noResults();
   private minuteStartedAt = 0;
   private tickedAt = 0;
   private sharedAt = 0;
-  private unshared = false;
+  private needsSharing = false;
   private ticking = false;
   private timer: NodeJS.Timeout | undefined;
 
@@ -51,8 +54,9 @@ export class Telemetry {
 
   statsOf(policy: string): PolicyStats {
     if (this.latest?.policy === policy) return this.latest;
-    this.latest = this.stats.get(policy);
-    if (!this.latest) this.stats.set(policy, (this.latest = new PolicyStats(policy)));
+    const known = this.stats.get(policy);
+    this.latest = known ?? new PolicyStats(policy);
+    if (!known) this.stats.set(policy, this.latest);
     return this.latest;
   }
 
@@ -70,39 +74,39 @@ export class Telemetry {
     if (!this.enabled) return;
     this.statsOf(event.policy).nearLimitAlerts++;
     this.alerts = withAlert(this.alerts, event);
-    this.unshared = true;
+    this.needsSharing = true;
   }
 
   start(): void {
     if (!this.enabled) return;
-    this.minuteStartedAt = this.tickedAt = this.fleet.clock();
-    this.timer = setInterval(() => void this.tick(), TICK_MS).unref();
+    this.tickedAt = this.fleet.clock();
+    this.minuteStartedAt = this.tickedAt;
+    this.timer = runEvery(TICK_MS, () => void this.tick());
   }
 
   close(): void {
     clearInterval(this.timer);
   }
 
-  /** Over all instances. While Redis is down, it covers this one alone. */
+  /** Covers all instances, or only this one while Redis is down. */
   async report(): Promise<Report> {
     const [own, others] = await Promise.all([
       this.ownReport(Infinity),
       this.fleet.otherReports().catch(() => []),
     ]);
     const now = this.fleet.clock();
-    return others.reduce(
-      (sum, text) => {
-        try {
-          return mergeReports([sum, JSON.parse(text) as Report], now);
-        } catch {
-          return sum;
-        }
-      },
-      mergeReports([own], now),
-    );
+    let sum = mergeReports({ traffic: [], policies: [], nearLimit: [] }, own, now);
+    for (const text of others) {
+      try {
+        sum = mergeReports(sum, JSON.parse(text) as Report, now);
+      } catch {
+        // A report that cannot be read is left out.
+      }
+    }
+    return sum;
   }
 
-  /** One policy for each turn of the event loop, so that many of them never hold it up. */
+  /** Yields to the event loop after each policy, so that many policies cannot block it. */
   private async ownReport(maxPolicies: number): Promise<Report> {
     const busiest = this.all
       .map((stats) => ({ stats, decisions: stats.recentDecisions }))
@@ -126,20 +130,20 @@ export class Telemetry {
       this.minuteStartedAt = now;
       for (const stats of this.all.filter(({ recentDecisions }) => recentDecisions > 0)) {
         stats.endMinute(now);
-        this.unshared = true;
+        this.needsSharing = true;
         await nextTurn();
       }
     }
     const due = performance.now() - this.sharedAt >= 2 * TICK_MS;
-    if (this.unshared && due && this.fleet.status.store === 'redis') {
-      this.unshared = false;
+    if (this.needsSharing && due && this.fleet.status.store === 'redis') {
+      this.needsSharing = false;
       this.sharedAt = performance.now();
       this.fleet.shareReport(JSON.stringify(await this.ownReport(MAX_SHARED_POLICIES)));
     }
     this.ticking = false;
   }
 
-  /** Puts what has happened since the last call in the point in which that span began. */
+  /** Adds what has happened since the last call to the point in which that call fell. */
   private addToTraffic(now: number): void {
     const totals = noResults();
     for (const stats of this.stats.values()) addResults(totals, stats.totals);
@@ -147,12 +151,9 @@ export class Telemetry {
     const at = this.tickedAt - (this.tickedAt % POINT_MS);
     const batches = this.batches.takeRecent();
     if (this.enabled && (totalOf(added) > 0 || batches.batches > 0)) {
-      const latest = { traffic: [{ at, ...added, ...batches }], policies: [], nearLimit: [] };
-      this.traffic = mergeReports(
-        [{ ...latest, traffic: this.traffic }, latest],
-        now,
-      ).traffic.slice(-RECENT_MS / POINT_MS);
-      this.unshared = true;
+      const points = [...this.traffic, { at, ...added, ...batches }];
+      this.traffic = mergeTraffic(points, now).slice(-RECENT_MS / POINT_MS);
+      this.needsSharing = true;
     }
     this.counted = totals;
     this.tickedAt = now;
