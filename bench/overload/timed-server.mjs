@@ -1,10 +1,10 @@
 // A plain server that times the shedder, on the way in and once the response has finished. Every
 // other request goes round it, and what the clock itself takes there is subtracted.
 import { createServer } from 'node:http';
-import { createEngine } from '../../dist/esm/limiter/engine.js';
+import { Engine } from '../../dist/esm/limiter/engine.js';
 import { parseConfig } from '../../dist/esm/limiter/options/config.js';
 
-const { shedder } = createEngine(parseConfig({ overload: true }), {
+const { shedder } = new Engine(parseConfig({ overload: true }), {
   log: console,
   algorithms: [],
   platformTrust: () => () => true,

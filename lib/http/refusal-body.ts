@@ -1,9 +1,14 @@
-import { STATUS_CODES } from 'node:http';
+import { STATUS_CODES, type ServerResponse } from 'node:http';
+import onHeaders from 'on-headers';
 import type { Decision } from '../model/decision.js';
+import { propertyOf } from './exchange.js';
 import { seconds, uniqueNames } from './ietf-fields.js';
 
 export const PROBLEM_TYPE = 'application/problem+json';
 const QUOTA_EXCEEDED = 'https://iana.org/assignments/http-problem-types#quota-exceeded';
+/** Some caches obey these headers before `Cache-Control`. */
+const CACHING = /-cache-control$|^(?:surrogate-control|expires|x-accel-expires)$/;
+const SENDING_METHODS = ['json', 'send', 'end'];
 
 const ANSWERS = {
   limit: { statusCode: 429, code: 'RATE_LIMITED', summary: 'Rate limit exceeded.' },
@@ -65,4 +70,30 @@ export function httpRefusal(
   const own = refusal?.(decision, 'http') ?? refusalBody(decision, decision.policy);
   if (own instanceof Error) throw own;
   return { status: statusCode, body: typeof own === 'string' ? { statusCode, message: own } : own };
+}
+
+function forbidCaching(response: ServerResponse): void {
+  for (const name of propertyOf(response, 'getHeaderNames').call(response))
+    if (CACHING.test(name)) response.removeHeader(name);
+  propertyOf(response, 'setHeader').call(response, 'Cache-Control', 'no-store');
+}
+
+/**
+ * Forbids caching, whatever headers the app sets, or a cache would serve one caller's refusal to all.
+ * @param isProblem Whether the body is an RFC 9457 problem.
+ * @param isFinal Whether no more app code runs, except middleware that has wrapped the response.
+ */
+export function markAsRefusal(
+  response: ServerResponse,
+  isProblem: boolean,
+  isFinal: boolean,
+): void {
+  const isWrapped = SENDING_METHODS.some((method) => Object.hasOwn(response, method));
+  if (isFinal && !isProblem && !isWrapped && !propertyOf(response, 'headersSent'))
+    return forbidCaching(response);
+  onHeaders(response, () => {
+    forbidCaching(response);
+    if (isProblem && String(response.getHeader('Content-Type')).startsWith('application/json'))
+      response.setHeader('Content-Type', PROBLEM_TYPE);
+  });
 }

@@ -111,7 +111,7 @@ export class Engine {
       this.waitQueues.wakeAll();
     });
 
-    const tools = { callers, terms: this.plans, addresses: this.addresses, warn };
+    const tools = { callers, plans: this.plans, addresses: this.addresses, warn };
     this.shedder =
       config.overload && new Shedder(config.overload, tools, overloadReports(this.events, log));
   }

@@ -16,7 +16,7 @@ const ALL = '';
 const UNKNOWN = Identity.of('ip', 'unknown');
 
 export interface RankerTools extends CallerTools {
-  readonly terms: PlanLookup;
+  readonly plans: PlanLookup;
 }
 
 /** A verified key, or an address that `identify.tier` was asked about. */
@@ -89,11 +89,11 @@ export class Ranker {
 
   /** Only a verified key is a caller, or each made-up one would get a share of its own. */
   private lookUp(source: RequestCaller, address: Identity): MaybePromise<Found> {
-    const { callers, terms } = this.tools;
+    const { callers, plans } = this.tools;
     return andThen(callers.accounts.lookUp(source)?.value, (account) => {
       if (this.config.tiers.size === 0 || !callers.config.identify.tier) return account;
       const identity = account?.identity ?? address;
-      const asked = terms.askTier(source, identity, account);
+      const asked = plans.askTier(source, identity, account);
       return andThen(asked, (tier) => ({ identity, tier: tier ?? account?.tier }));
     });
   }

@@ -1,5 +1,5 @@
 import type { Identity } from '../model/identity.js';
-import { seenIn, topOf, type FoundTerms, type TopCaller } from './report.js';
+import { reportedDetails, topOf, type PlanDetails, type TopCaller } from './report.js';
 
 const SETS = 64;
 const WAYS = 4;
@@ -17,13 +17,13 @@ export interface StoredName {
  */
 export class HeavyHitters {
   private readonly identities = new Array<Identity | undefined>(SETS * WAYS).fill(undefined);
-  private readonly terms = new Array<FoundTerms | undefined>(SETS * WAYS).fill(undefined);
+  private readonly details = new Array<PlanDetails | undefined>(SETS * WAYS).fill(undefined);
   private readonly names = new Array<string>(SETS * WAYS).fill('');
   private readonly hashes = new Int32Array(SETS * WAYS).fill(-1);
   private readonly votes = new Float64Array(SETS * WAYS);
   private readonly counts = new Float64Array(SETS * WAYS);
 
-  add(identity: Identity, { name, hashSlot }: StoredName, terms?: FoundTerms): void {
+  add(identity: Identity, { name, hashSlot }: StoredName, details?: PlanDetails): void {
     const { identities, names, hashes, votes, counts } = this;
     const first = (hashSlot % SETS) * WAYS;
     let vacant = -1;
@@ -32,7 +32,7 @@ export class HeavyHitters {
       if (hasName && identities[cell]?.kind === identity.kind) {
         votes[cell]++;
         counts[cell]++;
-        this.terms[cell] = terms;
+        this.details[cell] = details;
         return;
       }
       if (votes[cell] === 0) vacant = cell;
@@ -42,7 +42,7 @@ export class HeavyHitters {
       return;
     }
     identities[vacant] = identity;
-    this.terms[vacant] = terms;
+    this.details[vacant] = details;
     names[vacant] = name;
     hashes[vacant] = hashSlot;
     votes[vacant] = 1;
@@ -50,9 +50,11 @@ export class HeavyHitters {
   }
 
   top(): TopCaller[] {
-    const { identities, terms, counts } = this;
+    const { identities, details, counts } = this;
     const callers = identities.flatMap((identity, cell) =>
-      identity ? [{ ...identity.toInfo(), ...seenIn(terms[cell]), count: counts[cell] }] : [],
+      identity
+        ? [{ ...identity.toInfo(), ...reportedDetails(details[cell]), count: counts[cell] }]
+        : [],
     );
     return topOf(callers);
   }

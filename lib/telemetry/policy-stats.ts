@@ -8,7 +8,7 @@ import {
   totalOf,
   type PolicyActivity,
   type Result,
-  type FoundTerms,
+  type PlanDetails,
 } from './report.js';
 
 export const MINUTE_MS = 60_000;
@@ -35,16 +35,21 @@ export class PolicyStats {
     return earlier + totalOf(this.totals) - totalOf(this.totalsAtMinute);
   }
 
-  count(result: Result, identity: Identity, stored: StoredName, terms?: FoundTerms): void {
+  count(result: Result, identity: Identity, stored: StoredName, details?: PlanDetails): void {
     // The usual result is spelled out, because a computed key is slower.
     if (result === 'allowed') this.totals.allowed++;
     else this.totals[result]++;
-    (this.requests ??= new HeavyHitters()).add(identity, stored, terms);
+    (this.requests ??= new HeavyHitters()).add(identity, stored, details);
   }
 
-  countRefusal(enforced: boolean, caller: Identity, stored: StoredName, terms?: FoundTerms): void {
+  countRefusal(
+    enforced: boolean,
+    caller: Identity,
+    stored: StoredName,
+    details?: PlanDetails,
+  ): void {
     const list = enforced ? 'refusals' : 'shadowRefusals';
-    (this[list] ??= new HeavyHitters()).add(caller, stored, terms);
+    (this[list] ??= new HeavyHitters()).add(caller, stored, details);
   }
 
   endMinute(now: number): void {

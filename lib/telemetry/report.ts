@@ -26,10 +26,10 @@ export interface SeenTerms {
 }
 
 /** The same facts as a check holds them. A plan is turned into JSON only for a report. */
-export type FoundTerms = Omit<SeenTerms, 'plan'> & { readonly plan?: { readonly text: string } };
+export type PlanDetails = Omit<SeenTerms, 'plan'> & { readonly plan?: { readonly text: string } };
 
-export function seenIn(terms: FoundTerms | undefined): SeenTerms | undefined {
-  return terms && { ...terms, plan: terms.plan?.text };
+export function reportedDetails(details: PlanDetails | undefined): SeenTerms | undefined {
+  return details && { ...details, plan: details.plan?.text };
 }
 
 /** A caller and how often it was seen. The count never overstates. */

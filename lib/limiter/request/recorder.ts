@@ -2,14 +2,14 @@ import type { CallerSource } from '../../callers/caller.js';
 import type { Callers } from '../../callers/callers.js';
 import { tightestOutcome } from '../../model/decision.js';
 import { shortLabel, type Customer, type Identity } from '../../model/identity.js';
-import { seenIn, type FoundTerms, type Result } from '../../telemetry/report.js';
+import { reportedDetails, type PlanDetails, type Result } from '../../telemetry/report.js';
 import type { Telemetry } from '../../telemetry/telemetry.js';
 import { andThen, attempt, ignore, type MaybePromise } from '../../util/maybe-promise.js';
 import type { NearLimitWatch } from '../streams/near-limit.js';
 import type { EventStreams, RefusedEvent } from '../streams/rate-limit-events.js';
 import type { PolicyCheck } from './policy-check.js';
 
-function planDetails({ planOrTier, country }: PolicyCheck): FoundTerms | undefined {
+function planDetails({ planOrTier, country }: PolicyCheck): PlanDetails | undefined {
   if (!planOrTier && !country) return undefined;
   return { tier: planOrTier?.tier, plan: planOrTier?.plan, country };
 }
@@ -92,7 +92,7 @@ export class Recorder {
   private emitAlerts(check: PolicyCheck, caller?: CallerSource): void {
     this.nearLimit.inspect(check, (event) =>
       andThen(this.customerOf(check, caller), (customer) => {
-        this.telemetry.alerted({ ...event, ...customer, ...seenIn(planDetails(check)) });
+        this.telemetry.alerted({ ...event, ...customer, ...reportedDetails(planDetails(check)) });
         this.events.nearLimit.emit({ ...event, ...customer });
       }),
     );
