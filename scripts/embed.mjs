@@ -52,19 +52,32 @@ function bundled(file) {
     bundle: true,
     minify: true,
     write: false,
+    jsx: 'automatic',
+    jsxImportSource: 'preact',
     // The package's `sideEffects: false` is not true of the page.
     ignoreAnnotations: true,
   });
   return outputFiles[0].text;
 }
 
-const uplotLicence = readFileSync(join(root, 'node_modules/uplot/LICENSE'), 'utf8');
-// A browser hashes a script after it has turned every line ending into a line feed.
-const uplotNotice = `/*! Includes uPlot.\n\n${uplotLicence.replaceAll('\r', '')}*/\n`;
+/** The packages that are bundled into the page, by the name in their notice. */
+const BUNDLED_PACKAGES = {
+  uPlot: 'uplot',
+  Preact: 'preact',
+  'Preact Signals': '@preact/signals',
+  'Preact Signals Core': '@preact/signals-core',
+  Bootstrap: 'bootstrap',
+};
+
+const notices = Object.entries(BUNDLED_PACKAGES).map(([name, folder]) => {
+  const licence = readFileSync(join(root, 'node_modules', folder, 'LICENSE'), 'utf8');
+  // A browser hashes a script after it has turned every line ending into a line feed.
+  return `/*! Includes ${name}.\n\n${licence.replaceAll('\r', '')}*/\n`;
+});
 
 writeModule('lua.ts', 'LUA', withConstantsInlined(textsIn('lua', '.lua')));
 writeModule('admin-page.ts', 'ADMIN_PAGE', {
   html: textsIn('lib/admin/page', '.html').index,
-  script: uplotNotice + bundled('main.js'),
-  style: bundled('main.css'),
+  script: notices.join('') + bundled('main.jsx'),
+  style: bundled('style.css'),
 });

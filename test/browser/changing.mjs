@@ -106,7 +106,20 @@ export const CHANGING = {
     });
   },
 
-  async 'undoes that edit, and leaves nothing lying over the code'({ page, app }) {
+  async "opens the editor with the policy's values, and focuses a new row"({ page }) {
+    const editor = page.locator('#editor');
+    await press(policyRow(page, 'search'), 'Edit');
+    assert.equal(await editor.locator('[name=mode]').inputValue(), 'shadow');
+    await press(editor, 'Add a country');
+    await hasFocus(editor.getByLabel('Name of the country'));
+    await press(editor, 'Review');
+    await sees(page.locator('#confirm'), 'This would change nothing');
+    await page.keyboard.press('Escape');
+    await hasFocus(buttonIn(editor, 'Review'));
+    await press(editor, 'Close');
+  },
+
+  async 'undoes the edit of the tiers, and leaves nothing lying over the code'({ page, app }) {
     await sees(latestEntry(page), 'limit: 20/s, 120/m → 30/s, 1,000/h');
     await press(latestEntry(page), 'Undo');
     await apply(page);

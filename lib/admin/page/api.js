@@ -1,9 +1,21 @@
-// The origin is spelled out, since fetch refuses a page address that holds a user and password.
+import { signal } from '@preact/signals';
+import { createContext } from 'preact';
+import { useEffect, useState } from 'preact/hooks';
+
+// The origin is spelled out, since fetch rejects a page address that holds a user and password.
 const BASE = `${location.origin}${location.pathname.replace(/\/+$/, '')}/api/`;
 const TIMEOUT_MS = 15_000;
+const REFRESH_MS = 2000;
 
-/** With a body it is a POST. An error has the answer's `status`. */
-export async function ask(path, body) {
+/** Raising it makes every poll refresh at once. */
+const revision = signal(0);
+document.addEventListener('visibilitychange', () => revision.value++);
+
+/** The latest `{ data, error }` of the `overview` route. */
+export const Overview = createContext({});
+
+/** Sends a GET, or a POST if there is a body. An error carries the response's `status`. */
+export async function request(path, body) {
   const headers = { 'Content-Type': 'application/json' };
   const options = body && { method: 'POST', headers, body: JSON.stringify(body) };
   const signal = AbortSignal.timeout(TIMEOUT_MS);
@@ -13,12 +25,32 @@ export async function ask(path, body) {
   const { ok, status } = response;
   const answer = await response.json().catch(() => undefined);
   if (ok && answer) return answer;
-  throw Object.assign(new Error(answer?.message ?? `The app answered with status ${status}.`), {
-    status,
-  });
+  const message = answer?.message ?? `The app answered with status ${status}.`;
+  throw Object.assign(new Error(message), { status });
 }
 
-/** Tells the page through a `changed` event that what it shows may be out of date. */
+/** Sends a change, and then refreshes the page. */
 export function change(path, body) {
-  return ask(path, body).finally(() => dispatchEvent(new Event('changed')));
+  return request(path, body).finally(() => revision.value++);
+}
+
+/** Polls a route while the tab is visible. After a failure, `data` stays and `error` is set. */
+export function usePolling(path, body, initialData) {
+  const [state, setState] = useState({ data: initialData });
+  useEffect(() => {
+    let isStopped = false;
+    async function refresh() {
+      if (isStopped || document.hidden) return;
+      const update = await request(path, body).then(
+        (data) => ({ data }),
+        ({ message }) => ({ error: `Not up to date. ${message}` }),
+      );
+      // A response from before a change would put the old values back.
+      if (!isStopped) setState(({ data }) => ({ data, ...update }));
+      setTimeout(refresh, REFRESH_MS);
+    }
+    refresh();
+    return () => (isStopped = true);
+  }, [revision.value]);
+  return state;
 }

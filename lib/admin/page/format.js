@@ -9,48 +9,50 @@ export const KINDS = {
   global: 'Everyone',
 };
 
+/** The results of a decision. A tone is one of Bootstrap's theme colours. */
+export const RESULTS = [
+  { result: 'allowed', text: 'allowed', tone: 'success' },
+  { result: 'refused', text: 'refused', tone: 'danger' },
+  { result: 'shadow', text: 'refused in shadow', tone: 'warning' },
+  { result: 'degraded', text: 'decided without Redis', tone: 'info' },
+];
+
+/** The fields of a policy that hold limits by name, and what each name is. */
+export const NAMED_LIMITS = { tiers: 'tier', countries: 'country' };
+
 export const NOT_SET = 'not set';
 
-const UNITS = [
-  ['d', 86_400_000],
-  ['h', 3_600_000],
-  ['min', 60_000],
-  ['s', 1000],
-  ['ms', 1],
-];
+const UNITS = { d: 86_400_000, h: 3_600_000, min: 60_000, s: 1000, ms: 1 };
 
 export function count(value) {
   return value.toLocaleString('en', { maximumFractionDigits: 2 });
 }
 
-export function creditsText(credits) {
-  return credits === 1 ? '1 credit' : `${count(credits)} credits`;
+export function plural(amount, one, many = `${one}s`) {
+  return `${count(amount)} ${amount === 1 ? one : many}`;
 }
 
-/** Exact, as in '1 h 30 min'. */
+export function capitalised(text) {
+  return text[0].toUpperCase() + text.slice(1);
+}
+
+/** An exact duration, such as '1 h 30 min'. */
 export function duration(ms) {
-  const parts = UNITS.map(([unit, size], index) => [
-    Math.floor((ms % (UNITS[index - 1]?.[1] ?? Infinity)) / size),
-    unit,
-  ]);
-  return (
-    parts
-      .filter(([amount]) => amount > 0)
-      .flat()
-      .join(' ') || '0 s'
-  );
+  const parts = [];
+  for (const [unit, size] of Object.entries(UNITS)) {
+    if (ms >= size) parts.push(`${Math.floor(ms / size)} ${unit}`);
+    ms %= size;
+  }
+  return parts.join(' ') || '0 s';
 }
 
-/** For a time that is running. */
+/** A duration rounded up to whole seconds, for a countdown. */
 export function seconds(ms) {
   return duration(Math.max(0, Math.ceil(ms / 1000)) * 1000);
 }
 
 export function moment(at) {
-  const [day, time] = [{ dateStyle: 'medium' }, { timeStyle: 'long' }].map((style) =>
-    new Date(at).toLocaleString('en-GB', style),
-  );
-  return `${day}, ${time}`;
+  return new Date(at).toLocaleString('en-GB', { dateStyle: 'medium', timeStyle: 'long' });
 }
 
 /** A limit as an operator types it: plain where it can be, and JSON otherwise. */
@@ -59,20 +61,18 @@ export function limitText(limit) {
   return parts.every((part) => typeof part === 'string') ? parts.join(', ') : JSON.stringify(limit);
 }
 
-/** The reverse of `limitText`. It also takes objects as the code writes them. The server explains a slip. */
+/** Reverses `limitText`, and also takes an object literal. Bad text is left for the server to explain. */
 export function parseLimit(typed) {
   const text = typed.trim();
+  const json = text.includes('"') ? text : text.replaceAll("'", '"').replace(/(\w+)\s*:/g, '"$1":');
   try {
-    const json = text.includes('"')
-      ? text
-      : text.replaceAll("'", '"').replace(/(\w+)\s*:/g, '"$1":');
     return /^[[{]/.test(text) ? JSON.parse(json) : text;
   } catch {
     return text;
   }
 }
 
-/** A limit, or any other value of a policy, for reading. Nothing of it is left out. */
+/** A limit, or any other value of a policy, in full and as readable text. */
 export function summary(value) {
   if (Array.isArray(value)) return value.map(summary).join(', ');
   if (typeof value !== 'object' || value === null) return String(value ?? NOT_SET);
@@ -84,7 +84,7 @@ export function summary(value) {
   return main && details ? `${main} (${details})` : main || details;
 }
 
-/** @param now Without it, the end is given as a date. */
+/** With `now`, the override's end is a countdown. Without it, the end is a date. */
 export function overrideSummary(override, now) {
   if (!override) return 'no override';
   const { limit, expiresAt } = override;
@@ -93,10 +93,10 @@ export function overrideSummary(override, now) {
   return now ? `${what} for ${seconds(expiresAt - now)}` : `${what} until ${moment(expiresAt)}`;
 }
 
-/** A policy's values by name, with each tier and country apart. */
+/** A policy's values by name, with one entry for each tier and country. */
 export function valuesByName(options) {
   const entries = Object.entries(options).flatMap(([field, value]) => {
-    const noun = { tiers: 'tier', countries: 'country' }[field];
+    const noun = NAMED_LIMITS[field];
     if (!noun) return [[field, summary(value)]];
     return Object.entries(value ?? {}).map(([key, limit]) => [
       `${noun} ${key.toLowerCase()}`,
@@ -106,7 +106,7 @@ export function valuesByName(options) {
   return new Map(entries);
 }
 
-/** A name, the value before and the value after, for each thing that a change to a policy alters. */
+/** One `[name, before, after]` for each value that a change to a policy alters. */
 export function differences({ before, after }) {
   const later = valuesByName(after);
   return [...valuesByName(before)].map(([name, value]) => [name, value, later.get(name)]);
