@@ -1,208 +1,166 @@
+import { Inject, Injectable } from '@nestjs/common';
 import type { Caller } from '../callers/caller.js';
-import type { Decision } from '../model/decision.js';
-import type { Engine } from '../limiter/engine.js';
-import {
-  RateLimitPolicies,
-  type HistoryQuery,
-  type OverrideInfo,
-  type OverrideOptions,
-  type PolicyInfo,
-} from '../limiter/api/rate-limit-policies.js';
-import { RateLimitStats, type StatsSnapshot } from '../limiter/api/rate-limit-stats.js';
+import { RateLimitPolicies, type OverrideOptions } from '../limiter/api/rate-limit-policies.js';
+import { RateLimitStats } from '../limiter/api/rate-limit-stats.js';
 import { RateLimiter } from '../limiter/api/rate-limiter.js';
+import type { Engine } from '../limiter/engine.js';
 import type { Identity } from '../model/identity.js';
-import { ignore } from '../util/maybe-promise.js';
-import type { OverloadStatus } from '../overload/status.js';
-import type { HistoryEntry, OverrideState } from '../policy/history.js';
+import { parseCaller, type Fields } from '../nest/guarded/requests.js';
+import { ENGINE } from '../nest/tokens.js';
+import { difference } from '../policy/changes.js';
+import type { OverrideState } from '../policy/history.js';
 import { optional, parseFields } from '../policy/parse/values.js';
 import type { PolicyEntry } from '../policy/policy-entry.js';
-import { parseCaller, type Fields } from '../nest/guarded/requests.js';
-import { customerOf, type Customer } from './customer.js';
-import { whyNoEffect } from './no-effect.js';
-import { Operator } from './operator.js';
-import type { RateLimitAdminOptions } from './options.js';
-import {
-  makeChange,
-  previewChange,
-  expectedOverride,
-  requireUnchanged,
-  type PolicyAction,
-  type Preview,
-} from './policy-changes.js';
+import { ignore } from '../util/maybe-promise.js';
+import { CallerStatus } from './caller-status.js';
+import { expectedOverride, problemsIn, requireUnchanged, revised } from './change-checks.js';
+import type { Operator } from './operator.js';
 
 const MAX_LISTED_OVERRIDES = 200;
 const LATEST_ENTRIES = 50;
 
-type LookedUp = Awaited<ReturnType<RateLimitPolicies['lookUp']>> & {
-  policy: string;
-  decision: Decision;
-};
-
-interface OverrideList {
-  overrides: (OverrideInfo & { policy: string; noEffect: string | undefined })[];
-  /** There are more than are listed. */
-  more: boolean;
-}
-
-interface Overview extends OverrideList {
-  stats: StatsSnapshot;
-  policies: PolicyInfo[];
-  overload: OverloadStatus | undefined;
-  /** Absent while Redis cannot give it. */
-  history: HistoryEntry[] | void;
-}
-
-/** What each route of the JSON API does. A change answers with how things stand after it. */
+/** One method for each route of the JSON API. A change responds with the state after it. */
+@Injectable()
 export class AdminApi {
-  private readonly limiter: RateLimiter;
-  private readonly policies: RateLimitPolicies;
-  private readonly statistics: RateLimitStats;
-
   constructor(
-    private readonly engine: Engine,
-    private readonly author: RateLimitAdminOptions['author'],
-  ) {
-    this.limiter = new RateLimiter(engine);
-    this.policies = new RateLimitPolicies(engine);
-    this.statistics = new RateLimitStats(engine);
-  }
+    @Inject(ENGINE) private readonly parts: Pick<Engine, 'registry' | 'live' | 'fleet'>,
+    @Inject(RateLimiter) private readonly limiter: RateLimiter,
+    @Inject(RateLimitPolicies) private readonly policies: RateLimitPolicies,
+    @Inject(RateLimitStats) private readonly stats: RateLimitStats,
+    @Inject(CallerStatus) private readonly status: CallerStatus,
+  ) {}
 
-  operatorOf(request: object, response: unknown): Operator {
-    return new Operator(this.engine, request, response, this.author);
-  }
-
-  /** All that the page shows, in one request, since edge policies count each. */
-  async overview(): Promise<Overview> {
-    const isUp = this.engine.fleet.status.state === 'up';
+  /** All that the page shows, in one request, since edge policies count every request. */
+  async overview(): Promise<object> {
+    const isUp = this.parts.fleet.status.state === 'up';
     const [stats, history] = await Promise.all([
-      this.stats(),
+      this.snapshot(),
       isUp ? this.policies.history({ max: LATEST_ENTRIES }).catch(ignore) : undefined,
     ]);
-    const overload = this.statistics.overload();
-    return {
-      stats,
-      history,
-      overload,
-      policies: this.listPolicies(),
-      ...this.listOverrides(undefined),
-    };
+    const overload = this.stats.overload();
+    return { stats, history, overload, policies: this.listPolicies(), ...this.listOverrides({}) };
   }
 
-  stats(): Promise<StatsSnapshot> {
-    return this.statistics.snapshot();
+  snapshot(): Promise<object> {
+    return this.stats.snapshot();
   }
 
-  listPolicies(): PolicyInfo[] {
+  listPolicies(): object {
     return this.policies.list();
   }
 
-  listOverrides(only: unknown): OverrideList {
-    const { registry } = this.engine;
-    const found: OverrideList['overrides'] = [];
+  listOverrides({ policy: only }: Fields): object {
+    const { registry } = this.parts;
+    const found: object[] = [];
     for (const entry of only === undefined ? registry.all : [registry.get(only as string)]) {
       const policy = entry.name;
       for (const info of this.policies.overrides(policy, MAX_LISTED_OVERRIDES + 1 - found.length))
-        found.push({ policy, ...info, noEffect: whyNoEffect(this.engine, entry, info.caller) });
+        found.push({ policy, ...info, noEffect: this.status.whyNoEffect(entry, info.caller) });
     }
-    return {
-      overrides: found.slice(0, MAX_LISTED_OVERRIDES),
-      more: found.length > MAX_LISTED_OVERRIDES,
-    };
+    const more = found.length > MAX_LISTED_OVERRIDES;
+    return { overrides: found.slice(0, MAX_LISTED_OVERRIDES), more };
   }
 
-  history(body: Fields): Promise<HistoryEntry[]> {
-    const caller = optional(body.caller, parseCaller);
-    return this.policies.history({ ...(body as HistoryQuery), caller });
+  history(body: Fields): Promise<object> {
+    return this.policies.history({ ...body, caller: optional(body.caller, parseCaller) });
   }
 
-  previewPolicy(body: Fields, operator: Operator): Promise<Preview> {
-    const action = body.changes === undefined ? 'restore' : 'set';
-    return previewChange(this.policyIn(body, ['changes']), action, body.changes, operator);
+  /** Without `changes`, it previews a restore. */
+  async previewPolicy(body: Fields, operator: Operator): Promise<object> {
+    const entry = this.policyIn(body, ['changes']);
+    const { changes } = body;
+    const requireAccess = await operator.lockOutCheck(entry);
+    const later = changes === undefined ? {} : revised(entry, entry.changes, changes);
+    try {
+      requireAccess({ policy: entry.compile(later) });
+    } catch (error) {
+      const problems = problemsIn(entry, changes);
+      if (problems.length > 0) return { problems };
+      throw error;
+    }
+    return difference(entry.code, entry.changes, later);
   }
 
-  async changePolicy(
-    action: PolicyAction,
-    body: Fields,
+  setPolicy(body: Fields, operator: Operator): Promise<unknown> {
+    const entry = this.policyIn(body, ['expected', 'note', 'changes']);
+    return this.changePolicy(entry, 'set', body, operator);
+  }
+
+  restorePolicy(body: Fields, operator: Operator): Promise<unknown> {
+    return this.changePolicy(this.policyIn(body, ['expected', 'note']), 'restore', body, operator);
+  }
+
+  callerStatus(body: Fields): Promise<object> {
+    const { policy, caller } = parseFields(body, 'the body', ['policy', 'caller']);
+    const first = optional(policy, (name) => this.parts.registry.get(name as string));
+    return this.status.underAll(parseCaller(caller), first);
+  }
+
+  lookUp(body: Fields): Promise<object> {
+    return this.stateOf(...this.callerIn(body, []));
+  }
+
+  async reset(body: Fields, operator: Operator): Promise<object> {
+    const [policy, caller] = this.callerIn(body, ['note']);
+    await this.limiter.reset(policy, caller, await operator.sign(body.note));
+    return this.stateOf(policy, caller);
+  }
+
+  async setOverride(body: Fields, operator: Operator): Promise<object> {
+    const [policy, caller] = this.callerIn(body, ['limit', 'for', 'expected', 'note']);
+    const options = { limit: body.limit, for: body.for } as OverrideOptions;
+    const draft = await this.policies.draftOverride(policy, caller, options);
+    await this.changeOverride(draft, body, operator);
+    return this.stateOf(policy, caller);
+  }
+
+  async removeOverride(body: Fields, operator: Operator): Promise<object> {
+    const [policy, caller] = this.callerIn(body, ['expected', 'note']);
+    await this.changeOverride(await this.policies.find(policy, caller), body, operator);
+    return this.stateOf(policy, caller);
+  }
+
+  private async changePolicy(
+    entry: PolicyEntry,
+    action: 'set' | 'restore',
+    { changes, expected, note }: Fields,
     operator: Operator,
-  ): Promise<PolicyInfo | undefined> {
-    const entry = this.policyIn(body, [
-      'expected',
-      'note',
-      ...(action === 'set' ? ['changes'] : []),
-    ]);
-    await makeChange(this.engine, entry, action, body, operator);
+  ): Promise<unknown> {
+    const requireAccess = await operator.lockOutCheck(entry);
+    await this.parts.live.changePolicy(entry, action, await operator.sign(note), (earlier) => {
+      const later = action === 'set' ? revised(entry, earlier, changes) : {};
+      requireAccess({ policy: entry.compile(later) });
+      requireUnchanged(difference(entry.code, earlier, later).before, expected);
+      return later;
+    });
     return this.policies.list().find(({ name }) => name === entry.name);
   }
 
-  customer(body: Fields): Promise<Customer> {
-    const { policy, caller } = parseFields(body, 'the body', ['policy', 'caller']);
-    const first = optional(policy, (name) => this.engine.registry.get(name as string));
-    return customerOf(this.engine, parseCaller(caller), first);
-  }
-
-  lookUp(body: Fields): Promise<LookedUp> {
-    return this.onCaller(body, []);
-  }
-
-  reset(body: Fields, operator: Operator): Promise<LookedUp> {
-    return this.onCaller(body, ['note'], async (policy, caller) =>
-      this.limiter.reset(policy, caller, await operator.sign(body.note)),
-    );
-  }
-
-  setOverride(body: Fields, operator: Operator): Promise<LookedUp> {
-    const options = { limit: body.limit, for: body.for } as OverrideOptions;
-    return this.onCaller(body, ['limit', 'for', 'expected', 'note'], async (policy, caller) =>
-      this.changeOverride(
-        body,
-        operator,
-        ...(await this.policies.draftOverride(policy, caller, options)),
-      ),
-    );
-  }
-
-  removeOverride(body: Fields, operator: Operator): Promise<LookedUp> {
-    return this.onCaller(body, ['expected', 'note'], async (policy, caller) =>
-      this.changeOverride(body, operator, ...(await this.policies.find(policy, caller))),
-    );
-  }
-
   private async changeOverride(
+    [entry, identity, override]: [PolicyEntry, Identity, OverrideState?],
     { expected, note }: Fields,
     operator: Operator,
-    entry: PolicyEntry,
-    identity: Identity,
-    override?: OverrideState,
   ): Promise<void> {
     const seen = expectedOverride(expected);
-    const requirePageKept = await operator.lockOutCheck(entry);
-    requirePageKept({ identity, override });
-    await this.engine.live.changeOverride(
-      entry,
-      identity,
-      override,
-      await operator.sign(note),
-      (before) => requireUnchanged(before, seen),
+    const requireAccess = await operator.lockOutCheck(entry);
+    requireAccess({ identity, override });
+    const signed = await operator.sign(note);
+    await this.parts.live.changeOverride(entry, identity, override, signed, (before) =>
+      requireUnchanged(before, seen),
     );
   }
 
   private policyIn(body: Fields, otherFields: string[]): PolicyEntry {
     const { policy } = parseFields(body, 'the body', ['policy', ...otherFields]);
-    return this.engine.registry.get(policy as string);
+    return this.parts.registry.get(policy as string);
   }
 
-  private async onCaller(
-    body: Fields,
-    otherFields: string[],
-    act?: (policy: string, caller: Caller) => Promise<void>,
-  ): Promise<LookedUp> {
-    const policy = this.policyIn(body, ['caller', ...otherFields]).name;
-    const caller = parseCaller(body.caller);
-    await act?.(policy, caller);
-    const [found, decision] = await Promise.all([
-      this.policies.lookUp(policy, caller),
-      this.limiter.peek(policy, caller),
-    ]);
-    return { policy, ...found, decision };
+  private callerIn(body: Fields, otherFields: string[]): [policy: string, caller: Caller] {
+    return [this.policyIn(body, ['caller', ...otherFields]).name, parseCaller(body.caller)];
+  }
+
+  private async stateOf(policy: string, caller: Caller): Promise<object> {
+    const found = await this.policies.lookUp(policy, caller);
+    return { policy, ...found, decision: await this.limiter.peek(policy, caller) };
   }
 }

@@ -1,12 +1,17 @@
-import { Inject, Module, type DynamicModule, type NestModule } from '@nestjs/common';
+import { Inject, Module, type DynamicModule, type NestModule, type Type } from '@nestjs/common';
 import { HttpAdapterHost } from '@nestjs/core';
-import type { Engine } from '../limiter/engine.js';
-import { parseGuarded } from '../nest/guarded/options.js';
-import { ENGINE } from '../nest/tokens.js';
+import type { AppRequest } from '../model/declared-types.js';
+import { parseGuarded, type GuardedOptions } from '../nest/guarded/options.js';
 import { parseFields, parseFunction } from '../policy/parse/values.js';
 import { AdminApi } from './admin-api.js';
-import { createController, routePage, type AdminControllerType } from './admin.controller.js';
-import type { RateLimitAdminOptions } from './options.js';
+import { createController, routePage } from './admin.controller.js';
+import { CallerStatus } from './caller-status.js';
+
+/** The options of `RateLimitAdminModule`. */
+export interface RateLimitAdminOptions extends GuardedOptions {
+  /** Names the operator in the history. Default: the request's user, as `identify.user` gives it. */
+  author?: (request: AppRequest) => unknown;
+}
 
 const CONTROLLER = Symbol('the admin controller');
 
@@ -15,36 +20,24 @@ const CONTROLLER = Symbol('the admin controller');
 export class RateLimitAdminModule implements NestModule {
   /** @internal */
   constructor(
-    @Inject(CONTROLLER) private readonly controller: AdminControllerType,
+    @Inject(CONTROLLER) private readonly controller: Type,
     @Inject(HttpAdapterHost) private readonly adapterHost: HttpAdapterHost,
   ) {}
 
   /** Import it beside `RateLimitModule`. It throws without a guard. */
   static forRoot(options: RateLimitAdminOptions): DynamicModule {
-    const { author, ...guarded } = parseFields(
-      options ?? {},
-      'the options of RateLimitAdminModule',
-      ['guard', 'path', 'imports', 'author'],
-    );
-    parseFunction(author, "RateLimitAdminModule's author");
-    const settings = parseGuarded(guarded, {
-      module: 'RateLimitAdminModule',
-      usualPath: 'rate-limits',
-      risk: 'change your limits',
-    });
-    const controller = createController(settings);
-    const createApi = (engine: Engine): AdminApi => {
-      engine.telemetry.addViewer('RateLimitAdminModule');
-      return new AdminApi(engine, author);
-    };
+    const module = 'RateLimitAdminModule';
+    const fields = ['guard', 'path', 'imports', 'author'] as const;
+    const { author, ...guarded } = parseFields(options ?? {}, `the options of ${module}`, fields);
+    parseFunction(author, `${module}'s author`);
+    const risk = 'change your limits';
+    const config = parseGuarded(guarded, { module, usualPath: 'rate-limits', risk });
+    const controller = createController(config, author);
     return {
       module: RateLimitAdminModule,
-      imports: settings.imports,
+      imports: config.imports,
       controllers: [controller],
-      providers: [
-        { provide: AdminApi, inject: [ENGINE], useFactory: createApi },
-        { provide: CONTROLLER, useValue: controller },
-      ],
+      providers: [AdminApi, CallerStatus, { provide: CONTROLLER, useValue: controller }],
     };
   }
 

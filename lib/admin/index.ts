@@ -1,3 +1,2 @@
-export { RateLimitAdminModule } from './admin.module.js';
 export type { Guard as AdminGuard } from '../nest/guarded/options.js';
-export type { RateLimitAdminOptions } from './options.js';
+export { RateLimitAdminModule, type RateLimitAdminOptions } from './admin.module.js';

@@ -1,53 +1,83 @@
 import type { ServerResponse } from 'node:http';
 import { All, Get, Inject, Post, Req, Res, type Type } from '@nestjs/common';
-import { rawOf, type PlatformResponse } from '../http/exchange.js';
-import { answerTo, httpRefusal } from '../http/refusal-body.js';
+import { httpExchange, rawOf, type PlatformResponse } from '../http/exchange.js';
+import { QuotaHeaders } from '../http/quota-headers.js';
+import { answerTo, httpRefusal, refusalBody } from '../http/refusal-body.js';
 import { sendJson } from '../http/send.js';
+import { tracked, type Costs } from '../limiter/api/arguments.js';
+import { RateLimiter } from '../limiter/api/rate-limiter.js';
 import type { Engine } from '../limiter/engine.js';
+import type { AdmissionParts } from '../limiter/request/admission.js';
 import type { Decision } from '../model/decision.js';
-import { causeOf } from '../util/errors.js';
 import { GuardedController } from '../nest/guarded/controller.js';
 import { errorBody } from '../nest/guarded/errors.js';
 import type { GuardedSettings } from '../nest/guarded/options.js';
-import { readBody, requireSameOrigin, type PlatformRequest } from '../nest/guarded/requests.js';
+import {
+  parseCaller,
+  readBody,
+  requireSameOrigin,
+  type Fields,
+  type PlatformRequest,
+} from '../nest/guarded/requests.js';
 import { ENGINE } from '../nest/tokens.js';
-import { check } from './check.js';
-import { GatewayApi, type Answer } from './gateway-api.js';
+import { listOf, parseFields } from '../policy/parse/values.js';
+import { causeOf, mistake } from '../util/errors.js';
 import { OPENAPI } from './openapi.js';
+import { checkForProxy } from './proxy-check.js';
+import { Reservations } from './reservations.js';
 
-/** nginx's `auth_request` takes any other status for a failure of ours. */
-function asForbidden(decision: Decision): Answer {
+interface Reply {
+  readonly status: number;
+  readonly headers?: Readonly<Record<string, string>>;
+  readonly body?: object;
+}
+
+/** nginx's `auth_request` treats any refusal but 401 and 403 as a failure of the gateway. */
+function asForbidden(decision: Decision): Reply {
   return { status: 403, headers: { 'X-RateLimit-Status': `${answerTo(decision).statusCode}` } };
 }
 
-function failure(error: unknown): Answer {
+function failure(error: unknown): Reply {
   const body = errorBody(error);
   return { status: body.statusCode, body };
 }
 
-function send(response: PlatformResponse, { status, headers, body }: Answer): void {
+function send(response: PlatformResponse, { status, headers, body }: Reply): void {
   const raw = rawOf<ServerResponse>(response);
   for (const name in headers) raw.setHeader(name, headers[name]);
   raw.setHeader('Cache-Control', 'no-store');
   sendJson(response, status, body);
 }
 
-export function createController(settings: GuardedSettings): Type {
-  @GuardedController(settings)
+async function serveJson(
+  request: PlatformRequest,
+  response: PlatformResponse,
+  handle: (body: Fields) => Promise<Reply>,
+): Promise<void> {
+  try {
+    requireSameOrigin(request);
+    send(response, await handle(await readBody(request)));
+  } catch (error) {
+    send(response, failure(error));
+  }
+}
+
+export function createController(config: GuardedSettings): Type {
+  @GuardedController(config)
   class RateLimitGatewayController {
     constructor(
-      @Inject(ENGINE) private readonly engine: Engine,
-      @Inject(GatewayApi) private readonly api: GatewayApi,
+      @Inject(ENGINE) private readonly parts: AdmissionParts & Pick<Engine, 'registry' | 'config'>,
+      @Inject(RateLimiter) private readonly limiter: RateLimiter,
+      @Inject(Reservations) private readonly reservations: Reservations,
     ) {}
 
     @All('check/:policy')
     check(@Req() request: PlatformRequest, @Res() response: PlatformResponse): Promise<void> {
-      return this.serveProxy(request, response, (decision) =>
-        httpRefusal(decision, this.engine.config.refusal),
-      );
+      const { refusal } = this.parts.config;
+      return this.serveProxy(request, response, (decision) => httpRefusal(decision, refusal));
     }
 
-    /** A path of its own, since a proxy may pass the client's query and headers on. */
+    /** A path and not a parameter, since a proxy may pass the client's query and headers on. */
     @All('check-403/:policy')
     check403(@Req() request: PlatformRequest, @Res() response: PlatformResponse): Promise<void> {
       return this.serveProxy(request, response, asForbidden);
@@ -55,18 +85,43 @@ export function createController(settings: GuardedSettings): Type {
 
     @Post('consume')
     consume(@Req() request: PlatformRequest, @Res() response: PlatformResponse): Promise<void> {
-      return this.serveProgram(request, response, 'consume');
+      return serveJson(request, response, async (body) => {
+        const { policy, caller, cost } = parseFields(body, 'the body', [
+          'policy',
+          'caller',
+          'cost',
+        ]);
+        const policies = listOf(policy as string, /,/);
+        for (const name of policies) this.requireNoSlots(name);
+        const options = { cost: cost as Costs };
+        const decision = tracked(
+          await this.limiter.consume(policies, parseCaller(caller), options),
+        );
+        const headers = QuotaHeaders.listFor(decision, this.parts.config.headers, this.parts.warn);
+        if (decision.allowed) {
+          const reservation = await this.reservations.issue(decision);
+          return { status: 200, headers, body: { ...decision, reservation } };
+        }
+        const refusal = refusalBody(decision, decision.policy);
+        return { status: refusal.statusCode, headers, body: { ...decision, ...refusal } };
+      });
     }
 
     @Post('settle')
     settle(@Req() request: PlatformRequest, @Res() response: PlatformResponse): Promise<void> {
-      return this.serveProgram(request, response, 'settle');
+      return serveJson(request, response, async (body) => {
+        const { reservation, cost } = parseFields(body, 'the body', ['reservation', 'cost']);
+        return { status: 200, body: await this.reservations.settle(reservation, cost as Costs) };
+      });
     }
 
-    /** A POST, so that an API key never stands in a URL. */
+    /** A POST, so that an API key never appears in a URL. */
     @Post('usage')
     usage(@Req() request: PlatformRequest, @Res() response: PlatformResponse): Promise<void> {
-      return this.serveProgram(request, response, 'usage');
+      return serveJson(request, response, async (body) => {
+        const { caller } = parseFields(body, 'the body', ['caller']);
+        return { status: 200, body: { usage: await this.limiter.usage(parseCaller(caller)) } };
+      });
     }
 
     @Get('openapi.json')
@@ -77,29 +132,24 @@ export function createController(settings: GuardedSettings): Type {
     private async serveProxy(
       request: PlatformRequest,
       response: PlatformResponse,
-      refuse: (decision: Decision) => Answer,
+      refuse: (decision: Decision) => Reply,
     ): Promise<void> {
       let decision: Decision;
       try {
-        decision = await check(this.engine, String(request.params?.policy), request, response);
+        const policies = String(request.params?.policy);
+        decision = await checkForProxy(this.parts, policies, httpExchange(request, response));
       } catch (error) {
-        // A proxy may show nothing of our answer.
-        this.engine.warn(`A proxy's check failed: ${causeOf(error)}`, 'check');
+        // Logged too, since a proxy may show nothing of the response.
+        this.parts.warn(`A proxy's check failed: ${causeOf(error)}`, 'check');
         return send(response, failure(error));
       }
       send(response, decision.allowed ? { status: 200 } : refuse(decision));
     }
 
-    private async serveProgram(
-      request: PlatformRequest,
-      response: PlatformResponse,
-      route: 'consume' | 'settle' | 'usage',
-    ): Promise<void> {
-      const answer = async (): Promise<Answer> => {
-        requireSameOrigin(request);
-        return this.api[route](await readBody(request));
-      };
-      send(response, await answer().catch(failure));
+    private requireNoSlots(name: string): void {
+      if (!this.parts.registry.get(name).current.holdsSlots) return;
+      const fix = 'it limits concurrency, and the gateway cannot see when your work ends.';
+      throw mistake('The policy', name, fix);
     }
   }
   return RateLimitGatewayController;

@@ -1,13 +1,20 @@
+import type { IncomingMessage } from 'node:http';
+import { posix } from 'node:path';
 import { Inject, Module, type DynamicModule, type NestModule } from '@nestjs/common';
 import { HttpAdapterHost } from '@nestjs/core';
-import type { Engine } from '../limiter/engine.js';
+import { hasBody } from '../http/field.js';
 import { parseGuarded, type GuardedOptions } from '../nest/guarded/options.js';
-import { BEYOND_EDGE, ENGINE } from '../nest/tokens.js';
-import { allowBodilessChecks } from './bodiless-checks.js';
-import { GatewayApi } from './gateway-api.js';
+import { BEYOND_EDGE } from '../nest/tokens.js';
 import { createController } from './gateway.controller.js';
+import { Reservations } from './reservations.js';
 
 const PATH = Symbol("the gateway's path");
+
+/** A proxy passes a client's `Content-Type` on without its body, which Fastify would reject. */
+function dropEmptyType({ raw }: { raw: IncomingMessage }, _reply: unknown, done: () => void): void {
+  if (!hasBody(raw)) delete raw.headers['content-type'];
+  done();
+}
 
 /** Serves the app's policies over HTTP: to proxies, and to programs in any language. */
 @Module({})
@@ -20,23 +27,19 @@ export class RateLimitGatewayModule implements NestModule {
 
   /** Import it beside `RateLimitModule`. It throws without a guard. */
   static forRoot(options: GuardedOptions): DynamicModule {
-    const settings = parseGuarded(options, {
+    const config = parseGuarded(options, {
       module: 'RateLimitGatewayModule',
       usualPath: 'rate-limit',
       risk: "use up your callers' quotas",
     });
-    const controller = createController(settings);
+    const controller = createController(config);
     return {
       module: RateLimitGatewayModule,
-      imports: settings.imports,
+      imports: config.imports,
       controllers: [controller],
       providers: [
-        { provide: PATH, useValue: settings.path },
-        {
-          provide: GatewayApi,
-          inject: [ENGINE],
-          useFactory: (engine: Engine) => new GatewayApi(engine),
-        },
+        Reservations,
+        { provide: PATH, useValue: config.path },
         { provide: BEYOND_EDGE, useValue: controller },
       ],
     };
@@ -45,7 +48,11 @@ export class RateLimitGatewayModule implements NestModule {
   /** Nest calls this once the platform is known, and before it reads the routes. */
   configure(): void {
     const { httpAdapter } = this.adapterHost;
-    if (httpAdapter.getType() === 'fastify')
-      allowBodilessChecks(httpAdapter.getInstance(), this.path);
+    if (httpAdapter.getType() !== 'fastify') return;
+    const checkPath = posix.join('/', this.path, 'check');
+    httpAdapter.getInstance().addHook('onRoute', (route: { url: string; onRequest?: unknown }) => {
+      if (!route.url.includes(checkPath)) return;
+      route.onRequest = [route.onRequest ?? [], dropEmptyType].flat();
+    });
   }
 }

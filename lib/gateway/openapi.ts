@@ -1,4 +1,4 @@
-// Describes the JSON routes. A test holds their real answers to it.
+// Describes the JSON routes. A test validates their real responses against it.
 
 type Schema = Record<string, unknown>;
 
@@ -41,7 +41,7 @@ const FIGURES = {
   quota: count(),
   used: count('A debt takes it past the quota.'),
   remaining: count(),
-  resetAt: count('When the limit is whole again, in milliseconds since the epoch.'),
+  resetAt: count('When the limit resets, in milliseconds since the epoch.'),
 };
 const DEGRADED = flag('Answered without Redis.');
 
@@ -71,7 +71,7 @@ const SCHEMAS = {
       rate: count('What each window gives.'),
       windowMs: count(),
       refillMs: count('Until remaining grows.'),
-      resetMs: count('Until the limit is whole again.'),
+      resetMs: count('Until the limit resets.'),
       retryAfterMs: countOrNull('0 unless this limit refuses.'),
     },
     { credits: count('The part of remaining that is credits.') },
@@ -79,7 +79,7 @@ const SCHEMAS = {
   Decision: object(
     {
       allowed: flag(),
-      quota: countOrNull('Of the limit that binds. null when none applies.'),
+      quota: countOrNull('Of the tightest limit. null when none applies.'),
       remaining: countOrNull(),
       resetMs: countOrNull(),
       retryAfterMs: countOrNull('0 when allowed. null when no wait will help.'),
@@ -87,7 +87,7 @@ const SCHEMAS = {
       limits: { type: 'array', items: ref('Limit') },
     },
     {
-      policy: text('The one that refused, or else the one that binds.'),
+      policy: text('The one that refused, or else the one with the tightest limit.'),
       reason: { type: 'string', enum: ['limit', 'denied', 'outage'] },
       detail: text('What has to change, when no wait will help.'),
     },
@@ -146,7 +146,7 @@ export const OPENAPI = {
     ),
     '/usage': post(
       'usage',
-      'Says where a caller stands, and charges nothing.',
+      'Gives the usage of a caller, and charges nothing.',
       object({ caller: ref('Caller') }),
       {
         200: json(

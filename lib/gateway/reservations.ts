@@ -1,73 +1,132 @@
 import { randomBytes } from 'node:crypto';
 import { deflateRawSync, inflateRawSync } from 'node:zlib';
-import { BadRequestException, ConflictException, GoneException } from '@nestjs/common';
+import { BadRequestException, ConflictException, GoneException, Inject } from '@nestjs/common';
 import { LRUCache } from 'lru-cache';
+import { Periods } from '../calendar/periods.js';
+import { actualCosts, type Costs } from '../limiter/api/arguments.js';
+import { RateLimiter } from '../limiter/api/rate-limiter.js';
 import type { Engine } from '../limiter/engine.js';
-import { RateLimitStoreError } from '../util/errors.js';
+import { PolicyCheck } from '../limiter/request/policy-check.js';
+import { TrackedDecision } from '../limiter/request/tracked-decision.js';
+import type { Answer } from '../model/answer.js';
+import type { Decision } from '../model/decision.js';
 import { Identity } from '../model/identity.js';
-import { MARK, ruleOf, type Rule } from '../model/limit.js';
+import { MARK, ruleLike, ruleOf, type Rule } from '../model/limit.js';
+import { ENGINE } from '../nest/tokens.js';
 import { parseLimits } from '../policy/parse/limits.js';
 import { Check } from '../stores/check.js';
-import { pack, unpack, type Reserved } from './packed-checks.js';
+import { RateLimitStoreError } from '../util/errors.js';
 import { Signer } from './signer.js';
 
-/** Changes with the shape of what is packed, so that a deploy cannot misread a reservation. */
+/** Raise it if `PackedCheck` changes, so that no instance misreads a reservation during a deploy. */
 const FORMAT = '1';
 const LIFETIME_MS = 3_600_000;
 const MAX_KEPT = 10_000;
-/** No policy's keys begin like this. */
+/** The prefix of the keys that mark settled reservations. No policy's keys begin like this. */
 const SETTLED = '~settled:';
 
-export interface Reservation extends Reserved {
-  readonly id: string;
+type Parts = Pick<Engine, 'registry' | 'counters' | 'store' | 'fleet'>;
+type Charges = Pick<TrackedDecision, 'checks' | 'metered'>;
+
+/** A charged check as JSON. Other releases read it, so every field name stays, nested ones too. */
+interface PackedCheck {
+  readonly caller: string;
+  readonly cost: number;
+  readonly isMetered: boolean;
+  /** The limits that were charged. The policy or the caller's plan may have changed since. */
+  readonly rule: Rule;
+  readonly receipt: Answer;
+}
+
+function pack({ checks, metered }: Charges): string {
+  const packed = checks.map((check): PackedCheck => {
+    const { fits, outcomes, blockedMs, at, generation, chargedAt, credits, source } = check;
+    return {
+      caller: check.identity.id,
+      cost: check.cost,
+      isMetered: metered.includes(check),
+      rule: ruleLike(check.rule),
+      receipt: { fits, outcomes, blockedMs, at, generation, chargedAt, credits, source },
+    };
+  });
+  const json = JSON.stringify(packed, (key, value) => (key === 'algorithm' ? value.name : value));
+  return deflateRawSync(json).toString('base64url');
+}
+
+function unpack(text: string, { registry, counters }: Parts): Charges {
+  const json = inflateRawSync(Buffer.from(text, 'base64url')).toString();
+  const packed: PackedCheck[] = JSON.parse(json, (key, value) => {
+    if (key === 'algorithm') return registry.catalog.named(value);
+    // JSON writes Infinity as null.
+    return key === 'periods' ? Periods.fromJSON(value) : (value ?? Infinity);
+  });
+  const checks = packed.map(({ caller, cost, rule, receipt }) => {
+    const [binding] = registry.get(rule.policy, "The reservation's policy").plainCall;
+    const identity = Identity.fromId(caller) as Identity;
+    const counter = counters.of(binding.prefix, identity);
+    const check = new PolicyCheck(binding, identity, counter, rule, cost).answerAs(receipt);
+    check.charged = true;
+    return check;
+  });
+  return { checks, metered: checks.filter((_check, index) => packed[index].isMetered) };
 }
 
 /**
- * Hands a charge to the program that made it, as signed text. Nothing is stored until it is settled,
- * and then only a mark that it has been.
+ * A reservation is a charge as signed text, which any instance can settle. Nothing is stored until
+ * it is settled, and then only a mark that makes a second settlement fail.
  */
 export class Reservations {
-  readonly signer: Signer;
-  private readonly once: Rule;
-  /** Those charged without Redis, which only this instance's journal can find again to refund. */
-  private readonly kept = new LRUCache<string, Reserved>({ max: MAX_KEPT });
+  private readonly signer: Signer;
+  private readonly onlyOnce: Rule;
+  /** Charges made without Redis. Only this instance's journal can refund them. */
+  private readonly kept = new LRUCache<string, Charges>({ max: MAX_KEPT });
 
-  constructor(private readonly engine: Engine) {
-    this.signer = new Signer(engine.fleet);
-    const context = { catalog: engine.registry.catalog, algorithm: undefined, publicName: SETTLED };
-    const limits = parseLimits(`1/${LIFETIME_MS}ms`, SETTLED, context);
-    this.once = ruleOf(SETTLED, limits, MARK);
+  constructor(
+    @Inject(ENGINE) private readonly parts: Parts,
+    @Inject(RateLimiter) private readonly limiter: RateLimiter,
+  ) {
+    this.signer = new Signer(parts.fleet);
+    const context = { catalog: parts.registry.catalog, algorithm: undefined, publicName: SETTLED };
+    this.onlyOnce = ruleOf(SETTLED, parseLimits(`1/${LIFETIME_MS}ms`, SETTLED, context), MARK);
   }
 
-  async issue({ checks, metered }: Reserved): Promise<string | undefined> {
+  /** Fetches the signing key before an outage can begin. */
+  async onApplicationBootstrap(): Promise<void> {
+    await this.signer.key();
+  }
+
+  async issue({ checks, metered }: Charges): Promise<string | undefined> {
     const id = randomBytes(12).toString('base64url');
-    const expiresAt = Math.floor(this.engine.fleet.clock()) + LIFETIME_MS;
-    const charged = checks.filter((check) => check.charged);
-    await Promise.all(charged.map(async (check) => this.engine.store.locate?.(check)));
-    const reserved = { checks: charged, metered };
-    if (charged.some(({ source }) => source !== 'store')) this.kept.set(id, reserved);
-    const packed = deflateRawSync(pack(reserved));
-    return this.signer.sign([FORMAT, id, expiresAt, packed.toString('base64url')].join('.'));
+    const expiresAt = Math.floor(this.parts.fleet.clock()) + LIFETIME_MS;
+    const charges = { checks: checks.filter((check) => check.charged), metered };
+    await Promise.all(charges.checks.map(async (check) => this.parts.store.locate?.(check)));
+    if (charges.checks.some(({ source }) => source !== 'store')) this.kept.set(id, charges);
+    return this.signer.sign([FORMAT, id, expiresAt, pack(charges)].join('.'));
   }
 
-  async open(given: unknown): Promise<Reservation> {
-    const text = typeof given === 'string' && (await this.signer.verify(given.trim()));
+  async settle(reservation: unknown, cost: Costs): Promise<Decision> {
+    const text = typeof reservation === 'string' && (await this.signer.verify(reservation.trim()));
     if (!text)
       throw new BadRequestException('The reservation is not valid. Send it as consume gave it.');
     const [format, id, expiresAt, packed] = text.split('.');
-    if (format !== FORMAT || Number(expiresAt) <= this.engine.fleet.clock())
+    if (format !== FORMAT || Number(expiresAt) <= this.parts.fleet.clock())
       throw new GoneException('The reservation has expired, so the cost that it reserved stands.');
-    const json = inflateRawSync(Buffer.from(packed, 'base64url')).toString();
-    return { id, ...(this.kept.get(id) ?? unpack(json, this.engine)) };
+    const { checks, metered } = this.kept.get(id) ?? unpack(packed, this.parts);
+    const decision = new TrackedDecision(checks, undefined, { metered });
+    // Validate the cost first, so that a bad one does not use the reservation up.
+    actualCosts(this.parts.registry, decision, cost);
+    await this.markSettled(id);
+    await this.limiter.settle(decision, cost);
+    return decision;
   }
 
-  /** Rejects for all but the first call about a reservation, on whichever instance. */
-  async spend({ id }: Reservation): Promise<void> {
+  /** Only the first call for a reservation succeeds, across all instances. */
+  private async markSettled(id: string): Promise<void> {
     const { hashSlot } = Identity.of('key', id);
-    const mark = new Check(this.engine.counters.mark(SETTLED + id, hashSlot), this.once, 1);
-    await this.engine.store.consume([mark]);
-    const { fits, source } = mark;
-    if (source !== 'store') throw new RateLimitStoreError('Redis cannot be reached. Try again.');
-    if (!fits) throw new ConflictException('The reservation has been settled already.');
+    const mark = new Check(this.parts.counters.mark(SETTLED + id, hashSlot), this.onlyOnce, 1);
+    await this.parts.store.consume([mark]);
+    if (mark.source !== 'store')
+      throw new RateLimitStoreError('Redis cannot be reached. Try again.');
+    if (!mark.fits) throw new ConflictException('The reservation has been settled already.');
   }
 }

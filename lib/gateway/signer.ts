@@ -3,20 +3,20 @@ import type { Fleet } from '../model/fleet.js';
 import { RateLimitStoreError } from '../util/errors.js';
 import { ignore } from '../util/maybe-promise.js';
 
-/** Among the live settings, so that it reaches every instance and outlives an empty Redis. */
+/** The key is a live setting, so that it reaches every instance and is restored if Redis loses it. */
 const KEY_FIELD = 'gateway key';
 
-function signature(text: string, key: string): string {
-  return createHmac('sha256', key).update(text).digest('base64url');
+function withSignature(text: string, key: string): string {
+  return `${text}.${createHmac('sha256', key).update(text).digest('base64url')}`;
 }
 
-/** Signs text with a key that all instances share, and that the first of them has made up. */
+/** Signs text with a key that all instances share, and that the first of them generates. */
 export class Signer {
   private making: Promise<unknown> | undefined;
 
   constructor(private readonly fleet: Fleet) {}
 
-  /** Nothing if Redis has been down ever since this instance started. */
+  /** Returns undefined if Redis has been down ever since this instance started. */
   async key(): Promise<string | undefined> {
     const { settings, status } = this.fleet;
     if (settings.get(KEY_FIELD) === undefined && status.state === 'up')
@@ -26,15 +26,16 @@ export class Signer {
 
   async sign(text: string): Promise<string | undefined> {
     const key = await this.key();
-    return key && `${text}.${signature(text, key)}`;
+    return key && withSignature(text, key);
   }
 
-  /** The text that was signed, or nothing if we have not signed it. */
+  /** Returns the text that was signed, or undefined if the signature is wrong. */
   async verify(signed: string): Promise<string | undefined> {
     const key = await this.key();
     if (!key) throw new RateLimitStoreError('Redis cannot be reached. Try again.');
     const text = signed.slice(0, signed.lastIndexOf('.'));
-    const [given, right] = [Buffer.from(signed), Buffer.from(`${text}.${signature(text, key)}`)];
+    const given = Buffer.from(signed);
+    const right = Buffer.from(withSignature(text, key));
     return given.length === right.length && timingSafeEqual(given, right) ? text : undefined;
   }
 

@@ -1,0 +1,55 @@
+// Checks an operator's change: that it is valid, and that nobody else has changed the value first.
+import { isDeepStrictEqual } from 'node:util';
+import { ConflictException } from '@nestjs/common';
+import type { Fields } from '../nest/guarded/requests.js';
+import { addChanges, checkChanges, withoutCodeValues } from '../policy/changes.js';
+import { isRecord, parseFields } from '../policy/parse/values.js';
+import type { PolicyEntry } from '../policy/policy-entry.js';
+import type { PolicyChanges } from '../policy/policy-options.js';
+import { causeOf } from '../util/errors.js';
+
+const MAX_PARTS_CHECKED = 100;
+
+/** `expected` is the value that the operator last saw. Without it, any value passes. */
+export function requireUnchanged(present: unknown, expected: unknown): void {
+  if (expected === undefined) return;
+  if (isDeepStrictEqual(JSON.parse(JSON.stringify(present ?? null)), expected)) return;
+  throw new ConflictException('Someone else has changed this meanwhile, so nothing was saved.');
+}
+
+/** Turns an override as the API gives it into the form in which it is stored. */
+export function expectedOverride(expected: unknown): unknown {
+  if (expected === undefined || expected === null) return expected;
+  const fields = ['limit', 'expiresAt', 'caller'];
+  const { limit, expiresAt = null } = parseFields(expected as Fields, 'expected', fields);
+  return expiresAt === null ? { limit } : { limit, expiresAt };
+}
+
+/** A policy's live changes once `changes` are added to the `earlier` ones. */
+export function revised(
+  entry: PolicyEntry,
+  earlier: PolicyChanges,
+  changes: unknown,
+): PolicyChanges {
+  const checked = checkChanges(changes as PolicyChanges, `The change to '${entry.name}'`);
+  return withoutCodeValues(entry.code, addChanges(entry.code, earlier, checked));
+}
+
+/** Tries each field, tier and country alone, so that a form can show every error beside its input. */
+export function problemsIn(entry: PolicyEntry, changes: unknown): object[] {
+  const parts = Object.entries(changes ?? {}).flatMap(
+    ([field, value]): [string, unknown, string?][] => {
+      const hasKeys = (field === 'tiers' || field === 'countries') && isRecord(value);
+      if (!hasKeys) return [[field, value]];
+      return Object.entries(value).map(([key, limit]) => [field, { [key]: limit }, key]);
+    },
+  );
+  return parts.slice(0, MAX_PARTS_CHECKED).flatMap(([field, value, key]) => {
+    try {
+      entry.compile(revised(entry, entry.changes, { [field]: value }));
+      return [];
+    } catch (error) {
+      return { field, key, message: causeOf(error).replaceAll(`${entry.context.place}.`, '') };
+    }
+  });
+}
