@@ -8,7 +8,7 @@ import { SlidingLog } from './sliding-log.js';
 import { SlidingWindow } from './sliding-window.js';
 import { TokenBucket } from './token-bucket.js';
 
-/** The position of each, counted from 1, is its code in the stored format. Only append. */
+/** An algorithm's position, counted from 1, is its code in the stored format. Only append. */
 export const BUILT_IN_ALGORITHMS = [
   SlidingLog,
   SlidingWindow,

@@ -4,7 +4,7 @@
 export const MAX_COUNT = 1e14;
 export const MAX_MS = 1e13;
 
-/** A count after a refund, or after a charge that is not refused. */
+/** Adds a settlement's cost to a count, within 0 and `MAX_COUNT`. */
 export function corrected(count: number, cost: number): number {
   return count + cost > MAX_COUNT ? count : Math.max(0, count + cost);
 }
@@ -20,7 +20,7 @@ export function mulDiv(a: number, b: number, divisor: number): [number, number] 
   return [Number(exact / BigInt(divisor)), Number(exact % BigInt(divisor))];
 }
 
-/** The start of the span of `length` that holds `at`. V8 is slow at `%` on large numbers. */
+/** Rounds `at` down to a multiple of `length`. It avoids `%`, which is slow on large numbers in V8. */
 export function alignDown(at: number, length: number): number {
   return Math.floor(at / length) * length;
 }

@@ -1,9 +1,15 @@
-import type { LimitFigures, AlgorithmResult, StoreAlgorithm, Taken } from '../model/algorithm.js';
+import type {
+  AlgorithmResult,
+  AlgorithmState,
+  LimitFigures,
+  StoreAlgorithm,
+  Taken,
+} from '../model/algorithm.js';
 import { DAY_MS } from '../calendar/time-zone.js';
 import { LUA } from '../generated/lua.js';
 import { alignDown, corrected, MAX_COUNT } from './arithmetic.js';
 
-const TEXT = 2;
+/** The `data` of a period that a provisional limit began. The caller's real limit may move its end. */
 const GUESSED = [1];
 
 function monthBounds(at: number): [number, number] {
@@ -12,15 +18,16 @@ function monthBounds(at: number): [number, number] {
   return [Date.UTC(year, month), Date.UTC(year, month + 1)];
 }
 
+/** The start and the end of the window that contains `at`. */
 export function boundsAt(at: number, { periods, window, monthly }: LimitFigures): [number, number] {
   if (periods) {
-    const [, start, finish] = periods.around(at);
-    return [start, finish];
+    const [, start, end] = periods.around(at);
+    return [start, end];
   }
   return monthly ? monthBounds(at) : [alignDown(at, window), alignDown(at, window) + window];
 }
 
-/** When the period that ends at `endsAt` began, for a limit that does not know the caller's dates. */
+/** Estimates the start of the period that ends at `endsAt`, without the caller's billing dates. */
 function startBefore(endsAt: number, { monthly, window }: LimitFigures): number {
   if (!monthly) return endsAt - window;
   const [first] = monthBounds(endsAt);
@@ -29,66 +36,64 @@ function startBefore(endsAt: number, { monthly, window }: LimitFigures): number 
 
 /**
  * Windows aligned to the epoch, to the months of the UTC calendar, or to a limit's own periods.
- * The state is the time of the last change, and the count of its window. lua/fixed-window.lua says
- * when it has a text.
+ * The state is the time of the last change and the count of its window.
  */
 export class FixedWindow implements StoreAlgorithm {
   readonly name = 'fixed-window';
   readonly lua = LUA['fixed-window'];
 
   decide(
-    counter: readonly number[],
-    from: number,
-    end: number,
+    state: AlgorithmState,
     now: number,
     limit: LimitFigures,
     cost: number,
     taken?: Taken,
-    endsAt = 0,
   ): AlgorithmResult {
-    const { quota } = limit;
-    const savedAt = counter[from];
-    let used = counter[from + 1];
+    const { quota, window } = limit;
+    const { time: savedAt, expiresAt } = state;
+    let { count: used, data } = state;
     const at = Math.max(now, savedAt);
-    let start = alignDown(at, limit.window);
-    let finish = start + limit.window;
-    if (limit.monthly || limit.periods) [start, finish] = boundsAt(at, limit);
-    const provisional = limit.provisional && limit.window >= DAY_MS;
-    const onlyJoins = provisional && quota >= MAX_COUNT;
-    const isGuessed = end > from + TEXT;
-    let text: number[] | undefined;
-    if (provisional && endsAt === 0) [text, cost] = [GUESSED, onlyJoins ? 0 : cost];
-    else if (isGuessed && !provisional) text = [];
-    // The anchor or the zone has changed.
-    const moved = endsAt > at && endsAt !== finish && limit.window >= DAY_MS && !isGuessed;
-    if (moved && provisional)
-      [start, finish] = [Math.min(savedAt, startBefore(endsAt, limit)), endsAt];
-    else if (moved) [start, finish] = [Math.min(start, endsAt - limit.window), endsAt];
-    else if (savedAt < start) used = 0;
+    let start = alignDown(at, window);
+    let end = start + window;
+    if (limit.monthly || limit.periods) [start, end] = boundsAt(at, limit);
 
-    let wait = 0;
+    const provisional = limit.provisional && window >= DAY_MS;
+    // A count-only limit never starts a billing period.
+    const isCountOnly = provisional && quota >= MAX_COUNT;
+    if (isCountOnly && expiresAt === 0) cost = 0;
+    const isGuessed = data.length > 0;
+    if (provisional && expiresAt === 0) data = GUESSED;
+    else if (isGuessed && !provisional) data = [];
+
+    // After a change of anchor or time zone, the current period keeps its usage and its end.
+    const moved = expiresAt > at && expiresAt !== end && window >= DAY_MS && !isGuessed;
+    if (moved) {
+      start = provisional
+        ? Math.min(savedAt, startBefore(expiresAt, limit))
+        : Math.min(start, expiresAt - window);
+      end = expiresAt;
+    } else if (savedAt < start) {
+      used = 0;
+    }
+
+    let retryAfterMs = 0;
     if (taken) {
       if ((cost < 0 ? taken.at : now) >= start) used = corrected(used, cost);
     } else if (used + cost > quota) {
-      wait = cost > quota ? Infinity : finish - now;
+      retryAfterMs = cost > quota ? Infinity : end - now;
     } else {
       used += cost;
     }
 
-    if (moved && cost > 0 && wait === 0 && !provisional) {
-      const [, edge] = boundsAt(finish - 1, limit);
-      if (edge - finish < limit.window / 2) finish = edge;
+    // Extend the period over a short gap before the next one, or that gap would get a whole quota.
+    if (moved && cost > 0 && retryAfterMs === 0 && !provisional) {
+      const [, nextStart] = boundsAt(end - 1, limit);
+      if (nextStart - end < window / 2) end = nextStart;
     }
 
-    const resetMs = used > 0 ? finish - now : 0;
-    return {
-      retryAfterMs: wait,
-      remaining: quota - used,
-      resetMs,
-      refillMs: quota > 0 ? resetMs : 0,
-      time: onlyJoins ? savedAt : at,
-      count: used,
-      text,
-    };
+    const resetMs = used > 0 ? end - now : 0;
+    const refillMs = quota > 0 ? resetMs : 0;
+    const time = isCountOnly ? savedAt : at;
+    return { retryAfterMs, remaining: quota - used, resetMs, refillMs, time, count: used, data };
   }
 }

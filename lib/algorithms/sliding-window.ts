@@ -1,9 +1,15 @@
-import type { LimitFigures, AlgorithmResult, StoreAlgorithm, Taken } from '../model/algorithm.js';
+import type {
+  AlgorithmResult,
+  AlgorithmState,
+  LimitFigures,
+  StoreAlgorithm,
+  Taken,
+} from '../model/algorithm.js';
 import type { LimitOutcome } from '../model/decision.js';
 import { LUA } from '../generated/lua.js';
 import { alignDown, corrected, mulDiv } from './arithmetic.js';
 
-/** How long after the current window's end the estimate has fallen to `used`. Below 0 is before it. */
+/** When the estimate falls to `used`, relative to the end of the current window. It can be negative. */
 function fallsTo(used: number, current: number, previous: number, window: number): number {
   return current <= used
     ? -mulDiv(used - current, window, previous)[0]
@@ -12,25 +18,23 @@ function fallsTo(used: number, current: number, previous: number, window: number
 
 /**
  * The two-counter estimate: the previous window, weighted by its overlap, plus the current one.
- * The state is the time of the last change, and the count of its window. The text is that of the one before.
+ * The state is the time of the last change and the count of its window. `data` is the previous count.
  */
 export class SlidingWindow implements StoreAlgorithm {
   readonly name = 'sliding-window';
   readonly lua = LUA['sliding-window'];
 
   decide(
-    counter: readonly number[],
-    from: number,
-    end: number,
+    state: AlgorithmState,
     now: number,
     limit: LimitFigures,
     cost: number,
     taken?: Taken,
   ): AlgorithmResult {
     const { quota, window } = limit;
-    const savedAt = counter[from];
-    const savedPrevious = end > from + 2 ? counter[from + 2] : 0;
-    let current = counter[from + 1];
+    const savedAt = state.time;
+    const savedPrevious = state.data.length > 0 ? state.data[0] : 0;
+    let current = state.count;
     let previous = savedPrevious;
     const at = Math.max(now, savedAt);
     const start = alignDown(at, window);
@@ -48,26 +52,23 @@ export class SlidingWindow implements StoreAlgorithm {
     const [whole, part] = mulDiv(previous, start + window - at, window);
     const carried = part > 0 ? whole + 1 : whole;
 
-    let wait = 0;
+    let retryAfterMs = 0;
     if (!taken) {
       if (carried + current + cost <= quota) current += cost;
-      else if (cost > quota) wait = Infinity;
-      else wait = endsIn + fallsTo(quota - cost, current, previous, window);
+      else if (cost > quota) retryAfterMs = Infinity;
+      else retryAfterMs = endsIn + fallsTo(quota - cost, current, previous, window);
     }
 
+    const remaining = quota - carried - current;
+    let resetMs = previous > 0 ? endsIn : 0;
+    if (current > 0) resetMs = endsIn + window;
     const shown = Math.min(carried + current, quota);
-    return {
-      retryAfterMs: wait,
-      remaining: quota - carried - current,
-      resetMs: current > 0 ? endsIn + window : previous > 0 ? endsIn : 0,
-      refillMs: shown > 0 ? endsIn + fallsTo(shown - 1, current, previous, window) : 0,
-      time: at,
-      count: current,
-      text: previous === savedPrevious ? undefined : [previous],
-    };
+    const refillMs = shown > 0 ? endsIn + fallsTo(shown - 1, current, previous, window) : 0;
+    const data = previous === savedPrevious ? state.data : [previous];
+    return { retryAfterMs, remaining, resetMs, refillMs, time: at, count: current, data };
   }
 
-  /** While something is carried from the previous window, that comes back first. */
+  /** Usage that is carried from the previous window refills first, whatever the current count is. */
   refillMsAt(used: number, { quota, refillMs, resetMs, windowMs }: LimitOutcome): number {
     const endsIn = resetMs - windowMs;
     return refillMs <= endsIn || resetMs <= windowMs

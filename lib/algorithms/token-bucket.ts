@@ -1,7 +1,14 @@
-import type { LimitFigures, AlgorithmResult, StoreAlgorithm, Taken } from '../model/algorithm.js';
+import type {
+  AlgorithmResult,
+  AlgorithmState,
+  LimitFigures,
+  StoreAlgorithm,
+  Taken,
+} from '../model/algorithm.js';
 import { LUA } from '../generated/lua.js';
 import { MAX_COUNT, MAX_MS, mulDiv } from './arithmetic.js';
 
+/** The time that `tokens` take to refill, if `part` of the first one has refilled already. */
 function refillTime(tokens: number, part: number, rate: number, window: number): number {
   const [ms, rest] = mulDiv(tokens, window, rate);
   return Math.min(ms + Math.ceil((rest - part) / rate), MAX_MS);
@@ -9,16 +16,14 @@ function refillTime(tokens: number, part: number, rate: number, window: number):
 
 /**
  * Refills the quota each window, up to the burst. The state is the time of the last change and the
- * whole tokens missing then. The text is the part of the next token already refilled, in 1/window of one.
+ * whole tokens missing then. `data` is the refilled part of the next token, in units of 1/window.
  */
 export class TokenBucket implements StoreAlgorithm {
   readonly name = 'token-bucket';
   readonly lua = LUA['token-bucket'];
 
   decide(
-    counter: readonly number[],
-    from: number,
-    end: number,
+    state: AlgorithmState,
     now: number,
     limit: LimitFigures,
     cost: number,
@@ -26,9 +31,10 @@ export class TokenBucket implements StoreAlgorithm {
   ): AlgorithmResult {
     const { burst, window } = limit;
     const rate = Math.max(1, limit.quota);
-    let used = counter[from + 1];
-    let at = used > 0 ? counter[from] : now;
-    let part = end > from + 2 ? counter[from + 2] : 0;
+    const savedPart = state.data.length > 0 ? state.data[0] : 0;
+    let used = state.count;
+    let at = used > 0 ? state.time : now;
+    let part = savedPart;
     if (now > at) {
       const [tokens, rest] = mulDiv(now - at, rate, window);
       at = now;
@@ -41,32 +47,36 @@ export class TokenBucket implements StoreAlgorithm {
     }
 
     if (taken && cost < 0) {
-      // Tokens that have refilled since were given back already.
+      // Tokens that have refilled since the charge are not refunded again.
       const held = taken.cost - mulDiv(Math.max(0, at - taken.at), rate, window)[0];
       used -= Math.max(0, Math.min(-cost, held));
     }
-    if (used <= 0) used = part = 0;
+    if (used <= 0) {
+      used = 0;
+      part = 0;
+    }
 
-    let wait = 0;
+    let retryAfterMs = 0;
     if (!taken && used + cost > burst) {
-      wait =
+      retryAfterMs =
         cost > burst ? Infinity : at - now + refillTime(used + cost - burst, part, rate, window);
     } else if (cost > 0 && used + cost <= MAX_COUNT) {
-      // A charge from before the last change counts from that change, unless it is too old to matter.
+      // An older write-back counts from the last change, unless it would have refilled by then.
       if (!taken || at - now < refillTime(Math.max(burst, cost), 0, rate, window)) used += cost;
     }
 
     const resetMs = used > 0 ? at - now + refillTime(used, part, rate, window) : 0;
     const needed = Math.max(0, used - burst) + 1;
     const refillMs = used > 0 && burst > 0 ? at - now + refillTime(needed, part, rate, window) : 0;
+    const data = part === savedPart ? state.data : [part];
     return {
-      retryAfterMs: wait,
+      retryAfterMs,
       remaining: burst - used,
       resetMs,
       refillMs,
       time: at,
       count: used,
-      text: [part],
+      data,
     };
   }
 }

@@ -16,12 +16,12 @@ export interface LimitParameters {
   readonly monthly: boolean;
 }
 
-/** The same inside the stores, where a slot is only ever a place under a concurrency limit. */
+/** A limit as the built-in algorithms see it. `slots` is `maxEntries` here, so that "slot" always means concurrency. */
 export interface LimitFigures extends Omit<LimitParameters, 'slots'> {
   readonly maxEntries: number;
-  /** For a limit with an anchor or a time zone. */
+  /** The billing periods of a limit that has an anchor or a time zone. */
   readonly periods: Periods | undefined;
-  /** It is on trial, or stands in while a look-up fails, so the caller's own periods may be others. */
+  /** True in shadow mode and while a plan look-up fails. The caller's real billing dates may then differ. */
   readonly provisional: boolean;
 }
 
@@ -66,29 +66,28 @@ export interface Algorithm {
   ): AlgorithmStep;
 }
 
-/**
- * An algorithm as the stores call it. A state is a time, a count, and any further numbers, which can
- * be long and seldom change. Those are its text, as they are in Lua. A new state is two zeros.
- */
+/** What a store keeps for one limit of one counter. A new state is all zeros, with no data. */
+export interface AlgorithmState {
+  readonly expiresAt: number;
+  readonly time: number;
+  readonly count: number;
+  /** Any further numbers, such as the entries of a log. */
+  readonly data: readonly number[];
+}
+
+/** An algorithm as the stores call it. */
 export interface StoreAlgorithm {
   readonly name: string;
   readonly lua: string;
-  /**
-   * Changes nothing. The state lies in `counter`, starting at `from` and stopping before `end`.
-   * With `taken`, `now` can be earlier than the state's time: the charge is being written back.
-   * `endsAt` is when the state was to expire.
-   */
+  /** A pure function. With `taken`, `now` is earlier than `state.time` if an old use is being written back. */
   decide(
-    counter: readonly number[],
-    from: number,
-    end: number,
+    state: AlgorithmState,
     now: number,
     limit: LimitFigures,
     cost: number,
     taken?: Taken,
-    endsAt?: number,
   ): AlgorithmResult;
-  /** An outcome's `refillMs` if the latest charges had left only `used`, where that changes it. */
+  /** Recomputes an outcome's `refillMs` for a lower `used`. Needed only if the first depends on the second. */
   refillMsAt?(used: number, outcome: LimitOutcome): number;
 }
 
@@ -101,9 +100,5 @@ export interface LimitStatus {
   readonly refillMs: number;
 }
 
-export interface AlgorithmResult extends LimitStatus {
-  readonly time: number;
-  readonly count: number;
-  /** Nothing if it has not changed. */
-  readonly text: readonly number[] | undefined;
-}
+/** A limit's status and its new state, which expires after `resetMs`. */
+export type AlgorithmResult = LimitStatus & Omit<AlgorithmState, 'expiresAt'>;

@@ -3,16 +3,15 @@ import type { Credits } from './credits.js';
 import type { LimitOutcome } from './decision.js';
 import type { Limit, Rule } from './limit.js';
 
-/** For a charge that no counter holds yet. */
+/** The generation of a charge that is not in any counter yet. */
 export const NO_GENERATION = -1;
 
 /** What a store needs to find a charge in its counter again. */
 export interface ChargeRef {
-  /** On its counter's clock, which runs ahead of the store's once that has stepped back. */
+  /** On the counter's clock, which is the store's clock plus any skew. */
   readonly chargedAt: number;
   /** Changes when the counter is reset, so that an older charge is not refunded from it. */
   readonly generation: number;
-  /** Nothing for a caller who has none. */
   readonly credits: Credits | undefined;
 }
 
@@ -25,7 +24,7 @@ export interface Answer extends ChargeRef {
   readonly blockedMs: number;
   /** On the store's clock. */
   readonly at: number;
-  /** Who has counted it. Nothing until the store has been asked. */
+  /** Who counted the check: the store, the outage fallback, or nobody. Undefined until it is answered. */
   readonly source: 'store' | 'fallback' | 'none' | undefined;
 }
 
@@ -33,13 +32,13 @@ export interface Answer extends ChargeRef {
 export interface Settlement {
   readonly cost: number;
   readonly slots: number;
-  /** For one that is written back: when it was made, on the store's clock. */
+  /** Write-back only: when the use was made, on the store's clock. */
   readonly madeAt?: number;
-  /** The end of a block that it brings. */
+  /** Blocks the caller until this time. */
   readonly blockedUntil?: number;
-  /** For one that is written back: the part of its cost that credits have paid for already. */
+  /** Write-back only: the part of the cost that credits have already paid for. */
   readonly paid?: number;
-  /** That block is a pause, which holds also under a rule that has no block. */
+  /** Makes the block a pause, which applies even if the rule has no `block` option. */
   readonly pauses?: boolean;
 }
 

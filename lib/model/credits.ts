@@ -4,7 +4,7 @@ import type { LimitOutcome } from './decision.js';
 export const NEVER_EXPIRES = 2 ** 47;
 /** How many different expiry times a caller's credits can have. */
 export const MAX_LOTS = 64;
-/** How long an expired lot stays, to pay for what was used in its time and is yet to be written back. */
+/** How long an expired lot is kept. It can still pay for a use that was made in its time and is written back late. */
 export const LAPSED_MS = 86_400_000;
 /** How long a grant's id is remembered. */
 export const GRANT_ID_MS = 400 * 86_400_000;
@@ -20,12 +20,12 @@ export interface Credits {
   readonly left: number;
   /** What this charge took, soonest expiry first. */
   readonly spent: readonly Lot[];
-  /** The part of this charge that went past the quota when the credits had run out. */
+  /** The part of this charge that neither the quota nor credits could pay for. */
   readonly beyond?: number;
 }
 
 export interface Grant extends Lot {
-  /** The key that records it, if it has an id. */
+  /** The idempotency key, if the grant has an id. */
   readonly idKey: string | undefined;
 }
 
@@ -37,7 +37,7 @@ export function sumOf(lots: readonly Lot[]): number {
   return lots.reduce((sum, { amount }) => sum + amount, 0);
 }
 
-/** The first `amount` of the lots, and the rest. */
+/** Splits lots into the first `amount` of credits and the rest. */
 export function splitLots(lots: readonly Lot[], amount: number): [Lot[], Lot[]] {
   const [first, rest]: Lot[][] = [[], []];
   for (const { expiresAt, amount: held } of lots) {
@@ -49,13 +49,13 @@ export function splitLots(lots: readonly Lot[], amount: number): [Lot[], Lot[]] 
   return [first, rest];
 }
 
-/** What stays spent after a settlement of `cost`, and what goes back: the last to be taken. */
+/** Splits a charge's lots into those that stay spent and those that a settlement of `cost` returns. */
 export function afterRefund(credits: Credits | undefined, cost: number): [Lot[], Lot[]] {
   const spent = credits?.spent ?? [];
   return splitLots(spent, sumOf(spent) + (credits?.beyond ?? 0) + cost);
 }
 
-/** For a charge that holds many: what stays spent, and the part of the last `cost` of it. */
+/** Splits the credits of a merged charge in two. The second part belongs to its last `cost` units. */
 export function splitSpending(credits: Credits, cost: number): [Credits, Credits] {
   const { left, beyond = 0 } = credits;
   const [stay, last] = afterRefund(credits, -cost);
@@ -65,7 +65,7 @@ export function splitSpending(credits: Credits, cost: number): [Credits, Credits
   ];
 }
 
-/** Adds the part of a charge of `cost` that has gone past the quota, if the credits have run out. */
+/** Sets `beyond` if a charge of `cost` used up the credits. A refund cancels that debt before it returns credits. */
 export function withBeyond(credits: Credits, cost: number, credited: LimitOutcome): Credits {
   if (credits.left > 0 || credits.spent.length === 0) return credits;
   const beyond = Math.min(credited.used - credited.quota, cost - sumOf(credits.spent));

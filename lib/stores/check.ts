@@ -17,7 +17,7 @@ export class Check implements Answer {
   generation = NO_GENERATION;
   credits: Credits | undefined = undefined;
   source: Answer['source'] = undefined;
-  /** For a charge that was admitted in the process: what tells Redis of it. */
+  /** If the charge was admitted without Redis: the write that will report it. */
   use: PendingWrite | undefined = undefined;
 
   constructor(
@@ -26,7 +26,6 @@ export class Check implements Answer {
     readonly cost: number,
   ) {}
 
-  /** The store's answer. Unless it is told otherwise, the charge stands at the time of the answer. */
   answer(
     outcomes: readonly LimitOutcome[],
     blockedMs: number,
@@ -49,7 +48,7 @@ export class Check implements Answer {
     this.use = undefined;
   }
 
-  /** Takes over another's answer. */
+  /** Copies another answer into this check. */
   answerAs(other: Answer): this {
     this.fits = other.fits;
     this.outcomes = other.outcomes;
@@ -59,6 +58,7 @@ export class Check implements Answer {
     return this.moveTo(other);
   }
 
+  /** Points this check at a charge that is already in a counter. */
   moveTo({ chargedAt, generation, credits }: ChargeRef): this {
     this.chargedAt = chargedAt;
     this.generation = generation;
@@ -66,7 +66,17 @@ export class Check implements Answer {
     return this;
   }
 
-  /** Takes over another's answer, with the figures as they were before a charge of `cost` and `slots`. */
+  /** Points this check at its charge in Redis, for a refund of `cost`. Fails until `use` is written back. */
+  moveToConfirmedUse(cost: number): boolean {
+    const ref = this.use?.refForRefund(cost);
+    if (!ref) return false;
+    this.moveTo(ref);
+    this.use = undefined;
+    this.source = 'store';
+    return true;
+  }
+
+  /** Copies a later answer, but takes its last charge of `cost` and `slots` out of the figures. */
   answerBefore(later: Answer, cost: number, slots: number): void {
     const { rule } = this;
     const { at, source } = later;
@@ -79,28 +89,28 @@ export class Check implements Answer {
       const used = Math.max(0, outcome.used - (limit.concurrent ? slots : counted));
       const refillMs = used && (limit.algorithm.refillMsAt?.(used, outcome) ?? outcome.refillMs);
       const { retryAfterMs, resetMs } = outcome;
-      const remaining = limit.burst - used;
-      outcomes[position] = outcomeOf(rule, limit, at, {
-        retryAfterMs,
-        remaining,
-        resetMs,
-        refillMs,
-      });
+      const status = { retryAfterMs, remaining: limit.burst - used, resetMs, refillMs };
+      outcomes[position] = outcomeOf(rule, limit, at, status);
     }
     const credits = later.credits && { left: later.credits.left + fromCredits, spent: [] };
     this.answer(outcomes, later.blockedMs, at, later.generation, later.chargedAt, credits);
     this.source = source;
   }
 
-  /** The same question, with no answer yet. */
+  /** A new check for the same counter and cost, with no answer yet. */
   askedAgain(rule = this.rule): Check {
     return new Check(this.counter, rule, this.cost);
   }
 
-  /** A snapshot, which later answers to this check leave alone. */
+  /** A snapshot, which later answers to this check do not change. */
   copy(rule = this.rule): Check {
     const copy = this.askedAgain(rule).answerAs(this);
     copy.use = this.use;
     return copy;
   }
+}
+
+export function allFit(checks: readonly Check[]): boolean {
+  for (let index = 0; index < checks.length; index++) if (!checks[index].fits) return false;
+  return true;
 }

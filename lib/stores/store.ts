@@ -6,18 +6,18 @@ import type { MaybePromise } from '../util/maybe-promise.js';
 import type { Check } from './check.js';
 
 export interface Store {
-  /** Charges all of the checks or none, answers each, and says which it was. Their counters differ. */
+  /** Charges all of the checks or none, and answers each. Each check must have a different counter. */
   consume(checks: readonly Check[]): MaybePromise<boolean>;
   /** Answers a check, and charges nothing. */
   peek(check: Check): MaybePromise<Check>;
-  /** Corrects an earlier charge. Gives a new check, with the figures after that. */
+  /** Corrects an earlier charge. Returns a new check, with the figures after the correction. */
   settle(charge: Check, settlement: Settlement): MaybePromise<Check>;
-  /** Tells a charge where it stands, so that any instance can settle it. Most know already. */
+  /** Waits until Redis has a charge that `sync` admitted, so that any instance can settle it. */
   locate?(charge: Check): MaybePromise<unknown>;
   grant(check: Check, grant: Grant): MaybePromise<GrantResult>;
   /**
-   * It keeps the credits. One that fails has forgotten nothing.
-   * @param mayWait Whether it can reach Redis later, in place of failing.
+   * Clears a counter's usage and keeps its credits. A reset that fails changes nothing.
+   * @param mayWait If Redis is down, write the reset back later rather than fail.
    */
   reset(check: Check, mayWait?: boolean): MaybePromise<void>;
   /** Forgets every counter. */
@@ -31,6 +31,6 @@ export interface StoreObserver {
   statusChanged(status: StoreStatus): void;
   /** The store is back, and may have lost what it held. */
   reconnected(): void;
-  /** The store will never hear of a use or a settlement under this policy. */
+  /** A use or a settlement under this policy was lost, and will never reach the store. */
   entryDropped(policy: string): void;
 }

@@ -1,39 +1,34 @@
-import type { Clock } from '../../util/clock.js';
 import { detached, Identity, type CallerKind } from '../../model/identity.js';
-import { outsideRequests } from '../../util/outside-requests.js';
-import { Counter, Listing, type CounterGroup } from './counter.js';
+import type { Clock } from '../../util/clock.js';
+import { runAfter } from '../../util/timers.js';
+import { Counter, type CounterGroup } from './counter.js';
 
 const SWEEP_INTERVAL_MS = 1000;
-const SWEEP_STEP = 500;
-/** A sweep goes on while its steps find this much to remove, up to a bound on its share of the CPU. */
-const WORTHWHILE_REMOVALS = SWEEP_STEP / 10;
-const MAX_STEPS_PER_INTERVAL = 100;
+const SWEEP_SIZE = 500;
 const CALLER_KEY = /^([^:]+:)([a-z][:#][^~]+)$/;
 
-/** One policy's groups. */
+/** One policy's groups. With them, a look-up does not have to build a key. */
 type Groups = Record<'plain' | 'hashed', Partial<Record<CallerKind, CounterGroup>>>;
 
 export interface EvictionRules {
-  /** Whether it holds something that must not be lost. */
+  /** Whether a counter holds something that must not be lost. */
   isPinned(counter: Counter): boolean;
-  /** Hears of one that goes for want of room. */
+  /** Called when a counter is evicted because the table is full. */
   evicted?(counter: Counter): void;
 }
 
 /**
- * The counters that this instance knows of. Past `maxKeys` it evicts by the CLOCK algorithm, which
- * costs a look-up one write. Pinned counters stay, and no longer count toward that bound.
+ * The counters that this instance knows of. Past `maxKeys` it evicts by the CLOCK algorithm, which is
+ * close to LRU and costs a look-up only one write. Pinned counters stay, outside that bound.
  */
 export class CounterTable {
   rules: EvictionRules = { isPinned: () => false };
   private readonly byPrefix = new Map<string, Groups>();
-  /** Those whose keys name no caller, or more than one: the marks that something has been done. */
   private readonly marks: CounterGroup = { prefix: '', counters: new Map() };
   private readonly groups = [this.marks];
   private ring: Counter[] = [];
-  private hand = 0;
-  /** A sweep goes from the end of the ring down. */
-  private unswept = 0;
+  private evictionIndex = 0;
+  private sweepIndex = 0;
   private timer: NodeJS.Timeout | undefined;
 
   constructor(
@@ -45,49 +40,42 @@ export class CounterTable {
     return this.ring.length;
   }
 
-  /** A caller's counter under a policy's prefix. A new one is not listed until a store adds it. */
+  /** A caller's counter under a policy's prefix. A new counter is not in the table until it is listed. */
   of(prefix: string, identity: Identity): Counter {
     const groups = this.byPrefix.get(prefix);
     const group = (identity.isHashed ? groups?.hashed : groups?.plain)?.[identity.kind];
     return group?.counters.get(identity.name) ?? this.create(prefix, identity);
   }
 
-  /** The same for a key of any other form. */
-  mark(key: string, spread: number): Counter {
-    return this.marks.counters.get(key) ?? new Counter(this.marks, key, spread);
+  /** A counter that marks something as done, such as an alert or a grant. Its key can have any form. */
+  mark(key: string, hashSlot: number): Counter {
+    return this.marks.counters.get(key) ?? new Counter(this.marks, key, hashSlot);
   }
 
-  /** Gives only one that is listed. */
+  /** The listed counter with this key, if there is one. */
   find(key: string): Counter | undefined {
     const [, prefix, id] = CALLER_KEY.exec(key) ?? [];
     const identity = this.byPrefix.has(prefix) && Identity.fromId(id);
     const counter = identity ? this.of(prefix, identity) : this.marks.counters.get(key);
-    return counter?.listing === Listing.none ? undefined : counter;
+    return counter?.status === 'unlisted' ? undefined : counter;
   }
 
-  /** A request may hold a counter for so long that another has been listed under its key. */
-  current(counter: Counter): Counter {
-    if (counter.listing === Listing.none)
-      return counter.group.counters.get(counter.name) ?? counter;
-    if (counter.listing === Listing.listed) counter.listing = Listing.used;
-    return counter;
+  /** Returns the counter to use in place of one that a request has held. That one may have been replaced. */
+  current(held: Counter): Counter {
+    if (held.status === 'idle') held.status = 'used';
+    return held.status === 'unlisted' ? (held.group.counters.get(held.name) ?? held) : held;
   }
 
-  /** Lists a current counter, or makes a pinned one evictable again. */
-  add(counter: Counter): void {
-    if (counter.listing === Listing.listed || counter.listing === Listing.used) return;
-    counter.listing = Listing.listed;
-    counter.group.counters.set(counter.name, counter);
-    counter.alias?.group.counters.set(counter.alias.text, counter);
-    if (this.ring.length < this.maxKeys) this.ring.push(counter);
-    else this.replaceOldest(counter);
-    this.timer ??= this.sweepAfter(SWEEP_INTERVAL_MS, MAX_STEPS_PER_INTERVAL);
-  }
-
-  /** Lists a counter, or gives the one that has been listed under its key. */
+  /** Returns the current counter, and makes sure that it is in the table. A pinned one can be evicted again. */
   list(held: Counter): Counter {
     const counter = this.current(held);
-    this.add(counter);
+    if (counter.status === 'used' || counter.status === 'idle') return counter;
+    counter.status = 'idle';
+    counter.group.counters.set(counter.name, counter);
+    counter.alias?.group.counters.set(counter.alias.name, counter);
+    if (this.ring.length < this.maxKeys) this.ring.push(counter);
+    else this.evictFor(counter);
+    this.timer ??= runAfter(SWEEP_INTERVAL_MS, this.sweep);
     return counter;
   }
 
@@ -96,7 +84,7 @@ export class CounterTable {
   }
 
   clear(): void {
-    // A request may still hold one, and bring it back.
+    // Empty each counter too, since a request may still hold it and list it again.
     for (const counter of this.all())
       Object.assign(counter, new Counter(counter.group, counter.name, counter.hashSlot));
     for (const { counters } of this.groups) counters.clear();
@@ -106,67 +94,66 @@ export class CounterTable {
   }
 
   private groupOf(prefix: string, { kind, isHashed, idPrefix }: Identity): CounterGroup {
-    let groups = this.byPrefix.get(prefix);
-    if (!groups) this.byPrefix.set(prefix, (groups = { plain: {}, hashed: {} }));
-    const byKind = isHashed ? groups.hashed : groups.plain;
-    let group = byKind[kind];
-    if (!group)
-      this.groups.push((group = byKind[kind] = { prefix: prefix + idPrefix, counters: new Map() }));
-    return group;
+    const groups = this.byPrefix.get(prefix) ?? { plain: {}, hashed: {} };
+    const byKind: Groups['plain'] = isHashed ? groups.hashed : groups.plain;
+    if (!byKind[kind]) {
+      byKind[kind] = { prefix: prefix + idPrefix, counters: new Map() };
+      this.groups.push(byKind[kind]);
+      this.byPrefix.set(prefix, groups);
+    }
+    return byKind[kind];
   }
 
-  /** Only here is a caller's text checked, and hashed if a key cannot hold it. */
+  /** A name that a key cannot hold is hashed here, once. After that its alias finds the counter. */
   private create(prefix: string, identity: Identity): Counter {
+    const group = this.groupOf(prefix, identity);
+    const name = detached(identity.name);
     const stored = identity.asStored();
-    const group = this.groupOf(prefix, stored);
-    if (stored === identity) return new Counter(group, detached(identity.name), identity.hashSlot);
+    if (stored === identity) return new Counter(group, name, identity.hashSlot);
     const counter = this.of(prefix, stored);
-    counter.alias = { group: this.groupOf(prefix, identity), text: detached(identity.name) };
-    if (counter.listing !== Listing.none)
-      counter.alias.group.counters.set(counter.alias.text, counter);
+    counter.alias = { group, name };
+    if (counter.status !== 'unlisted') group.counters.set(name, counter);
     return counter;
   }
 
-  private replaceOldest(counter: Counter): void {
+  /** Gives `counter` the place of the next idle one. The used ones on the way become idle. */
+  private evictFor(counter: Counter): void {
     const { ring, rules } = this;
-    for (this.hand %= ring.length; ring[this.hand].listing === Listing.used;) {
-      ring[this.hand].listing = Listing.listed;
-      this.hand = (this.hand + 1) % ring.length;
+    let index = this.evictionIndex % ring.length;
+    for (; ring[index].status === 'used'; index = (index + 1) % ring.length)
+      ring[index].status = 'idle';
+    const victim = ring[index];
+    ring[index] = counter;
+    this.evictionIndex = index + 1;
+    if (rules.isPinned(victim)) {
+      victim.status = 'pinned';
+    } else {
+      rules.evicted?.(victim);
+      this.unlist(victim);
     }
-    const oldest = ring[this.hand];
-    ring[this.hand++] = counter;
-    if (rules.isPinned(oldest)) return void (oldest.listing = Listing.pinned);
-    rules.evicted?.(oldest);
-    this.unlist(oldest);
   }
 
   private unlist(counter: Counter): void {
-    counter.listing = Listing.none;
+    counter.status = 'unlisted';
     counter.group.counters.delete(counter.name);
-    counter.alias?.group.counters.delete(counter.alias.text);
+    counter.alias?.group.counters.delete(counter.alias.name);
   }
 
-  private sweepAfter(delayMs: number, steps: number): NodeJS.Timeout {
-    // A timer made during a request would otherwise keep that request's context alive.
-    return outsideRequests(() => setTimeout(() => this.sweep(steps), delayMs).unref());
-  }
-
-  private sweep(steps: number): void {
+  /** Removes the expired counters from one part of the ring. It goes on at once if a tenth had expired. */
+  private readonly sweep = (): void => {
     const { ring, size } = this;
     const now = this.clock();
-    const from = Math.min(this.unswept || size, size);
-    this.unswept = Math.max(0, from - SWEEP_STEP);
-    for (let index = from - 1; index >= this.unswept; index--) {
+    const end = Math.min(this.sweepIndex || size, size);
+    this.sweepIndex = Math.max(0, end - SWEEP_SIZE);
+    for (let index = end - 1; index >= this.sweepIndex; index--) {
       const counter = ring[index];
-      const matters = counter.expiresAt > now || (counter.lookup?.mattersUntil ?? 0) > now;
-      if (matters || this.rules.isPinned(counter)) continue;
+      const isLive = counter.expiresAt > now || (counter.lookup?.mattersUntil ?? 0) > now;
+      if (isLive || this.rules.isPinned(counter)) continue;
       this.unlist(counter);
       ring[index] = ring[ring.length - 1];
-      ring.length--;
+      ring.pop();
     }
-    const goesOn = size - ring.length >= WORTHWHILE_REMOVALS && steps > 1;
-    if (ring.length === 0) this.timer = undefined;
-    else if (goesOn) this.timer = this.sweepAfter(1, steps - 1);
-    else this.timer = this.sweepAfter(SWEEP_INTERVAL_MS, MAX_STEPS_PER_INTERVAL);
-  }
+    const delayMs = size - ring.length >= SWEEP_SIZE / 10 ? 1 : SWEEP_INTERVAL_MS;
+    this.timer = ring.length > 0 ? runAfter(delayMs, this.sweep) : undefined;
+  };
 }

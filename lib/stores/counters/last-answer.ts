@@ -1,5 +1,5 @@
-// Redis's last answer about a counter. It is overwritten for every decision, so it is an array of
-// numbers: objects that outlive a request would each cost the garbage collector a copy.
+// Redis's last answer about a counter. Every decision overwrites it, so it is one array of numbers.
+// Objects would take twice the memory, and the garbage collector would have to copy them.
 import type { Answer } from '../../model/answer.js';
 
 export type LastAnswer = number[];
@@ -8,16 +8,16 @@ export const AT = 0;
 export const GENERATION = 1;
 export const BLOCKED_MS = 2;
 export const CREDITS = 3;
-/** Then come these three for each limit. */
+/** The fields of the first limit. Those of each further limit are `LIMIT_SIZE` later. */
 export const USED = 4;
 export const RESET_MS = 5;
 export const REFILL_MS = 6;
 export const LIMIT_SIZE = 3;
 
-/** How long a balance is kept after the caller's limits are whole again. */
-const CREDITS_MS = 86_400_000;
+/** How long a balance of credits is remembered after the caller's usage has expired. */
+const CREDITS_TTL_MS = 86_400_000;
 
-/** Overwrites the previous one if that has the right size. */
+/** Reuses `previous` if it has the right length. */
 export function lastAnswerOf(answer: Answer, previous: LastAnswer | undefined): LastAnswer {
   const { outcomes } = answer;
   const length = USED + outcomes.length * LIMIT_SIZE;
@@ -36,8 +36,8 @@ export function lastAnswerOf(answer: Answer, previous: LastAnswer | undefined): 
 }
 
 export function expiryOfAnswer(last: LastAnswer): number {
-  let lifeMs = last[BLOCKED_MS];
+  let ttlMs = last[BLOCKED_MS];
   for (let index = RESET_MS; index < last.length; index += LIMIT_SIZE)
-    lifeMs = Math.max(lifeMs, last[index]);
-  return last[AT] + lifeMs + (last[CREDITS] > 0 ? CREDITS_MS : 0);
+    ttlMs = Math.max(ttlMs, last[index]);
+  return last[AT] + ttlMs + (last[CREDITS] > 0 ? CREDITS_TTL_MS : 0);
 }

@@ -1,52 +1,52 @@
-// Twin of lua/arrange.lua, which says what a mixed counter holds.
+// Twin of lua/arrange.lua, which explains the segments of a counter that is not plain.
 import { FIRST_CUSTOM_ID } from '../../algorithms/algorithm-catalog.js';
 import type { Limit } from '../../model/limit.js';
 import { withUsageCarried } from './carry-over.js';
 import {
-  append,
   blankSegment,
   BLOCK_ID,
   CLOCK_JITTER_MS,
-  expiryOf,
-  LEAD_ID,
-  leadOf,
-  segmentsOf,
-  type State,
+  toArray,
+  toList,
   type Segment,
+  type Segments,
 } from './segments.js';
 
-/** A clock that is further behind is likely to be put right, which would pass for time gone by. */
-const MAX_LEAD_MS = 60_000;
-const MAX_OTHERS = 32;
+/** The segment whose `count` is the skew: how far the counter's clock is ahead of the store's. */
+const SKEW_ID = 1;
+/** A longer step back is probably an error. Its correction would look like elapsed time, and refill quotas. */
+const MAX_SKEW_MS = 60_000;
+const MAX_FORMER_LIMITS = 32;
 
-function leadFor(state: State, segments: readonly Segment[], now: number): number {
-  const stored = leadOf(state);
+export function skewIn(segment: Segments): number {
+  while (segment && segment.id !== SKEW_ID) segment = segment.next;
+  return segment?.count ?? 0;
+}
+
+function newSkew(segments: readonly Segment[], stored: number, now: number): number {
   let ahead = 0;
   for (const { id, expiresAt, time } of segments) {
-    if (id < FIRST_CUSTOM_ID && expiresAt > 0 && time - now <= MAX_LEAD_MS)
+    if (id < FIRST_CUSTOM_ID && expiresAt > 0 && time - now <= MAX_SKEW_MS)
       ahead = Math.max(ahead, time - now);
   }
   if (ahead > stored + CLOCK_JITTER_MS) return ahead;
-  return expiryOf(state) > now ? stored : 0;
+  return segments.some(({ expiresAt }) => expiresAt > now) ? stored : 0;
 }
 
-/** A copy with a segment for each limit, then the live ones of other limits, any block and any lead. */
-export function arranged(state: State, limits: readonly Limit[], now: number): State {
-  const segments = segmentsOf(state);
-  const lead = leadFor(state, segments, now);
-  const live = segments.filter(({ expiresAt }) => expiresAt > now + lead);
-  const others = live
+/** Returns a segment for each limit, then the live segments of former limits, any block and any skew. */
+export function arrange(first: Segments, limits: readonly Limit[], now: number): Segments {
+  const segments = toArray(first);
+  const skew = newSkew(segments, skewIn(first), now);
+  const live = segments.filter(({ expiresAt }) => expiresAt > now + skew);
+  const former = live
     .filter(({ id }) => id !== BLOCK_ID && !limits.some((limit) => limit.id === id))
     .sort((one, other) => other.time - one.time || one.id - other.id);
-  const block = live.find(({ id }) => id === BLOCK_ID);
 
-  const copy = [state[0]];
-  for (const limit of limits) {
+  const arranged = limits.map((limit) => {
     const own = live.find(({ id }) => id === limit.id) ?? blankSegment(limit.id);
-    append(copy, withUsageCarried(limit, own, others, now + lead));
-  }
-  for (const other of others.slice(0, MAX_OTHERS)) append(copy, other);
-  if (block) append(copy, block);
-  if (lead > 0) append(copy, { ...blankSegment(LEAD_ID), count: lead });
-  return copy;
+    return withUsageCarried(limit, own, former, now + skew);
+  });
+  arranged.push(...former.slice(0, MAX_FORMER_LIMITS), ...live.filter(({ id }) => id === BLOCK_ID));
+  if (skew > 0) arranged.push({ ...blankSegment(SKEW_ID), count: skew });
+  return toList(arranged);
 }

@@ -3,7 +3,7 @@
 import { WINDOWS } from '../../algorithms/algorithm-catalog.js';
 import { mulDiv } from '../../algorithms/arithmetic.js';
 import type { Limit } from '../../model/limit.js';
-import { afterTaking, type Segment } from './segments.js';
+import { withUsage, type Segment } from './segments.js';
 
 const SLIDING_LOG = 1;
 const SLIDING_WINDOW = 2;
@@ -18,18 +18,18 @@ function countsCost(id: number): boolean {
   return codeOf(id) >= SLIDING_LOG && codeOf(id) < CONCURRENCY;
 }
 
-/** What a log holds of the hits after `edge`. If that is many entries, all that it holds. */
-function loggedSince({ count, text }: Segment, edge: number): number {
+/** Counts a log's hits after `cutoff`. To bound the work, it counts the whole log if they are in many entries. */
+function loggedSince({ count, data }: Segment, cutoff: number): number {
   let used = count;
-  for (let start = text.length - 2, read = 0; start > 0; start -= 2, read++) {
-    if (read === MAX_ENTRIES_READ) return count + text[0];
-    if (text[start] <= edge) break;
-    used += text[start + 1];
+  for (let index = data.length - 2, read = 0; index > 0; index -= 2, read++) {
+    if (read === MAX_ENTRIES_READ) return count + data[0];
+    if (data[index] <= cutoff) break;
+    used += data[index + 1];
   }
   return used;
 }
 
-/** The most of a segment's usage, as of its last change, that can fall in the limit's window. */
+/** An upper bound on the part of a segment's usage, at its last change, that falls in the limit's window. */
 function usageUnder(limit: Limit, segment: Segment): number {
   const code = codeOf(segment.id);
   const window = segment.id % WINDOWS;
@@ -37,28 +37,28 @@ function usageUnder(limit: Limit, segment: Segment): number {
   if (code === SLIDING_LOG) {
     used = loggedSince(segment, segment.time - limit.window);
   } else if (code === SLIDING_WINDOW) {
-    const [carried, part] = mulDiv(segment.text[0] ?? 0, window - (segment.time % window), window);
+    const [carried, part] = mulDiv(segment.data[0] ?? 0, window - (segment.time % window), window);
     used += carried + (part > 0 ? 1 : 0);
   }
   return window > limit.window ? Math.min(used, limit.burst) : used;
 }
 
-/** The limit's own segment, raised to the most that another has counted since it last changed. */
+/** Raises a limit's own segment to the highest usage of the former limits that were charged after it. */
 export function withUsageCarried(
   limit: Limit,
   own: Segment,
-  others: readonly Segment[],
+  former: readonly Segment[],
   now: number,
 ): Segment {
   if (limit.concurrent || (own.expiresAt > 0 && !countsCost(limit.id))) return own;
   let used = 0;
   let at = now;
-  for (const other of others) {
+  for (const other of former) {
     if (!countsCost(other.id) || other.time <= Math.max(own.time, now - limit.window)) continue;
     const usage = usageUnder(limit, other);
     if (usage > used) [used, at] = [usage, Math.min(other.time, now)];
   }
   if (used === 0) return own;
-  const missing = used - (limit.burst - afterTaking(own, limit, at, 0).remaining);
-  return missing > 0 ? afterTaking(own, limit, at, missing) : own;
+  const missing = used - (limit.burst - withUsage(own, limit, at, 0).remaining);
+  return missing > 0 ? withUsage(own, limit, at, missing) : own;
 }

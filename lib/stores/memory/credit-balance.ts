@@ -1,89 +1,81 @@
 // Twin of lua/credits.lua and lua/lots.lua.
 import type { AlgorithmResult, Taken } from '../../model/algorithm.js';
-import {
-  LAPSED_MS,
-  MAX_LOTS,
-  splitLots,
-  sumOf,
-  type Credits,
-  type Lot,
-} from '../../model/credits.js';
+import { LAPSED_MS, MAX_LOTS, splitLots, sumOf, type Lot } from '../../model/credits.js';
 import type { Limit } from '../../model/limit.js';
-import { stepAt, type State } from './segments.js';
+import { decide, type Segment } from './segments.js';
 
 function liveAt(lots: readonly Lot[], at: number): Lot[] {
   return lots.filter(({ expiresAt }) => expiresAt > at);
 }
 
-/** One counter's credits, for the length of one call. */
+/** A working copy of one counter's credits, for one operation. */
 export class CreditBalance {
   lots: readonly Lot[];
-  private readonly lapsed: readonly Lot[];
-  private drawn = 0;
-  private returned = 0;
+  private readonly expired: readonly Lot[];
+  /** The credits that the operation needs, and those that it refunds. */
+  private needed = 0;
+  private refunded = 0;
 
-  /** @param at When the use that it has to pay for was made. */
-  constructor(all: readonly Lot[], now: number, at = now) {
-    this.lots = liveAt(all, at);
-    const lapsed = all.slice(0, all.length - this.lots.length).slice(-MAX_LOTS);
-    this.lapsed = liveAt(lapsed, now - LAPSED_MS);
+  /** @param usedAt When the use was made. Lots that were valid then can pay for it. */
+  constructor(
+    all: readonly Lot[],
+    private readonly now: number,
+    usedAt = now,
+  ) {
+    this.lots = liveAt(all, usedAt);
+    const expired = all.slice(0, all.length - this.lots.length).slice(-MAX_LOTS);
+    this.expired = liveAt(expired, now - LAPSED_MS);
   }
 
-  /** What the counter keeps afterwards. */
-  get kept(): Lot[] | undefined {
-    const all = [...this.lapsed, ...this.lots];
+  get left(): number {
+    return sumOf(liveAt(this.lots, this.now));
+  }
+
+  /** The lots to store in the counter. */
+  get stored(): Lot[] | undefined {
+    const all = [...this.expired, ...this.lots];
     return all.length > 0 ? all : undefined;
   }
 
-  add({ expiresAt, amount }: Lot, now: number): void {
-    if (expiresAt <= now) return;
+  add({ expiresAt, amount }: Lot): void {
+    if (expiresAt <= this.now) return;
     const held = this.lots.find((lot) => lot.expiresAt === expiresAt);
     const others = this.lots.filter((lot) => lot !== held);
-    this.lots = [...others, { expiresAt, amount: amount + (held?.amount ?? 0) }].sort(
-      (one, other) => one.expiresAt - other.expiresAt,
-    );
+    others.push({ expiresAt, amount: amount + (held?.amount ?? 0) });
+    this.lots = others.sort((one, other) => one.expiresAt - other.expiresAt);
   }
 
-  /** Takes back what a refund returns, which the longest limit was never charged. */
-  refund(lots: readonly Lot[], now: number): void {
-    for (const lot of lots) this.add(lot, now);
-    this.returned = sumOf(lots);
+  /** Puts spent lots back. The limit was never charged for them, so `decide` refunds it that much less. */
+  refund(lots: readonly Lot[]): void {
+    for (const lot of lots) this.add(lot);
+    this.refunded = sumOf(lots);
   }
 
-  /** Stands in for `stepAt`, and draws on the credits for what the quota lacks. */
-  stepAt(
-    state: State,
-    from: number,
-    at: number,
-    limit: Limit,
-    cost: number,
-    taken: Taken | undefined,
-  ): AlgorithmResult {
-    if (cost < 0) cost = Math.min(0, cost + this.returned);
-    const step = stepAt(state, from, at, limit, cost, taken);
-    const waits = step.retryAfterMs > 0;
-    let short = Math.min(cost, waits ? cost - step.remaining : -step.remaining);
-    // What is written back after its window is not counted, and so needs no credits.
-    if (short > 0 && taken)
-      short = Math.min(short, stepAt(state, from, at, limit, 0, taken).remaining - step.remaining);
+  /** Decides for the limit that credits extend. Credits pay for the part that its quota cannot. */
+  decide(segment: Segment, at: number, limit: Limit, cost: number, taken?: Taken): AlgorithmResult {
+    if (cost < 0) cost = Math.min(0, cost + this.refunded);
+    const result = decide(segment, at, limit, cost, taken);
+    const isRefused = result.retryAfterMs > 0;
+    let shortfall = Math.min(cost, isRefused ? cost - result.remaining : -result.remaining);
+    if (shortfall > 0 && taken) {
+      // A use that is written back after its window is not counted, and so needs no credits.
+      const counted = decide(segment, at, limit, 0, taken).remaining - result.remaining;
+      shortfall = Math.min(shortfall, counted);
+    }
     const balance = sumOf(this.lots);
-    const covered = Math.max(0, Math.min(short, balance));
-    if (cost > 0) this.drawn = covered;
-    // The refusal has changed nothing, which is just what a charge that credits pay for does.
-    if (waits && balance > 0 && covered === cost) return { ...step, retryAfterMs: 0 };
-    if (covered === 0) return step;
-    if (covered === short) taken ??= { at, cost: 0 };
-    return stepAt(state, from, at, limit, cost - covered, taken);
+    const covered = Math.max(0, Math.min(shortfall, balance));
+    if (cost > 0) this.needed = covered;
+    // Credits pay for all of it, so the refusal's unchanged state is the right one.
+    if (isRefused && balance > 0 && covered === cost) return { ...result, retryAfterMs: 0 };
+    if (covered === 0) return result;
+    if (covered === shortfall) taken ??= { at, cost: 0 };
+    return decide(segment, at, limit, cost - covered, taken);
   }
 
-  unspent(): Credits {
-    return { left: sumOf(this.lots), spent: [] };
-  }
-
-  /** Takes out what has been drawn. */
-  spend(now: number): Credits {
-    const [spent, left] = splitLots(this.lots, this.drawn);
+  /** Removes the credits that `decide` has counted on, and returns them. */
+  spend(): Lot[] {
+    const [spent, left] = splitLots(this.lots, this.needed);
     this.lots = left;
-    return { left: sumOf(liveAt(left, now)), spent };
+    return spent;
   }
 }

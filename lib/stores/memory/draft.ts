@@ -1,163 +1,191 @@
-// Applies one check to one counter. Twin of lua/counter.lua, and of `apply` in lua/segments.lua.
+// Applies one check to one counter. Twin of lua/counter.lua and lua/apply.lua.
 import type { AlgorithmResult, Taken } from '../../model/algorithm.js';
 import { outcomeOf, type ChargeRef, type Settlement } from '../../model/answer.js';
+import { afterRefund, type Credits } from '../../model/credits.js';
 import type { LimitOutcome } from '../../model/decision.js';
-import type { Rule } from '../../model/limit.js';
 import type { Check } from '../check.js';
-import { arranged } from './arrange.js';
+import { arrange, skewIn } from './arrange.js';
 import { CreditBalance } from './credit-balance.js';
 import {
-  blankState,
-  blockedFor,
-  FIRST_SEGMENT,
-  isPaused,
+  blankSegment,
+  blockAt,
+  decide,
   isPlain,
-  leadOf,
-  LENGTH,
-  setBlock,
-  stepAt,
-  withStep,
-  type State,
+  update,
+  withBlock,
+  type Segment,
+  type Segments,
 } from './segments.js';
 
 let generations = 0;
 
-/** One check's work on its counter. The counter changes only in `commit`. */
+function canFitLater({ retryAfterMs }: LimitOutcome): boolean {
+  return retryAfterMs < Infinity;
+}
+
+/** Works a check out without changing its counter, so that a request can be charged in full or not at all. */
 export class Draft {
-  /** With a segment for each limit first. It is the counter's own array if that is plain. */
-  state: State;
-  purse: CreditBalance | undefined;
-  /** How far the counter's own time runs ahead of the store's. */
-  readonly lead: number = 0;
-  private readonly isPlain: boolean;
-  private steps: AlgorithmResult[] | undefined = undefined;
+  /** The first ones match the rule's limits. They are the counter's own objects if the counter is plain. */
+  private segments: Segments;
+  private readonly generation: number;
+  private readonly skew: number = 0;
+  private block: Segment | undefined = undefined;
+  private balance: CreditBalance | undefined;
+  private results: AlgorithmResult[] | undefined = undefined;
 
-  /** @param usedAt When the use that credits have to pay for was made. */
+  /** @param usedAt When the use was made. It is earlier than `now` for a write-back. */
   constructor(
-    readonly check: Check,
+    private readonly check: Check,
     private readonly now: number,
-    usedAt = now,
+    private readonly usedAt = now,
   ) {
-    const { counter, rule } = check;
-    const stored = counter.state;
-    this.purse = counter.lots && new CreditBalance(counter.lots, now, usedAt);
-    this.isPlain = !stored || isPlain(stored, rule.limits, now);
-    if (!stored) this.state = blankState(++generations, rule.limits);
-    else this.state = this.isPlain ? stored : arranged(stored, rule.limits, now);
-    if (!this.isPlain) this.lead = leadOf(this.state);
+    const { segments, generation, lots } = check.counter;
+    const { limits } = check.rule;
+    this.segments = segments;
+    this.generation = segments ? generation : ++generations;
+    this.balance = lots && new CreditBalance(lots, now, usedAt);
+    if (!segments) {
+      for (let position = limits.length - 1; position >= 0; position--)
+        this.segments = blankSegment(limits[position].id, this.segments);
+    } else if (!isPlain(segments, limits, now)) {
+      this.segments = arrange(segments, limits, now);
+      this.skew = skewIn(this.segments);
+      this.block = blockAt(this.segments, now + this.skew);
+    }
   }
 
+  /** A block is ignored if the rule has lost its `block` option since. A pause always applies. */
   private get blockedMs(): number {
-    const { state, check } = this;
-    const at = this.now + this.lead;
-    return check.rule.blockMs > 0 || isPaused(state, at) ? blockedFor(state, at) : 0;
+    const { block, check } = this;
+    const applies = block && (check.rule.blockMs > 0 || block.count > 0);
+    return applies ? block.expiresAt - this.now - this.skew : 0;
   }
 
-  /** Works out the charge, and says whether it fits. */
   fits(): boolean {
-    if (!this.isPlain && this.blockedMs > 0) return false;
-    const steps = (this.steps = this.stepsFor(this.check.cost, 1, this.now + this.lead, undefined));
-    for (let position = 0; position < steps.length; position++)
-      if (steps[position].retryAfterMs > 0) return false;
+    if (this.block && this.blockedMs > 0) return false;
+    this.results = this.decideAll(this.check.cost, 1, this.now + this.skew, undefined);
+    for (let position = 0; position < this.results.length; position++)
+      if (this.results[position].retryAfterMs > 0) return false;
     return true;
   }
 
   /** Makes the charge that `fits` has worked out. */
   charge(): void {
-    const { now, purse } = this;
-    const at = now + this.lead;
-    const outcomes = this.commit(this.steps as AlgorithmResult[], at);
-    this.check.answer(outcomes, 0, now, this.state[0], at, purse?.spend(now));
-    if (purse) this.check.counter.lots = purse.kept;
+    const at = this.now + this.skew;
+    const outcomes = this.commit(this.results as AlgorithmResult[], at);
+    const credits = this.balance && this.spend(this.balance);
+    this.check.answer(outcomes, 0, this.now, this.generation, at, credits);
   }
 
-  /** Answers with the figures as they stand, and whether the check would fit. */
+  /** Answers with the current figures, and with whether the check would fit. */
   inspect(): void {
-    const { check, now } = this;
-    const outcomes = this.standing(check.cost);
-    check.answer(outcomes, this.blockedMs, now, this.state[0], now, this.purse?.unspent());
+    const { check, now, balance } = this;
+    const credits = balance && { left: balance.left, spent: [] };
+    check.answer(this.read(check.cost), this.blockedMs, now, this.generation, now, credits);
+  }
+
+  /** Answers as `inspect` does. The counter changes only to start a block or to store a new skew. */
+  refuse(): void {
+    this.inspect();
+    const { check, now, skew } = this;
+    const { counter, rule, fits, blockedMs, outcomes } = check;
+    const earnsBlock = rule.blockMs > 0 && !fits && blockedMs === 0 && outcomes.every(canFitLater);
+    if (!earnsBlock && skew <= skewIn(counter.segments)) return;
+    counter.generation = this.generation;
+    counter.lots = this.balance?.stored;
+    counter.segments = arrange(counter.segments, [], now);
+    if (!earnsBlock) return;
+    counter.segments = withBlock(counter.segments, now + skew + rule.blockMs);
+    check.blockedMs = rule.blockMs;
   }
 
   /** Corrects an earlier charge, or writes back one that was made elsewhere. */
-  correct({ chargedAt, generation }: ChargeRef, settlement: Settlement): void {
-    const { check, state, now, lead, purse } = this;
-    const { madeAt = Infinity, blockedUntil = 0, pauses = false } = settlement;
+  settle(charge: ChargeRef, settlement: Settlement): void {
+    const { check, now, skew } = this;
+    const { chargedAt, generation } = charge;
+    const { blockedUntil = 0, pauses = false } = settlement;
     let { cost, slots } = settlement;
-    const wasPaused = isPaused(state, now + lead);
-    if (generation !== state[0]) {
-      // The counter was reset since, so it holds nothing to give back.
+    const [, refunded] = afterRefund(charge.credits, cost);
+    if (refunded.length > 0) this.balance ??= new CreditBalance([], now);
+    this.balance?.refund(refunded);
+
+    const wasPaused = this.block?.count === 1;
+    if (generation !== this.generation) {
+      // The counter has been reset since the charge, so it holds nothing to refund.
       cost = Math.max(0, cost);
       slots = Math.max(0, slots);
     } else if (!wasPaused && cost < 0 && cost === -check.cost && this.causedBlock(chargedAt)) {
-      setBlock(state, 0);
+      this.setBlock(0, false);
     }
-    if (blockedUntil > now) {
-      const endsAt = Math.max(blockedUntil, now + blockedFor(state, now + lead));
-      setBlock(state, endsAt + lead, pauses || wasPaused);
-    }
+    if (blockedUntil > now)
+      this.setBlock(Math.max(blockedUntil + skew, this.block?.expiresAt ?? 0), pauses || wasPaused);
 
-    const at = Math.min(madeAt, now) + lead;
+    const at = this.usedAt + skew;
     const taken = { at: chargedAt, cost: check.cost };
-    const outcomes = this.commit(this.stepsFor(cost, slots, at, taken), at);
-    const shown = madeAt < now ? this.standing(0) : outcomes;
-    check.answer(shown, this.blockedMs, now, state[0], at, purse?.spend(now));
-    if (purse) check.counter.lots = purse.kept;
+    const outcomes = this.commit(this.decideAll(cost, slots, at, taken), at);
+    const current = this.usedAt < now ? this.read(0) : outcomes;
+    const credits = this.balance && this.spend(this.balance);
+    check.answer(current, this.blockedMs, now, this.generation, at, credits);
   }
 
-  /** Whether the refusal that began a block has counted this charge, and so should never have happened. */
+  /** Whether the refusal that began the block counted this charge. A full refund then lifts the block. */
   private causedBlock(chargedAt: number): boolean {
-    const { rule } = this.check;
-    const at = this.now + this.lead;
-    const blockedMs = blockedFor(this.state, at);
-    const age = at + blockedMs - rule.blockMs - chargedAt;
-    return blockedMs > 0 && rule.limits.every((limit) => age < limit.window);
+    if (!this.block) return false;
+    const { limits, blockMs } = this.check.rule;
+    const ageAtRefusal = this.block.expiresAt - blockMs - chargedAt;
+    return limits.every((limit) => ageAtRefusal < limit.window);
   }
 
-  private stepsFor(
-    cost: number,
-    slots: number,
-    at: number,
-    taken: Taken | undefined,
-  ): AlgorithmResult[] {
-    const { state, purse } = this;
+  private setBlock(endsAt: number, isPause: boolean): void {
+    this.segments = withBlock(this.segments, endsAt, isPause);
+    this.block = blockAt(this.segments, this.now + this.skew);
+  }
+
+  private decideAll(cost: number, slots: number, at: number, taken?: Taken): AlgorithmResult[] {
     const { limits, credited } = this.check.rule;
-    const steps = new Array<AlgorithmResult>(limits.length);
-    for (let position = 0, from = FIRST_SEGMENT; position < limits.length; position++) {
+    const results = new Array<AlgorithmResult>(limits.length);
+    let segment = this.segments as Segment;
+    for (let position = 0; position < limits.length; position++) {
       const limit = limits[position];
       const amount = limit.concurrent ? slots : cost;
-      steps[position] =
-        purse && position === credited
-          ? purse.stepAt(state, from, at, limit, amount, taken)
-          : stepAt(state, from, at, limit, amount, taken);
-      from += state[from + LENGTH];
+      results[position] =
+        this.balance && position === credited
+          ? this.balance.decide(segment, at, limit, amount, taken)
+          : decide(segment, at, limit, amount, taken);
+      segment = segment.next as Segment;
     }
-    return steps;
+    return results;
   }
 
-  private commit(steps: readonly AlgorithmResult[], at: number): LimitOutcome[] {
+  private commit(results: readonly AlgorithmResult[], at: number): LimitOutcome[] {
     const { rule, counter } = this.check;
-    const outcomes = new Array<LimitOutcome>(steps.length);
-    let { state } = this;
-    for (let position = 0, from = FIRST_SEGMENT; position < steps.length; position++) {
-      outcomes[position] = outcomeOf(rule, rule.limits[position], this.now, steps[position]);
-      state = withStep(state, from, steps[position], at);
-      from += state[from + LENGTH];
+    const outcomes = new Array<LimitOutcome>(results.length);
+    let segment = this.segments as Segment;
+    for (let position = 0; position < results.length; position++) {
+      outcomes[position] = outcomeOf(rule, rule.limits[position], this.now, results[position]);
+      update(segment, results[position], at);
+      segment = segment.next as Segment;
     }
-    counter.state = this.state = state;
+    counter.segments = this.segments;
+    counter.generation = this.generation;
     return outcomes;
   }
 
-  /** A limit that refuses `cost` shows its wait, and the others show what they hold. */
-  private standing(cost: number): LimitOutcome[] {
-    const { now } = this;
-    const rule: Rule = this.check.rule;
-    const asked = this.stepsFor(cost, 1, now + this.lead, undefined);
-    const read = asked.every(({ retryAfterMs }) => retryAfterMs > 0)
-      ? asked
-      : this.stepsFor(0, 0, now + this.lead, undefined);
-    return asked.map((step, position) => {
-      const standing = step.retryAfterMs > 0 ? step : { ...read[position], retryAfterMs: 0 };
-      return outcomeOf(rule, rule.limits[position], now, standing);
+  private spend(balance: CreditBalance): Credits {
+    const spent = balance.spend();
+    this.check.counter.lots = balance.stored;
+    return { left: balance.left, spent };
+  }
+
+  /** The outcomes if nothing is charged. A limit that would refuse `cost` shows its wait. */
+  private read(cost: number): LimitOutcome[] {
+    const { now, skew, check } = this;
+    const asked = this.decideAll(cost, 1, now + skew);
+    const allRefuse = asked.every(({ retryAfterMs }) => retryAfterMs > 0);
+    const uncharged = allRefuse ? asked : this.decideAll(0, 0, now + skew);
+    return asked.map((result, position) => {
+      const status = result.retryAfterMs > 0 ? result : { ...uncharged[position], retryAfterMs: 0 };
+      return outcomeOf(check.rule, check.rule.limits[position], now, status);
     });
   }
 }

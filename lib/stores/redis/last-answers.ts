@@ -1,5 +1,6 @@
+import { showsLimits } from '../../model/limit.js';
 import type { Clock } from '../../util/clock.js';
-import { outsideRequests } from '../../util/outside-requests.js';
+import { runAfter } from '../../util/timers.js';
 import { Check } from '../check.js';
 import { Action, Call } from './batch/call.js';
 import type { BatchQueues } from './batch/batch-queues.js';
@@ -22,32 +23,36 @@ export class LastAnswers {
     private readonly clock: Clock,
   ) {}
 
-  /** Takes in a call that Redis has answered. What the fallback has counted gives way to it. */
+  /** Stores the answers of a call. They replace whatever the fallback has counted. */
   note({ action, checks, sentIn }: Call): void {
     for (let index = 0; index < checks.length; index++) {
       const check = checks[index];
-      const { counter, rule, at, outcomes } = check;
+      const { counter, rule, at } = check;
       if (action !== Action.peek) this.notedAt = at;
-      const isOvertaken = sentIn?.isResent && at < (counter.lastAnswer?.[AT] ?? 0);
-      if (isOvertaken || rule.unshown === outcomes.length) continue;
+      // The answer to a resent call can be the record of an earlier run.
+      const isOlder = sentIn?.isResent && at < (counter.lastAnswer?.[AT] ?? 0);
+      if (isOlder || !showsLimits(rule)) continue;
       counter.lastAnswer = lastAnswerOf(check, counter.lastAnswer);
       counter.lastRule = rule;
-      counter.state = counter.lots = counter.staleUntil = undefined;
+      counter.segments = undefined;
+      counter.lots = undefined;
+      counter.staleUntil = undefined;
       if (this.outdated.size > 0) this.outdated.delete(counter);
     }
   }
 
-  /** Something has been given back to a counter, so its last answer is too high. */
-  outdate(counter: Counter): void {
-    if (this.outdated.size >= MAX_OUTDATED || !counter.lastAnswer || counter.state) return;
+  /** Reads a counter again after a refund or a grant, which has made its last answer too high. */
+  refreshSoon(counter: Counter): void {
+    if (this.outdated.size >= MAX_OUTDATED || !counter.lastAnswer || counter.segments) return;
     this.outdated.add(counter);
-    this.timer ??= outsideRequests(() =>
-      setTimeout(() => this.refresh(), REFRESH_INTERVAL_MS).unref(),
-    );
+    this.timer ??= runAfter(REFRESH_INTERVAL_MS, () => this.refresh());
   }
 
   forget(counter: Counter): void {
-    counter.lastAnswer = counter.lastRule = counter.state = counter.lots = undefined;
+    counter.lastAnswer = undefined;
+    counter.lastRule = undefined;
+    counter.segments = undefined;
+    counter.lots = undefined;
   }
 
   /** An idle instance does not ask Redis. It forgets the answer, unless `sync` relies on that. */
@@ -56,11 +61,10 @@ export class LastAnswers {
     const isIdle = this.clock() - this.notedAt > IDLE_AFTER_MS;
     for (const counter of this.outdated) {
       const rule = counter.lastRule;
-      if (!rule || counter.state) continue;
-      if (isIdle && !rule.sync) this.forget(counter);
-      if (isIdle) continue;
+      if (!rule || counter.segments) continue;
       const keep = (call: Call): unknown => call.failure ?? this.note(call);
-      this.queues.submit(new Call(Action.peek, [new Check(counter, rule, 0)], keep));
+      if (!isIdle) this.queues.submit(new Call(Action.peek, [new Check(counter, rule, 0)], keep));
+      else if (!rule.sync) this.forget(counter);
     }
     this.outdated.clear();
   }

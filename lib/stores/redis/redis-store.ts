@@ -1,41 +1,40 @@
 import { performance } from 'node:perf_hooks';
 import type { Settlement } from '../../model/answer.js';
-import type { Fleet } from '../../model/fleet.js';
 import { splitSpending, type Grant, type GrantResult } from '../../model/credits.js';
 import { isConcurrency } from '../../model/decision.js';
+import type { Fleet } from '../../model/fleet.js';
 import { allOf, andThen, attempt, ignore, type MaybePromise } from '../../util/maybe-promise.js';
-import { Allowance, owedBy } from './allowance/allowance.js';
-import { estimate } from './allowance/estimate.js';
-import { Leases, unspentIn } from './allowance/leases.js';
-import { Check } from '../check.js';
-import { Fallback } from './outage/fallback.js';
-import { LastAnswers } from './last-answers.js';
-import { Outage, takes } from './outage/outage.js';
+import { allFit, Check } from '../check.js';
+import type { CounterTable } from '../counters/counter-table.js';
+import type { Counter } from '../counters/counter.js';
+import type { Store } from '../store.js';
+import { Leases } from './allowance/leases.js';
+import { SyncAllowance } from './allowance/sync.js';
+import type { BatchQueues } from './batch/batch-queues.js';
 import { Action, actionFor, Call, SlotMoving } from './batch/call.js';
 import type { Channel } from './fleet/channel.js';
-import type { BatchQueues } from './batch/batch-queues.js';
+import { LastAnswers } from './last-answers.js';
 import type { RedisLink } from './link.js';
+import { addsUsage, Outage } from './outage/outage.js';
 import { RefusalCache } from './refusal-cache.js';
-import type { Store } from '../store.js';
-import type { CounterTable } from '../counters/counter-table.js';
-import { Listing, type Counter } from '../counters/counter.js';
+import type { DropListener } from './write-back/journal.js';
 import { PendingWrite } from './write-back/pending-write.js';
-import { WriteBack, type WriteBackListener } from './write-back/write-back.js';
+import { WriteBack } from './write-back/write-back.js';
 
-/** Nobody is waiting for a slot unless the last one had been taken. */
-function frees({ cost, slots }: Settlement, { outcomes }: Check): boolean {
+/** Whether a settlement may let a refused caller in. A released slot does so only if none was free before. */
+function makesRoom({ cost, slots }: Settlement, { outcomes }: Check): boolean {
   if (cost < 0) return true;
   return slots < 0 && outcomes.some((outcome) => isConcurrency(outcome) && outcome.remaining <= 1);
 }
 
-/** Counts in Redis, and in the process where it may or has to. */
+/** Counts in Redis. It decides in the process for a cached refusal, under `sync` or a lease, and in an outage. */
 export class RedisStore implements Store {
   readonly writeBack: WriteBack;
   private readonly channel: Channel;
   private readonly refusals: RefusalCache;
   private readonly lastAnswers: LastAnswers;
+  private readonly sync: SyncAllowance;
   private readonly leases: Leases;
-  private readonly allowance: Allowance;
   private readonly outage: Outage;
 
   constructor(
@@ -43,127 +42,122 @@ export class RedisStore implements Store {
     private readonly queues: BatchQueues,
     { channel, testClock }: RedisLink,
     private readonly fleet: Pick<Fleet, 'clock' | 'instances'>,
-    onDropped: WriteBackListener['dropped'],
+    onDropped: DropListener,
   ) {
     this.channel = channel;
     this.refusals = new RefusalCache(testClock, channel);
     this.lastAnswers = new LastAnswers(queues, fleet.clock);
     this.writeBack = new WriteBack(queues, table, fleet.clock, {
-      answered: (call, isWhole) => this.corrected(call, isWhole),
-      stalled: (counter, use) => this.outage.count(counter, use),
+      answered: (call, isComplete) => this.onSettled(call, isComplete),
+      overdue: (counter, use) => this.outage.count(counter, use),
       dropped: onDropped,
     });
-    const fallback = new Fallback(table, fleet, (key) => channel.notifyFreed(key));
-    this.outage = new Outage(fallback, this.writeBack);
-    this.leases = new Leases(
-      {
-        buy: (check, onAnswer) =>
-          queues.isDown(check.counter)
-            ? undefined
-            : this.ask([check], (call) => andThen(this.decided(call), onAnswer)),
-        settle: (charge, settlement) => this.settle(charge, settlement),
-        released: (counter) => table.list(counter),
-      },
-      testClock ?? ((): number => performance.now()),
-      () => fleet.instances,
-    );
-    this.allowance = new Allowance(this.leases, this.writeBack, queues, fleet);
+    this.outage = new Outage(table, this.writeBack, fleet, (key) => channel.notifyFreed(key));
+    this.sync = new SyncAllowance(this.writeBack, queues, fleet);
+    this.leases = new Leases(this, table, testClock ?? ((): number => performance.now()), fleet);
     table.rules = {
-      isPinned: ({ owed, prepaid }) => owed !== undefined || prepaid !== undefined,
-      evicted: (counter) => this.allowance.evicted(counter),
+      isPinned: (counter) => counter.pending !== undefined || this.leases.byCounter.has(counter),
+      evicted: (counter) => this.sync.evicted(counter),
     };
-    channel.onFreed((key, wasReset) => this.freed(table.find(key), wasReset));
+    channel.onFreed((key, wasReset) => this.onFreed(table.find(key), wasReset));
     channel.onManyFreed(() => this.refusals.forgetAll());
   }
 
-  /** A cached refusal; else an allowance; else, if Redis is down, the outage mode; else a batch. */
   consume(checks: readonly Check[]): MaybePromise<boolean> {
     for (let index = 0; index < checks.length; index++)
-      if (checks[index].counter.listing !== Listing.used) this.list(checks[index]);
+      if (checks[index].counter.status !== 'used') this.list(checks[index]);
     const first = checks[0];
-    if (first.counter.cachedAnswers && this.refusals.recall(checks)) return false;
-    const parts = checks.length > 1 ? this.partsOf(checks) : undefined;
-    if (parts) return this.consumeApart(checks, parts);
-    if ((first.rule.sync ?? first.rule.lease) && this.allowance.admit(first, first.cost))
-      return true;
-    return this.ask(checks, first.counter.prepaid ? this.decidedUnderLease : this.decided);
+    const { counter, rule } = first;
+    if (counter.cachedAnswers && this.refusals.recall(checks)) return false;
+    const groups = checks.length > 1 ? this.split(checks) : undefined;
+    if (groups) return this.consumeGroups(checks, groups);
+    if (rule.sync && this.sync.admit(first, first.cost, rule.sync)) return true;
+    if (rule.lease && this.leases.admit(first)) return true;
+    if (this.queues.isDown(counter)) return this.outage.consume(checks);
+    return this.send(
+      new Call(Action.consume, checks, rule.lease ? this.onLeaseAnswer : this.onAnswer),
+    );
+  }
+
+  /** Charges a chunk of quota for a lease. */
+  buy(check: Check, onAnswer: () => boolean): Promise<boolean> | undefined {
+    if (this.queues.isDown(check.counter)) return undefined;
+    return this.send(
+      new Call(Action.consume, [check], (call) => andThen(this.onAnswer(call), onAnswer)),
+    );
   }
 
   peek(check: Check): Promise<Check> {
     const counter = this.list(check);
-    this.writeBack.send(counter);
-    const finish = (call: Call): Check => {
+    const onEnd = (call: Call): Check => {
       if (call.failure) return this.outage.peek(check);
-      // A peek may be under other limits than the caller's own, and then it replaces nothing.
+      // A peek under other limits than the caller's own must not replace the last answer.
       if ((counter.lastRule ?? check.rule) === check.rule) this.lastAnswers.note(call);
-      const unspent = unspentIn(counter);
+      const unspent = this.leases.unspent(counter);
       if (unspent > 0 && check.fits) check.answerBefore(check, unspent, 0);
       return check;
     };
-    return this.send(new Call(Action.peek, [check], finish));
+    return this.send(new Call(Action.peek, [check], onEnd));
   }
 
   settle(given: Check, settlement: Settlement): MaybePromise<Check> {
     const charge = given.copy();
     const counter = this.list(charge);
-    // A debt lengthens the wait, and a refund that is on its way shortens it.
+    // Any change of cost makes a cached wait wrong.
     if (settlement.cost !== 0 || settlement.pauses) this.refusals.forget(counter);
-    if (settlement.pauses) this.leases.giveAllBack(counter);
-    const use = charge.use?.holder;
-    const local = use && charge.source === 'store' && this.settleLocally(charge, use, settlement);
-    if (local) return local;
-    const answer = use && !takes(settlement) ? this.writeBack.answerTo(use) : undefined;
+    if (settlement.pauses) this.leases.refundAll(counter);
+    const use = charge.use?.current;
+    const settled =
+      use && charge.source === 'store' && this.sync.settle(charge, use, settlement.cost);
+    if (settled) return settled;
+    // A refund needs Redis's answer to the use that it corrects.
+    const answer = addsUsage(settlement) ? undefined : use?.whenEnded();
     return andThen(answer, () => this.settleInRedis(charge, settlement));
   }
 
-  /** Only Redis's answer says where a use that `sync` has admitted stands. */
-  locate(charge: Check): MaybePromise<unknown> {
-    const use = charge.use?.holder;
-    if (!use || charge.source !== 'store') return undefined;
+  async locate(charge: Check): Promise<void> {
+    const use = charge.use?.current;
+    if (!use || charge.source !== 'store') return;
     this.writeBack.send(this.list(charge));
-    return andThen(this.writeBack.answerTo(use), () => {
-      const place = use.placeForRefund(charge.cost);
-      if (!place) return void (charge.source = 'fallback');
-      charge.moveTo(place).use = undefined;
-      charge.credits &&= splitSpending(charge.credits, charge.cost)[1];
-    });
+    await use.whenEnded();
+    if (!charge.moveToConfirmedUse(charge.cost)) charge.source = 'fallback';
+    else charge.credits &&= splitSpending(charge.credits, charge.cost)[1];
   }
 
-  /** It needs Redis, which alone knows whether the id has been granted. */
+  /** It fails without Redis, which alone knows whether the id has been granted before. */
   grant(check: Check, grant: Grant): Promise<GrantResult> {
     const counter = this.list(check);
     this.refusals.forget(counter);
-    this.writeBack.send(counter);
-    const { idKey } = grant;
-    const mark = idKey && new Check(this.table.mark(idKey, counter.hashSlot), check.rule, 0);
-    const finish = (call: Call): GrantResult => {
+    const mark =
+      grant.idKey && new Check(this.table.mark(grant.idKey, counter.hashSlot), check.rule, 0);
+    const onEnd = (call: Call): GrantResult => {
       if (call.failure) throw call.failure;
-      // Also for a repeat, since the answer to the first may have been lost.
+      // Announce a repeated grant too, since the answer to the first may have been lost.
       this.channel.announceFreed(counter.key);
       return call.granted as GrantResult;
     };
-    return this.send(new Call(Action.grant, mark ? [check, mark] : [check], finish, grant));
+    return this.send(new Call(Action.grant, mark ? [check, mark] : [check], onEnd, grant));
   }
 
   reset(check: Check, mayWait?: boolean): Promise<void> {
     const counter = this.list(check);
     this.refusals.forget(counter);
-    this.leases.giveAllBack(counter);
-    this.leases.release(counter);
-    this.writeBack.send(counter);
-    const finish = ({ failure }: Call): void => {
+    this.leases.refundAll(counter);
+    this.leases.end(counter);
+    const onEnd = ({ failure }: Call): void => {
       if (!failure) return this.channel.announceFreed(counter.key, true);
       if (!mayWait) throw failure;
-      this.freed(counter, true);
-      const entry = new PendingWrite(check.rule, this.fleet.clock(), { cost: 0, slots: 0 });
-      entry.resets = true;
-      this.writeBack.add(counter, entry, failure);
+      this.onFreed(counter, true);
+      const write = new PendingWrite(check.rule, this.fleet.clock(), { cost: 0, slots: 0 });
+      write.resets = true;
+      this.writeBack.add(counter, write, failure);
     };
-    return this.send(new Call(Action.reset, [check], finish));
+    return this.send(new Call(Action.reset, [check], onEnd));
   }
 
   clear(): Promise<void> {
-    this.writeBack.clear();
+    this.writeBack.journal.clear(this.fleet.clock());
+    this.leases.byCounter.clear();
     this.refusals.forgetAll();
     this.table.clear();
     return this.queues.deleteCounters();
@@ -179,44 +173,15 @@ export class RedisStore implements Store {
   }
 
   private list(check: Check): Counter {
-    return (check.counter = this.table.list(check.counter));
+    check.counter = this.table.list(check.counter);
+    return check.counter;
   }
 
-  private ask(
-    checks: readonly Check[],
-    finish: (call: Call) => MaybePromise<boolean>,
-  ): MaybePromise<boolean> {
-    if (this.queues.of(checks[0].counter).breaker.failure) return this.outage.consume(checks);
-    for (let index = 0; index < checks.length; index++)
-      if (checks[index].counter.owed) this.writeBack.send(checks[index].counter);
-    return this.send(new Call(Action.consume, checks, finish));
-  }
-
-  private readonly decided = (call: Call): MaybePromise<boolean> => {
-    const { checks, failure } = call;
-    if (failure instanceof SlotMoving)
-      return this.consumeApart(
-        checks,
-        checks.map((check) => [check]),
-      );
-    if (failure) return this.outage.consume(checks, failure);
-    this.lastAnswers.note(call);
-    let allowed = true;
-    for (const { fits } of checks) allowed &&= fits;
-    if (!allowed) this.refusals.remember(checks, call.sentIn?.sentAt ?? 0);
-    else for (const { counter } of checks) if (counter.cachedAnswers) this.refusals.drop(counter);
-    return allowed;
-  };
-
-  private readonly decidedUnderLease = (call: Call): MaybePromise<boolean> => {
-    const [check] = call.checks;
-    const allowed = this.decided(call);
-    if (!this.leases.answered(check)) return allowed;
-    this.refusals.drop(check.counter);
-    return true;
-  };
-
+  /** Sends a call, after the pending writes of its counters. */
   private send<T>(call: Call<MaybePromise<T>>): Promise<T> {
+    const { checks } = call;
+    for (let index = 0; index < checks.length; index++)
+      if (checks[index].counter.pending) this.writeBack.send(checks[index].counter);
     return new Promise((resolve, reject) => {
       call.resolve = resolve;
       call.reject = reject;
@@ -224,24 +189,43 @@ export class RedisStore implements Store {
     });
   }
 
-  /** Nothing if one script call can hold them all. A check with an allowance goes alone. */
-  private partsOf(checks: readonly Check[]): Check[][] | undefined {
-    const partOf = (check: Check): unknown =>
-      check.rule.lease || check.rule.sync ? check : this.queues.of(check.counter);
-    const first = partOf(checks[0]);
-    if (checks.every((check) => partOf(check) === first)) return undefined;
-    const parts = new Map<unknown, Check[]>();
-    for (const check of checks)
-      parts.set(partOf(check), [...(parts.get(partOf(check)) ?? []), check]);
-    return [...parts.values()];
+  private readonly onAnswer = (call: Call): MaybePromise<boolean> => {
+    const { checks, failure } = call;
+    if (failure instanceof SlotMoving) {
+      const oneByOne = checks.map((check) => [check]);
+      return this.consumeGroups(checks, oneByOne);
+    }
+    if (failure) return this.outage.consume(checks, failure);
+    this.lastAnswers.note(call);
+    const allowed = allFit(checks);
+    if (!allowed) this.refusals.remember(checks, call.sentIn?.sentAt ?? 0);
+    else for (const { counter } of checks) if (counter.cachedAnswers) this.refusals.drop(counter);
+    return allowed;
+  };
+
+  private readonly onLeaseAnswer = (call: Call): MaybePromise<boolean> => {
+    const check = call.checks[0];
+    const allowed = this.onAnswer(call);
+    if (!this.leases.admitAfterAnswer(check)) return allowed;
+    this.refusals.drop(check.counter);
+    return true;
+  };
+
+  /** Groups checks by queue. A check under `sync` or a lease is a group of its own. Undefined means one group. */
+  private split(checks: readonly Check[]): Check[][] | undefined {
+    const keys = checks.map((check) =>
+      check.rule.lease || check.rule.sync ? check : this.queues.of(check.counter),
+    );
+    if (keys.every((key) => key === keys[0])) return undefined;
+    return [...new Set(keys)].map((key) => checks.filter((_check, index) => keys[index] === key));
   }
 
-  /** Charges the parts side by side, and refunds the others when one refuses. */
-  private consumeApart(checks: readonly Check[], parts: Check[][]): MaybePromise<boolean> {
+  /** Charges the groups in parallel. If one is refused, the others are refunded. */
+  private consumeGroups(checks: readonly Check[], groups: Check[][]): MaybePromise<boolean> {
     const askedAt = performance.now();
-    return andThen(allOf(parts.map((part) => this.consume(part))), (verdicts) => {
-      if (!verdicts.includes(false)) return true;
-      for (const check of parts.filter((_part, index) => verdicts[index]).flat()) {
+    return andThen(allOf(groups.map((group) => this.consume(group))), (allowed) => {
+      if (!allowed.includes(false)) return true;
+      for (const check of groups.filter((_group, index) => allowed[index]).flat()) {
         const refund = { cost: -check.cost, slots: check.rule.holdsSlot ? -1 : 0 };
         void attempt(() => this.settle(check, refund), ignore);
         check.answerBefore(check, check.cost, 1);
@@ -251,55 +235,37 @@ export class RedisStore implements Store {
     });
   }
 
-  /** For a use that `sync` has admitted: a refund before it is sent, or more that the allowance covers. */
-  private settleLocally(charge: Check, use: PendingWrite, { cost }: Settlement): Check | undefined {
-    const { counter, rule } = charge;
-    const settled = charge.askedAgain();
-    if (cost >= 0) return rule.sync && this.allowance.admit(settled, cost) ? settled : undefined;
-    const owed = owedBy(counter, rule);
-    const isEstimable = owed < Infinity && (counter.lastRule ?? rule) === rule;
-    if (use.state !== 'waiting' || !isEstimable) return void this.writeBack.send(counter);
-    this.writeBack.reduce(counter, use, { cost, slots: 0 });
-    estimate(settled, counter.lastAnswer, owed + cost, this.fleet.clock());
-    return settled;
-  }
-
   private settleInRedis(charge: Check, settlement: Settlement): MaybePromise<Check> {
-    const { counter, use } = charge;
-    if (this.queues.isDown(counter)) return this.outage.settle(charge, settlement);
-    if (!takes(settlement) && (use || charge.source !== 'store')) {
-      const place = use?.placeForRefund(-settlement.cost);
-      // Its use has yet to reach Redis, or never will.
-      if (!place) return this.outage.settle(charge, settlement);
-      Object.assign(charge.moveTo(place), { use: undefined, source: 'store' });
-    }
-    this.writeBack.send(counter);
+    if (this.queues.isDown(charge.counter)) return this.outage.settle(charge, settlement);
+    // Redis can refund a charge that was admitted without it only after the write-back.
+    const needsWriteBack = !addsUsage(settlement) && (charge.use || charge.source !== 'store');
+    if (needsWriteBack && !charge.moveToConfirmedUse(-settlement.cost))
+      return this.outage.settle(charge, settlement);
     const settled = charge.askedAgain();
-    const finish = (call: Call): Check => {
+    const onEnd = (call: Call): Check => {
       if (call.failure) return this.outage.settle(charge, settlement, call.failure);
-      this.corrected(call, true);
+      this.onSettled(call, true);
       return settled;
     };
-    return this.send(
-      new Call(actionFor(charge, settlement), [settled], finish, settlement, charge),
-    );
+    const action = actionFor(charge, settlement);
+    return this.send(new Call(action, [settled], onEnd, settlement, charge));
   }
 
-  /** Other instances hear of a reset that is written back as of a refund, so they keep what they owe. */
-  private corrected(call: Call, isWhole: boolean): void {
+  /** A reset that is written back is announced as a refund, so that other instances keep their pending writes. */
+  private onSettled(call: Call, isComplete: boolean): void {
     const [check] = call.checks;
     const isReset = call.action === Action.reset;
-    if (isReset || frees(call.order as Settlement, check))
+    if (isReset || makesRoom(call.order as Settlement, check))
       this.channel.announceFreed(check.counter.key);
-    if (isWhole && !isReset) this.lastAnswers.note(call);
+    if (isComplete && !isReset) this.lastAnswers.note(call);
   }
 
-  /** Something has been given back to a counter, here or by another instance. */
-  private freed(counter: Counter | undefined, wasReset = false): void {
+  /** A counter has had a refund, a grant or a reset, on this instance or another. */
+  private onFreed(counter: Counter | undefined, wasReset = false): void {
     if (!counter) return;
     this.refusals.forget(counter);
-    if (!wasReset) return this.lastAnswers.outdate(counter);
+    if (!wasReset) return this.lastAnswers.refreshSoon(counter);
     this.lastAnswers.forget(counter);
-    this.writeBack.remove(counter, () => true);
+    this.writeBack.journal.remove(counter, () => true);
   }
 }

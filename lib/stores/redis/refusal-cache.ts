@@ -2,11 +2,10 @@ import { performance } from 'node:perf_hooks';
 import { outcomeOf } from '../../model/answer.js';
 import type { Clock } from '../../util/clock.js';
 import { isConcurrency, type LimitOutcome } from '../../model/decision.js';
-import { outsideRequests } from '../../util/outside-requests.js';
+import { runAfter } from '../../util/timers.js';
 import type { Check } from '../check.js';
 import type { CachedAnswer, Counter } from '../counters/counter.js';
 
-/** The oldest answer that is repeated, and so the most that its figures can be out of date. */
 const MAX_AGE_MS = 1000;
 const MAX_COUNTERS = 50_000;
 /** One counter may be asked under several costs or tiers. */
@@ -17,21 +16,17 @@ function shortestWait({ outcomes, blockedMs }: Check): number {
   return Math.min(MAX_AGE_MS, ...waits.filter((wait) => wait > 0));
 }
 
-/** A slot can come free at any moment, and a degraded answer must end with the outage. */
-function isLasting({ source, outcomes }: Check): boolean {
-  return (
-    source === 'store' &&
-    !outcomes.some((outcome) => isConcurrency(outcome) && outcome.retryAfterMs > 0)
-  );
+/** A concurrency slot can be freed at any moment, and a degraded answer must end with the outage. */
+function isCacheable({ source, outcomes }: Check): boolean {
+  const lacksSlot = outcomes.some((outcome) => isConcurrency(outcome) && outcome.retryAfterMs > 0);
+  return source === 'store' && !lacksSlot;
 }
 
 function cachedFor({ counter, rule, cost }: Check): CachedAnswer | undefined {
-  for (const cached of counter.cachedAnswers ?? [])
-    if (cached.rule === rule && cached.cost === cost) return cached;
-  return undefined;
+  return counter.cachedAnswers?.find(({ answer }) => answer.rule === rule && answer.cost === cost);
 }
 
-/** Answers with the figures as they stand now. */
+/** Answers from the cache, with each wait reduced by the entry's age. */
 function repeat(check: Check, { answer, receivedAt }: CachedAnswer, now: number): void {
   const { rule } = check;
   const age = Math.floor(now - receivedAt);
@@ -52,14 +47,14 @@ function repeat(check: Check, { answer, receivedAt }: CachedAnswer, now: number)
 
 /** Repeats a refusal for a second at most, so that a flood never reaches Redis. */
 export class RefusalCache {
-  /** Those that hold answers, which a timer takes away again. */
+  /** The counters that have cached answers. */
   private readonly counters = new Set<Counter>();
-  /** A refusal that was asked for before its counter was freed may be out of date when it arrives. */
+  /** When each counter was last freed. A refusal that was in flight then is not cached. */
   private readonly freedAt = new Map<Counter, number>();
   private allFreedAt = -Infinity;
   private timer: NodeJS.Timeout | undefined;
 
-  /** @param channel Whether other instances' resets and refunds reach `forget` at present. */
+  /** @param channel The cache is off unless it is `live`, since other instances' refunds arrive on it. */
   constructor(
     private readonly testClock: Clock | undefined,
     private readonly channel: { readonly live: boolean },
@@ -80,33 +75,33 @@ export class RefusalCache {
   }
 
   /**
-   * The checks that fit are kept too, because a refusal reports every limit.
+   * Caches a refused request. The checks that fit are cached too, because a refusal reports every limit.
    * @param askedAt From `performance.now()`.
    */
   remember(checks: readonly Check[], askedAt: number): void {
-    if (askedAt < this.allFreedAt || !checks.every(isLasting) || !this.channel.live) return;
+    if (askedAt < this.allFreedAt || !checks.every(isCacheable) || !this.channel.live) return;
     const receivedAt = this.now();
     for (const check of checks) {
-      const { counter, rule, cost } = check;
+      const { counter } = check;
       if (!check.fits && askedAt <= (this.freedAt.get(counter) ?? -Infinity)) continue;
       if (this.counters.size >= MAX_COUNTERS && !counter.cachedAnswers) continue;
       const replaced = cachedFor(check);
       const others = counter.cachedAnswers?.filter((cached) => cached !== replaced) ?? [];
       // Redis counts whole milliseconds, so its wait may end up to one earlier.
       const validUntil = (this.testClock ? check.at : askedAt) + shortestWait(check) - 1;
-      const latest = { rule, cost, answer: check.copy(), receivedAt, validUntil };
+      const latest = { answer: check.copy(), receivedAt, validUntil };
       counter.cachedAnswers = [latest, ...others].slice(0, MAX_ANSWERS_PER_COUNTER);
       this.counters.add(counter);
     }
     this.sweepSoon();
   }
 
-  /** The counter has changed, so its refusals no longer hold. */
+  /** Removes a counter's cached refusals. */
   drop(counter: Counter): void {
     counter.cachedAnswers &&= counter.cachedAnswers.filter(({ answer }) => answer.fits);
   }
 
-  /** The same, and also for the refusals that are on their way. */
+  /** Removes a counter's cached refusals, and keeps those that are in flight from being cached. */
   forget(counter: Counter): void {
     this.drop(counter);
     if (this.freedAt.size >= MAX_COUNTERS) this.forgetAll();
@@ -121,23 +116,23 @@ export class RefusalCache {
     this.allFreedAt = performance.now();
   }
 
-  /** On a clock that never steps back. */
   private now(): number {
     return this.testClock ? this.testClock() : performance.now();
   }
 
   private sweepSoon(): void {
-    this.timer ??= outsideRequests(() => setTimeout(() => this.sweep(), MAX_AGE_MS).unref());
+    this.timer ??= runAfter(MAX_AGE_MS, () => this.sweep());
   }
 
   private sweep(): void {
     this.timer = undefined;
-    const [now, longAgo] = [this.now(), performance.now() - MAX_AGE_MS];
+    const now = this.now();
     for (const counter of this.counters) {
       if (counter.cachedAnswers?.some(({ validUntil }) => validUntil > now)) continue;
       counter.cachedAnswers = undefined;
       this.counters.delete(counter);
     }
+    const longAgo = performance.now() - MAX_AGE_MS;
     for (const [counter, at] of this.freedAt) if (at < longAgo) this.freedAt.delete(counter);
     if (this.counters.size + this.freedAt.size > 0) this.sweepSoon();
   }

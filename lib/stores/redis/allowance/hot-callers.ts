@@ -1,22 +1,22 @@
-const PLACES = 256;
-const HOT_AFTER = 8;
+const BUCKETS = 256;
+const HOT_SCORE = 8;
 
 /**
- * Tells the few callers that send much of the traffic from the rest, and keeps nothing for each.
- * Callers share places. A call counts for the one that has the place, or else against it.
+ * Finds the few callers that send much of the traffic, in constant memory. Each bucket runs a majority
+ * vote: a call adds to the score of the bucket's candidate if it is that caller's, and else subtracts.
  */
 export class HotCallers {
-  private readonly spreads = new Uint16Array(PLACES);
-  private readonly leads = new Uint8Array(PLACES);
+  private readonly candidates = new Uint16Array(BUCKETS);
+  private readonly scores = new Uint8Array(BUCKETS);
 
-  /** Counts a call. After a yes, its caller starts again. */
-  isHot(spread: number): boolean {
-    const { spreads, leads } = this;
-    const place = spread % PLACES;
-    if (leads[place] === 0) spreads[place] = spread;
-    leads[place] += spreads[place] === spread ? 1 : -1;
-    if (leads[place] < HOT_AFTER) return false;
-    leads[place] = 0;
+  /** Counts a call. The score starts again after it has returned true. */
+  isHot(hashSlot: number): boolean {
+    const { candidates, scores } = this;
+    const bucket = hashSlot % BUCKETS;
+    if (scores[bucket] === 0) candidates[bucket] = hashSlot;
+    scores[bucket] += candidates[bucket] === hashSlot ? 1 : -1;
+    if (scores[bucket] < HOT_SCORE) return false;
+    scores[bucket] = 0;
     return true;
   }
 }

@@ -1,197 +1,212 @@
-import { refOf } from '../../../model/answer.js';
+import { outcomeOf } from '../../../model/answer.js';
+import type { Lease, Rule } from '../../../model/limit.js';
 import type { Clock } from '../../../util/clock.js';
-import type { Lease } from '../../../model/limit.js';
-import { attempt, ignore, type MaybePromise } from '../../../util/maybe-promise.js';
-import { outsideRequests } from '../../../util/outside-requests.js';
+import { attempt, ignore } from '../../../util/maybe-promise.js';
+import { runAfter } from '../../../util/timers.js';
 import { Check } from '../../check.js';
+import type { CounterTable } from '../../counters/counter-table.js';
+import type { Counter } from '../../counters/counter.js';
 import type { Store } from '../../store.js';
-import type { Counter, Prepaid } from '../../counters/counter.js';
-import { AT, BLOCKED_MS, lastAnswerOf, LIMIT_SIZE, USED } from '../../counters/last-answer.js';
-import { estimate } from './estimate.js';
 import { HotCallers } from './hot-callers.js';
 
-const MAX_LEASED_COUNTERS = 10_000;
+const MAX_COUNTERS = 10_000;
 const MAX_RULES_PER_COUNTER = 8;
-const FIRST_PORTION_SIZE = 32;
-const GROWTH = 4;
+const FIRST_CHUNK_SIZE = 32;
+const CHUNK_GROWTH = 4;
 const SWEEP_INTERVAL_MS = 50;
 
-/** What leases need of their store. */
-export interface Seller extends Pick<Store, 'settle'> {
-  /** Charges a check in Redis, if that is up. `onAnswer` runs in the order of Redis's answers. */
-  buy(check: Check, onAnswer: () => boolean): MaybePromise<unknown>;
-  /** The counter holds no portions any more. */
-  released(counter: Counter): void;
+interface LeaseStore extends Pick<Store, 'settle'> {
+  /** Charges a check in Redis, unless Redis is down. `onAnswer` runs in the order of Redis's answers. */
+  buy(check: Check, onAnswer: () => boolean): Promise<unknown> | undefined;
 }
 
-function leftIn({ portions }: Prepaid): number {
-  let left = 0;
-  for (const portion of portions) left += portion.left;
-  return left;
+/** What this instance has leased of one counter under one rule. Each tier has a rule of its own. */
+interface ActiveLease {
+  readonly counter: Counter;
+  readonly rule: Rule;
+  readonly options: Lease;
+  /** Each chunk is quota that one charge has paid for. */
+  chunks: { readonly charge: Check; readonly endsAt: number; left: number }[];
+  nextSize: number;
+  usedAt: number;
+  /** Redis's last answer under this rule. */
+  answer?: Check;
+  /** True if the latest answer did not come from Redis. No chunk is bought then. */
+  isDegraded?: boolean;
+  buying?: Promise<unknown>;
 }
 
-export function unspentIn({ prepaid = [] }: Counter): number {
-  return prepaid.reduce((sum, held) => sum + leftIn(held), 0);
+function unspentIn({ chunks }: ActiveLease): number {
+  return chunks.reduce((sum, { left }) => sum + left, 0);
 }
 
-function hear(prepaid: Prepaid, check: Check | undefined): void {
-  prepaid.degraded = check?.source !== 'store';
-  if (check && !prepaid.degraded) prepaid.lastAnswer = lastAnswerOf(check, prepaid.lastAnswer);
+function noteAnswer(lease: ActiveLease, check: Check): void {
+  lease.isDegraded = check.source !== 'store';
+  if (!lease.isDegraded) lease.answer = check.copy();
 }
 
-/** Buys portions of a hot counter's quota, spends them, and gives back what is left when they end. */
+/** Answers with Redis's last figures, less the quota that is paid for and unspent. */
+function estimate(check: Check, { rule, outcomes, at, credits }: Check, unspent: number): void {
+  const estimated = outcomes.map(({ quota, used, resetMs, refillMs }, position) => {
+    const remaining = Math.min(quota, quota - used + unspent);
+    return outcomeOf(rule, rule.limits[position], at, {
+      retryAfterMs: 0,
+      remaining,
+      resetMs,
+      refillMs,
+    });
+  });
+  check.answer(
+    estimated,
+    0,
+    at,
+    0,
+    at,
+    credits?.left ? { left: credits.left, spent: [] } : undefined,
+  );
+}
+
+/** The `lease` option: buys chunks of a hot counter's quota, spends them in the process, and refunds the rest. */
 export class Leases {
-  private readonly counters = new Set<Counter>();
+  readonly byCounter = new Map<Counter, ActiveLease[]>();
   private readonly hotCallers = new HotCallers();
-  private sweeper: NodeJS.Timeout | undefined;
+  private timer: NodeJS.Timeout | undefined;
   private closed = false;
 
   constructor(
-    private readonly seller: Seller,
+    private readonly store: LeaseStore,
+    private readonly table: CounterTable,
     private readonly clock: Clock,
-    private readonly instances: () => number,
+    private readonly fleet: { readonly instances: number },
   ) {}
 
-  /** Never waits for a portion, which could end in a second call and so in twice the deadline. */
-  spend(check: Check): boolean {
-    const prepaid = this.prepaidFor(check);
-    if (!prepaid) return false;
-    const now = (prepaid.usedAt = this.clock());
-    const { lastAnswer, portions } = prepaid;
+  /** Admits a check if a chunk covers it. It never waits for a chunk, since that could double the timeout. */
+  admit(check: Check): boolean {
+    const lease = this.find(check) ?? this.open(check);
+    if (!lease) return false;
     const { cost } = check;
-    const portion = portions.find(({ left, endsAt }) => left >= cost && endsAt > now);
-    const spends = portion && lastAnswer && lastAnswer[BLOCKED_MS] === 0;
-    if (spends) {
-      portion.left -= cost;
-      estimate(check, lastAnswer, -leftIn(prepaid), lastAnswer[AT]);
-      // With the portion's time and generation, a later refund finds the portion's charge in Redis.
-      check.chargedAt = portion.chargedAt;
-      check.generation = portion.generation;
+    const now = this.clock();
+    lease.usedAt = now;
+    const chunk = lease.chunks.find(({ left, endsAt }) => left >= cost && endsAt > now);
+    const admits = chunk !== undefined && lease.answer?.blockedMs === 0;
+    if (admits) {
+      chunk.left -= cost;
+      estimate(check, lease.answer as Check, unspentIn(lease));
+      // A refund of this check goes to the chunk's charge in Redis.
+      check.chargedAt = chunk.charge.chargedAt;
+      check.generation = chunk.charge.generation;
     }
-    this.fetchIfLow(prepaid, check);
-    return Boolean(spends);
+    this.buyIfLow(lease, cost);
+    return admits;
   }
 
-  /** Takes in the answer to a check that no portion covered. Says whether one covers it by now. */
-  answered(check: Check): boolean {
-    const prepaid = check.counter.prepaid?.find(({ rule }) => rule === check.rule);
-    if (!prepaid) return false;
-    hear(prepaid, check);
-    // The portion that has come meanwhile may be what took the last of the quota.
-    return !check.fits && this.spend(check);
+  /** Notes Redis's answer to a check. A refused check is tried again, as a new chunk may hold the last of the quota. */
+  admitAfterAnswer(check: Check): boolean {
+    const lease = this.find(check);
+    if (lease) noteAnswer(lease, check);
+    return lease !== undefined && !check.fits && this.admit(check);
   }
 
-  giveAllBack(counter: Counter): void {
-    for (const prepaid of counter.prepaid ?? []) void this.giveBack(counter, prepaid, Infinity);
+  unspent(counter: Counter): number {
+    return this.of(counter).reduce((sum, lease) => sum + unspentIn(lease), 0);
   }
 
-  release(counter: Counter): void {
-    counter.prepaid = undefined;
-    if (this.counters.delete(counter)) this.seller.released(counter);
+  refundAll(counter: Counter): void {
+    for (const lease of this.of(counter)) void this.refund(lease);
+  }
+
+  /** Forgets a counter's leases, and lets the table evict it again. */
+  end(counter: Counter): void {
+    if (this.byCounter.delete(counter)) this.table.list(counter);
   }
 
   async close(): Promise<void> {
     this.closed = true;
-    clearInterval(this.sweeper);
-    const closing = [...this.counters].flatMap((counter) => {
-      const { prepaid = [] } = counter;
-      this.release(counter);
-      return prepaid.map(async (held) => {
-        await Promise.all([this.giveBack(counter, held, Infinity), held.fetching]);
-        await this.giveBack(counter, held, Infinity);
-      });
+    const refunds = [...this.byCounter.values()].flat().map(async (lease) => {
+      await Promise.all([this.refund(lease), lease.buying]);
+      await this.refund(lease);
     });
-    await Promise.all(closing);
+    this.byCounter.clear();
+    await Promise.all(refunds);
   }
 
-  /** A portion for a caller that is seldom seen would cost two more calls, and spare none. */
-  private prepaidFor({ counter, rule }: Check): Prepaid | undefined {
-    const { prepaid: all } = counter;
-    if (!all && !this.hotCallers.isHot(counter.hashSlot)) return undefined;
-    for (const prepaid of all ?? []) if (prepaid.rule === rule) return prepaid;
-    const isFull = all
-      ? all.length >= MAX_RULES_PER_COUNTER
-      : this.counters.size >= MAX_LEASED_COUNTERS;
-    if (isFull || this.closed) return undefined;
+  private of(counter: Counter): ActiveLease[] {
+    return this.byCounter.get(counter) ?? [];
+  }
 
-    // The limit may have been lowered, and then portions taken under the old one would fill it.
-    this.giveAllBack(counter);
-    const prepaid: Prepaid = {
-      rule,
-      portions: [],
-      lastAnswer: undefined,
-      degraded: false,
-      fetching: undefined,
-      nextSize: FIRST_PORTION_SIZE,
-      usedAt: this.clock(),
-    };
-    counter.prepaid = [...(all ?? []), prepaid];
-    this.counters.add(counter);
-    this.sweeper ??= outsideRequests(() =>
-      setInterval(() => this.sweep(), SWEEP_INTERVAL_MS).unref(),
+  private find({ counter, rule }: Check): ActiveLease | undefined {
+    return this.byCounter.get(counter)?.find((lease) => lease.rule === rule);
+  }
+
+  /** Only a hot caller gets a lease. For any other, a chunk would cost two more calls and save none. */
+  private open({ counter, rule }: Check): ActiveLease | undefined {
+    const others = this.byCounter.get(counter);
+    const mayOpen = others
+      ? others.length < MAX_RULES_PER_COUNTER
+      : this.hotCallers.isHot(counter.hashSlot) && this.byCounter.size < MAX_COUNTERS;
+    if (!mayOpen || this.closed) return undefined;
+    // The new rule may have a lower limit, which chunks from the old rule would fill.
+    this.refundAll(counter);
+    const options = rule.lease as Lease;
+    const lease = { counter, rule, options, chunks: [], nextSize: FIRST_CHUNK_SIZE, usedAt: 0 };
+    this.byCounter.set(counter, [...this.of(counter), lease]);
+    this.timer ??= runAfter(SWEEP_INTERVAL_MS, this.sweep);
+    return lease;
+  }
+
+  private buyIfLow(lease: ActiveLease, cost: number): void {
+    const { answer, options } = lease;
+    if (lease.buying || lease.isDegraded || !answer || this.closed) return;
+    // Chunks shrink as the quota runs out, so that no instance holds what another needs.
+    const remaining = answer.outcomes.reduce(
+      (least, outcome) => Math.min(least, outcome.remaining),
+      Infinity,
     );
-    return prepaid;
+    const share = Math.floor(remaining / (2 * this.fleet.instances));
+    const size = Math.min(Math.max(lease.nextSize, 2 * cost), options.size, share);
+    if (size < Math.max(2, 2 * cost) || unspentIn(lease) * 2 > size) return;
+    const charge = new Check(lease.counter, lease.rule, size);
+    const endsAt = this.clock() + options.ttlMs;
+    const buying = this.store.buy(charge, () => this.bought(lease, charge, endsAt));
+    lease.buying = buying?.catch(() => (lease.buying = undefined));
   }
 
-  private fetchIfLow(prepaid: Prepaid, { counter, rule, cost }: Check): void {
-    const { lastAnswer } = prepaid;
-    if (prepaid.fetching || prepaid.degraded || !lastAnswer || this.closed) return;
-    const lease = rule.lease as Lease;
-    // Portions shrink with the quota, so that no instance sits on what another needs.
-    let remaining = Infinity;
-    for (let position = 0; position < rule.limits.length; position++) {
-      const used = lastAnswer[USED + position * LIMIT_SIZE];
-      remaining = Math.min(remaining, rule.limits[position].burst - used);
-    }
-    const wanted = Math.max(prepaid.nextSize, 2 * cost);
-    const size = Math.min(wanted, lease.size, Math.floor(remaining / (2 * this.instances())));
-    if (size < Math.max(2, 2 * cost) || leftIn(prepaid) * 2 > size) return;
-    const [paid, endsAt] = [new Check(counter, rule, size), this.clock() + lease.ttlMs];
-    const answer = this.seller.buy(paid, () => this.bought(prepaid, paid, endsAt));
-    if (answer instanceof Promise)
-      prepaid.fetching = answer.catch(() => (prepaid.fetching = undefined));
-  }
-
-  private bought(prepaid: Prepaid, paid: Check, endsAt: number): boolean {
-    const size = paid.cost;
-    hear(prepaid, paid);
-    prepaid.fetching = undefined;
-    prepaid.nextSize = size * GROWTH;
-    prepaid.portions = prepaid.portions.filter(({ left }) => left > 0);
-    if (!paid.fits) return false;
-    // Only what Redis has been paid is quota that all instances share.
-    if (prepaid.degraded)
-      void attempt(() => this.seller.settle(paid, { cost: -size, slots: 0 }), ignore);
-    else prepaid.portions.push({ ...refOf(paid), size, endsAt, left: size });
+  private bought(lease: ActiveLease, charge: Check, endsAt: number): boolean {
+    noteAnswer(lease, charge);
+    lease.buying = undefined;
+    lease.nextSize = charge.cost * CHUNK_GROWTH;
+    lease.chunks = lease.chunks.filter(({ left }) => left > 0);
+    if (!charge.fits) return false;
+    // The other instances know nothing of a charge that the outage mode has admitted, so undo it.
+    if (lease.isDegraded)
+      void attempt(() => this.store.settle(charge, { cost: -charge.cost, slots: 0 }), ignore);
+    else lease.chunks.push({ charge, endsAt, left: charge.cost });
     return true;
   }
 
-  private async giveBack(counter: Counter, prepaid: Prepaid, endedBy: number): Promise<void> {
-    const unused = prepaid.portions.filter(({ endsAt, left }) => endsAt <= endedBy && left > 0);
-    prepaid.portions = prepaid.portions.filter(({ endsAt }) => endsAt > endedBy);
-    const refunds = unused.map(async (portion) => {
-      const { size, left } = portion;
-      prepaid.nextSize = size - left;
-      const paid = new Check(counter, prepaid.rule, size).moveTo(portion);
-      paid.source = 'store';
-      hear(prepaid, await this.seller.settle(paid, { cost: -left, slots: 0 }));
+  /** Refunds what is left of the chunks that have ended by `now`, or of all of them. */
+  private async refund(lease: ActiveLease, now = Infinity): Promise<void> {
+    const unspent = lease.chunks.filter(({ endsAt, left }) => endsAt <= now && left > 0);
+    lease.chunks = lease.chunks.filter(({ endsAt }) => endsAt > now);
+    const refunds = unspent.map(async ({ charge, left }) => {
+      lease.nextSize = charge.cost - left;
+      noteAnswer(lease, await this.store.settle(charge, { cost: -left, slots: 0 }));
     });
-    await Promise.all(refunds).catch(() => hear(prepaid, undefined));
+    await Promise.all(refunds).catch(() => (lease.isDegraded = true));
   }
 
-  private sweep(): void {
+  private readonly sweep = (): void => {
     const now = this.clock();
-    for (const counter of this.counters) {
-      counter.prepaid = counter.prepaid?.filter((prepaid) => {
-        const { portions, usedAt, rule } = prepaid;
-        if (portions.some(({ endsAt }) => endsAt <= now)) void this.giveBack(counter, prepaid, now);
-        const isIdle = usedAt + (rule.lease as Lease).ttlMs <= now;
-        return !isIdle || prepaid.portions.length > 0 || prepaid.fetching;
-      });
-      if (!counter.prepaid?.length) this.release(counter);
+    for (const [counter, leases] of this.byCounter) {
+      for (const lease of leases)
+        if (lease.chunks.some(({ endsAt }) => endsAt <= now)) void this.refund(lease, now);
+      const inUse = leases.filter(
+        ({ chunks, buying, usedAt, options }) =>
+          chunks.length > 0 || buying || usedAt + options.ttlMs > now,
+      );
+      if (inUse.length > 0) this.byCounter.set(counter, inUse);
+      else this.end(counter);
     }
-    if (this.counters.size > 0) return;
-    clearInterval(this.sweeper);
-    this.sweeper = undefined;
-  }
+    this.timer = this.byCounter.size > 0 ? runAfter(SWEEP_INTERVAL_MS, this.sweep) : undefined;
+  };
 }

@@ -1,98 +1,178 @@
-import { refOf, type Settlement } from '../../../model/answer.js';
+import { NO_GENERATION, outcomeOf, refOf, type Settlement } from '../../../model/answer.js';
 import { sumOf } from '../../../model/credits.js';
-import { Check } from '../../check.js';
-import type { Fallback } from './fallback.js';
-import { AlgorithmFailure } from '../batch/call.js';
+import type { Fleet, FreedListener } from '../../../model/fleet.js';
+import { allFit, Check } from '../../check.js';
+import type { CounterTable } from '../../counters/counter-table.js';
 import type { Counter } from '../../counters/counter.js';
+import { MemoryStore } from '../../memory/memory-store.js';
+import { AlgorithmFailure, Unconfirmed } from '../batch/call.js';
 import { PendingWrite } from '../write-back/pending-write.js';
 import type { WriteBack } from '../write-back/write-back.js';
+import { shareOfRule, startFromLastAnswer } from './local-share.js';
 
-/** Whether it adds something, and so needs no earlier charge in Redis. */
-export function takes({ cost, slots, pauses = false }: Settlement): boolean {
+/** The wait that a client is told. Redis is probed several times a second. */
+const RETRY_MS = 1000;
+
+/** A settlement that adds usage does not have to find its earlier charge in Redis. */
+export function addsUsage({ cost, slots, pauses = false }: Settlement): boolean {
   return cost > 0 || slots > 0 || pauses;
 }
 
-function paidIn({ credits }: Check): number {
-  return credits ? sumOf(credits.spent) : 0;
+function countsLocally({ rule }: Check): boolean {
+  return rule.outage === 'local' || rule.outage === 'split';
 }
 
 function isBlock({ blockedUntil, pauses }: PendingWrite): boolean {
   return blockedUntil > 0 && !pauses;
 }
 
+/** Copies the fallback's answer. A cost that is too large only for this instance's share fits when Redis is back. */
+function answerDegraded(check: Check, local: Check): Check {
+  check.answerAs(local);
+  check.source = 'fallback';
+  check.outcomes = local.outcomes.map((outcome, position) => {
+    const fitsQuota = Math.max(1, check.cost) <= check.rule.limits[position].burst;
+    return outcome.retryAfterMs === Infinity && fitsQuota
+      ? { ...outcome, retryAfterMs: RETRY_MS }
+      : outcome;
+  });
+  return check;
+}
+
+/** Answers under the modes 'allow' and 'deny'. */
+function answerUncounted(check: Check, now: number): Check {
+  const { rule } = check;
+  const wait = rule.outage === 'deny' ? RETRY_MS : 0;
+  const outcomes = rule.limits.map((limit) => {
+    const remaining = wait > 0 ? 0 : limit.burst;
+    return outcomeOf(rule, limit, now, {
+      retryAfterMs: wait,
+      remaining,
+      resetMs: wait,
+      refillMs: wait,
+    });
+  });
+  check.answer(outcomes, 0, now, 0);
+  check.source = 'none';
+  return check;
+}
+
 /**
- * Answers what Redis cannot: the fallback decides, and the outcome is queued for Redis.
- * A `failure` is that of the call that has just tried Redis, which may have run.
+ * Decides by each rule's outage mode, and records the result for write-back. A `failure` parameter is
+ * the error of a call that has just tried Redis, and which may have run there.
  */
 export class Outage {
+  private readonly fallback: MemoryStore;
+
   constructor(
-    private readonly fallback: Fallback,
+    private readonly table: CounterTable,
     private readonly writeBack: WriteBack,
-  ) {}
+    private readonly fleet: Pick<Fleet, 'clock' | 'instances'>,
+    onFreed: FreedListener,
+  ) {
+    this.fallback = new MemoryStore(table, fleet.clock, onFreed);
+  }
 
   consume(checks: readonly Check[], failure?: Error): boolean {
-    for (const { counter } of checks) this.writeBack.stall(counter);
-    const allowed = this.fallback.consume(checks);
+    const allowed = this.decide(checks);
     if (failure instanceof AlgorithmFailure) return allowed;
-    // Whatever Redis made of the request, the decision that counts is the one that was given.
-    this.writeBack.whenKnown(failure, (fate) => {
-      if (typeof fate !== 'string' && fate.every(({ fits }) => fits))
-        fate.forEach((charge) => this.undo(charge));
-    });
+    // This decision is the one that counts, so undo the failed call if Redis did charge it.
+    if (failure instanceof Unconfirmed) {
+      this.writeBack.whenKnown(failure, (charges) => {
+        if (typeof charges !== 'string' && allFit(charges))
+          for (const charge of charges) this.undo(charge);
+      });
+    }
     for (const check of checks) {
-      if (allowed) this.noteUse(check, { cost: check.cost, slots: 1 });
-      else this.noteBlock(check);
+      if (allowed) this.recordUse(check, { cost: check.cost, slots: 1 });
+      else this.recordBlock(check);
     }
     return allowed;
   }
 
   peek(check: Check): Check {
-    this.writeBack.stall(check.counter);
-    return this.fallback.peek(check);
+    this.writeBack.markOverdue(check.counter);
+    if (!countsLocally(check)) return answerUncounted(check, this.fleet.clock());
+    return answerDegraded(check, this.fallback.peek(this.localCheck(check)));
   }
 
   settle(charge: Check, settlement: Settlement, failure?: Error): Check {
-    const { writeBack } = this;
     const { counter, rule, cost } = charge;
-    writeBack.stall(counter);
-    const settled = this.fallback.settle(charge, settlement);
-    if (rule.blockMs > 0 && settled.blockedMs === 0) writeBack.remove(counter, isBlock);
-    if (takes(settlement)) return this.noteUse(settled, settlement, failure);
-
-    const use = charge.use?.holder;
-    const made = use ?? (charge.source === 'store' ? refOf(charge) : undefined);
-    if (!made) return settled;
-    const refund = new PendingWrite(rule, settled.at, settlement, { cost, made });
-    if (use?.state === 'waiting') writeBack.reduce(counter, use, refund);
-    else writeBack.add(counter, refund, failure);
+    const { journal } = this.writeBack;
+    this.writeBack.markOverdue(counter);
+    const settled = this.settleLocally(charge, settlement);
+    if (rule.blockMs > 0 && settled.blockedMs === 0) journal.remove(counter, isBlock);
+    if (addsUsage(settlement)) {
+      this.recordUse(settled, settlement, failure);
+    } else if (charge.use || charge.source === 'store') {
+      const use = charge.use?.current;
+      const refund = new PendingWrite(rule, settled.at, settlement, {
+        cost,
+        charge: use ?? refOf(charge),
+      });
+      if (use?.state === 'waiting') journal.refund(counter, use, refund);
+      else this.writeBack.add(counter, refund, failure);
+    }
     return settled;
   }
 
-  /** Has the fallback count a use that `sync` has admitted. */
+  /** Counts in the fallback a use that `sync` has admitted. */
   count(counter: Counter, use: PendingWrite): void {
     const settlement = { cost: use.cost, slots: 0, madeAt: use.at };
-    const counted = this.fallback.settle(new Check(counter, use.rule, 0), settlement);
-    if (use.state === 'waiting') use.paid = paidIn(counted);
+    const { credits } = this.settleLocally(new Check(counter, use.rule, 0), settlement);
+    if (use.state === 'waiting') use.paid = sumOf(credits?.spent ?? []);
   }
 
-  private noteUse(check: Check, settlement: Settlement, failure?: Error): Check {
-    const use = new PendingWrite(check.rule, settlement.madeAt ?? check.at, settlement);
-    use.paid = paidIn(check);
-    check.use = this.writeBack.add(check.counter, use, failure);
-    return check;
+  private decide(checks: readonly Check[]): boolean {
+    if (checks.some(({ rule }) => rule.outage === 'deny')) {
+      for (const check of checks) this.peek(check);
+      return false;
+    }
+    for (const check of checks) {
+      this.writeBack.markOverdue(check.counter);
+      if (!countsLocally(check)) answerUncounted(check, this.fleet.clock());
+    }
+    const counted = checks.filter(countsLocally);
+    const local = counted.map((check) => this.localCheck(check));
+    const allowed = local.length === 0 || this.fallback.consume(local);
+    counted.forEach((check, index) => answerDegraded(check, local[index]));
+    return allowed;
   }
 
-  /** Only a block that began here. One that Redis has told of may have been reset there since. */
-  private noteBlock({ counter, rule, blockedMs, at }: Check): void {
+  private settleLocally(charge: Check, settlement: Settlement): Check {
+    if (!countsLocally(charge)) return answerUncounted(charge.askedAgain(), this.fleet.clock());
+    const local = this.localCheck(charge).moveTo(charge);
+    // A charge that was admitted here is in the local count, even if that has been restarted from Redis since.
+    if (charge.source !== 'store' || charge.generation === NO_GENERATION)
+      local.generation = local.counter.segments ? local.counter.generation : NO_GENERATION;
+    return answerDegraded(charge.askedAgain(), this.fallback.settle(local, settlement));
+  }
+
+  /** The check that the fallback gets. Under 'split' its limits are this instance's share. */
+  private localCheck(check: Check): Check {
+    const instances = check.rule.outage === 'split' ? this.fleet.instances : 1;
+    check.counter = this.table.current(check.counter);
+    if (!check.counter.segments) startFromLastAnswer(check.counter, instances);
+    return check.askedAgain(shareOfRule(check.rule, instances));
+  }
+
+  private recordUse(check: Check, settlement: Settlement, failure?: Error): void {
+    check.use = new PendingWrite(check.rule, settlement.madeAt ?? check.at, settlement);
+    check.use.paid = sumOf(check.credits?.spent ?? []);
+    this.writeBack.add(check.counter, check.use, failure);
+  }
+
+  /** Records only a block that has just begun here. One that came from Redis may have been reset there. */
+  private recordBlock({ counter, rule, blockedMs, at }: Check): void {
     if (blockedMs === 0 || blockedMs !== rule.blockMs) return;
-    this.writeBack.remove(counter, isBlock);
+    this.writeBack.journal.remove(counter, isBlock);
     const block = { cost: 0, slots: 0, blockedUntil: at + blockedMs };
     this.writeBack.add(counter, new PendingWrite(rule, at, block));
   }
 
   private undo(charge: Check): void {
     const { counter, rule, cost, at } = charge;
-    const refunds = { cost, made: refOf(charge) };
+    const refunds = { cost, charge: refOf(charge) };
     this.writeBack.add(counter, new PendingWrite(rule, at, { cost: -cost, slots: -1 }, refunds));
   }
 }

@@ -1,120 +1,131 @@
+import type { Settlement } from '../../../model/answer.js';
 import type { Rule } from '../../../model/limit.js';
 import type { CounterTable } from '../../counters/counter-table.js';
-import { Listing, type Counter } from '../../counters/counter.js';
-import { listFrom, type PendingWrite } from './pending-write.js';
+import type { Counter } from '../../counters/counter.js';
+import type { PendingWrite } from './pending-write.js';
 
-export const MAX_ENTRIES = 100_000;
-/** Making room takes a look at every entry, so it makes this much at once. */
-const ROOM = MAX_ENTRIES / 10;
-/** Each time that a counter owes this many more, its older uses are merged. */
+const MAX_OVERDUE = 100_000;
+/** Eviction has to look at every write, so it frees a tenth of the journal at once. */
+const KEPT_AFTER_EVICTION = MAX_OVERDUE - MAX_OVERDUE / 10 + 1;
+/** A counter's older uses are merged each time that it gains this many writes. */
 const COMPACT_EVERY = 64;
 
-/** Keeps the entries that counters owe Redis, merged and within their bound. */
+/** Hears of writes that Redis will never get. `policies` has one name for each write. */
+export type DropListener = (policies: string[], reason: string) => void;
+
+export function unsentUse({ pending }: Counter, rule: Rule): PendingWrite | undefined {
+  return pending?.findLast((write) => write.rule === rule && write.isUnsentUse);
+}
+
+/** Keeps the counters' pending writes, merges them, and bounds their number. */
 export class Journal {
-  /** The counters that owe more than deferred uses. */
-  readonly stalled = new Set<Counter>();
-  /** Of all entries but the deferred ones, which `sync` bounds by admitting no more. */
-  size = 0;
+  readonly overdueCounters = new Set<Counter>();
+  overdue = 0;
   deferred = 0;
 
-  /** @param onDropped Hears of entries that still mattered, and for which there was no room. */
   constructor(
     private readonly table: CounterTable,
-    private readonly onDropped: (entries: PendingWrite[]) => void,
+    private readonly onDropped: DropListener,
   ) {}
 
-  /** The latest use under this rule that has yet to be sent. */
-  waitingUse({ owed }: Counter, rule: Rule): PendingWrite | undefined {
-    let latest: PendingWrite | undefined;
-    for (let entry = owed; entry; entry = entry.next)
-      if (entry.rule === rule && entry.isWaitingUse) latest = entry;
-    return latest;
+  add(counter: Counter, write: PendingWrite, now: number): void {
+    const latest = write.isUnsentUse && !write.isDeferred && unsentUse(counter, write.rule);
+    if (latest && latest.merge(write, now)) {
+      write.mergedInto = latest;
+      return;
+    }
+    const { pending } = counter;
+    // A refund goes first. It can lift a block, and must not lift one that was earned after it.
+    if (pending) counter.pending = write.refunds ? [write, ...pending] : [...pending, write];
+    else counter.pending = [write];
+    this.table.list(counter);
+    if (write.isDeferred) {
+      this.deferred++;
+      return;
+    }
+    this.overdue++;
+    this.overdueCounters.add(counter);
+    if (counter.pending.length % COMPACT_EVERY === 0) this.compact(counter, now);
+    if (this.overdue > MAX_OVERDUE) this.evict(now);
   }
 
-  add(counter: Counter, entry: PendingWrite, now: number): void {
-    if (entry.isWaitingUse && !entry.isDeferred) {
-      const latest = this.waitingUse(counter, entry.rule);
-      if (latest?.absorb(entry, now)) return void (entry.mergedInto = latest);
-    }
-    let count = 1;
-    let last: PendingWrite | undefined;
-    for (let owed = counter.owed; owed; owed = owed.next, count++) last = owed;
-    // A refund can lift a block, so it must not follow one that was earned without its charge.
-    if (last && !entry.refunds) last.next = entry;
-    else {
-      entry.next = counter.owed;
-      counter.owed = entry;
-    }
-    this.table.add(counter);
-    if (entry.isDeferred) return void this.deferred++;
-
-    this.size++;
-    this.stalled.add(counter);
-    if (count % COMPACT_EVERY === 0) this.compact(counter, now);
-    if (this.size > MAX_ENTRIES) this.makeRoom(now);
-  }
-
-  /** From now on a deferred use is like one that was admitted during an outage. */
-  stall(counter: Counter, entry: PendingWrite): void {
-    entry.isDeferred = false;
+  markOverdue(counter: Counter, write: PendingWrite): void {
+    write.isDeferred = false;
     this.deferred--;
-    this.size++;
-    this.stalled.add(counter);
+    this.overdue++;
+    this.overdueCounters.add(counter);
   }
 
-  /** One that goes without being confirmed counts as dropped from then on. */
-  remove(counter: Counter, goes: (entry: PendingWrite) => boolean): void {
-    let kept: PendingWrite | undefined;
-    for (let entry = counter.owed, next; entry; entry = next) {
-      next = entry.next;
-      if (!goes(entry)) {
-        kept = entry;
-        continue;
-      }
-      if (kept) kept.next = next;
-      else counter.owed = next;
-      entry.next = undefined;
-      if (entry.state !== 'confirmed') entry.state = 'dropped';
-      if (entry.isDeferred) this.deferred--;
-      else this.size--;
-      // Its answer may have been lost.
-      if (!entry.isDeferred && entry.rule.sync)
-        counter.staleUntil = Math.max(counter.staleUntil ?? 0, entry.countsUntil);
+  /** Takes a refund off a use that has not been sent. */
+  refund(counter: Counter, use: PendingWrite, { cost, slots }: Settlement): void {
+    use.cost += cost;
+    use.paid = Math.max(0, use.paid + cost);
+    use.slots += slots;
+    if (use.isEmpty) this.remove(counter, (write) => write === use);
+  }
+
+  remove(counter: Counter, matches: (write: PendingWrite) => boolean): void {
+    const kept: PendingWrite[] = [];
+    for (const write of counter.pending ?? []) {
+      if (matches(write)) this.removed(counter, write);
+      else kept.push(write);
     }
-    if (kept) return;
-    if (this.stalled.size > 0) this.stalled.delete(counter);
-    if (counter.listing === Listing.pinned) this.table.add(counter);
+    counter.pending = kept.length > 0 ? kept : undefined;
+    if (counter.pending) return;
+    this.overdueCounters.delete(counter);
+    if (counter.status === 'pinned') this.table.list(counter);
   }
 
+  /** Removes every write, and returns those that were still worth sending. */
+  clear(now: number): PendingWrite[] {
+    const lost: PendingWrite[] = [];
+    for (const counter of this.table.all()) {
+      if (!counter.pending) continue;
+      lost.push(...counter.pending.filter((write) => !write.isObsolete(now)));
+      this.remove(counter, () => true);
+    }
+    return lost;
+  }
+
+  reportDropped(writes: PendingWrite[], reason: string): void {
+    const policies = writes.map(({ rule }) => rule.policy);
+    if (policies.length > 0) this.onDropped(policies, reason);
+  }
+
+  private removed(counter: Counter, write: PendingWrite): void {
+    if (write.state !== 'confirmed') write.state = 'dropped';
+    if (write.isDeferred) this.deferred--;
+    else this.overdue--;
+    // Redis's answer to an overdue write may have been lost, so `sync` must not trust the last answer.
+    if (!write.isDeferred && write.rule.sync)
+      counter.staleUntil = Math.max(counter.staleUntil ?? 0, write.countsUntil);
+  }
+
+  /** Uses can be merged further once they have left the rule's shorter windows. */
   private compact(counter: Counter, now: number): void {
     const latest = new Map<Rule, PendingWrite>();
-    this.remove(counter, (entry) => {
-      if (!entry.isWaitingUse) return false;
-      if (entry.endsAt <= now) return true;
-      const earlier = latest.get(entry.rule);
-      if (earlier?.absorb(entry, now)) entry.mergedInto = earlier;
-      else latest.set(entry.rule, entry);
-      return entry.mergedInto !== undefined;
+    this.remove(counter, (write) => {
+      if (!write.isUnsentUse) return false;
+      if (write.expiresAt <= now) return true;
+      const earlier = latest.get(write.rule);
+      if (earlier?.merge(write, now)) write.mergedInto = earlier;
+      else latest.set(write.rule, write);
+      return write.mergedInto !== undefined;
     });
   }
 
-  /** Drops the entries that end soonest, so that a flood under a short limit costs no monthly usage. */
-  private makeRoom(now: number): void {
-    const entries = [...this.stalled].flatMap(({ owed }) => listFrom(owed));
-    const ends = Float64Array.from(entries, ({ endsAt }) => endsAt).sort();
-    const toGo = ROOM + this.size - MAX_ENTRIES - 1;
-    const latestToGo = ends[toGo - 1];
-    let tiesToGo = toGo - ends.indexOf(latestToGo);
-    const dropped: PendingWrite[] = [];
-    for (const counter of this.stalled) {
-      this.remove(counter, (entry) => {
-        if (entry.isDone(now)) return true;
-        const { endsAt } = entry;
-        const goes = endsAt < latestToGo || (endsAt === latestToGo && tiesToGo-- > 0);
-        if (goes) dropped.push(entry);
-        return goes;
-      });
-    }
-    this.onDropped(dropped);
+  /** Drops the writes that expire soonest, so that a flood under a short limit costs no monthly usage. */
+  private evict(now: number): void {
+    const counters = [...this.overdueCounters];
+    const victims = counters
+      .flatMap(({ pending = [] }) => pending)
+      .map((write) => ({ write, expiresAt: write.expiresAt }))
+      .sort((one, other) => one.expiresAt - other.expiresAt)
+      .slice(0, this.overdue - KEPT_AFTER_EVICTION)
+      .map(({ write }) => write);
+    const lost = new Set(victims.filter((write) => !write.isObsolete(now)));
+    for (const counter of counters)
+      this.remove(counter, (write) => lost.has(write) || write.isObsolete(now));
+    this.reportDropped([...lost], `it holds at most ${MAX_OVERDUE}`);
   }
 }

@@ -1,72 +1,95 @@
-import { outsideRequests } from '../../../util/outside-requests.js';
+import { performance } from 'node:perf_hooks';
+import { alignDown } from '../../../algorithms/arithmetic.js';
+import { runAfter } from '../../../util/timers.js';
 import type { Counter } from '../../counters/counter.js';
 
-/** With this many, each counter waits nearly all of its delay, and so gathers the most. */
-const LISTS_PER_DELAY = 16;
+/** With this many, a counter waits for nearly all of its delay, and so merges the most uses. */
+const BUCKETS_PER_DELAY = 16;
+const RETRY_MS = 20;
+const MAX_BACKOFF_MS = 30_000;
 
-/** The order in which counters are written back. Those that fall due together share a list and a timer. */
+/** Decides when counters are written back. Those that are due at about the same time share a bucket and a timer. */
 export class Schedule {
-  /** By their delays. */
-  private readonly open = new Map<number, Counter[]>();
-  private readonly timers = new Map<Counter[], NodeJS.Timeout>();
+  /** By the time at which they are due. */
+  private readonly buckets = new Map<number, Counter[]>();
   private readonly due: Counter[][] = [];
-  private taken = 0;
+  private retries: Counter[] = [];
+  private retryTimer: NodeJS.Timeout | undefined;
+  /** The policies whose latest write failed, and those of them that are waiting out their backoff. */
+  private readonly failures = new Map<string, number>();
+  readonly pausedPolicies = new Set<string>();
 
-  constructor(private readonly onDue: () => void) {}
+  constructor(
+    private readonly overdue: ReadonlySet<Counter>,
+    private readonly onDue: () => void,
+  ) {}
 
-  /** Whether what is due has had to wait as long again. */
+  /** Whether the backlog is more than one whole delay's worth of buckets. */
   get isBehind(): boolean {
-    return this.due.length > LISTS_PER_DELAY;
+    return this.due.length > BUCKETS_PER_DELAY;
   }
 
-  isDue(list: Counter[]): boolean {
-    return this.due.includes(list);
-  }
-
-  /** It falls due within `delayMs`. */
   add(counter: Counter, delayMs: number): void {
-    (this.open.get(delayMs) ?? this.openList(delayMs)).push(counter);
-  }
-
-  addDue(counters: Counter[]): void {
-    this.due.push(counters);
-    this.onDue();
-  }
-
-  nextDue(): Counter | undefined {
-    while (this.due.length > 0 && this.taken === this.due[0].length) {
-      this.due[0].length = 0;
-      this.due.shift();
-      this.taken = 0;
+    const now = performance.now();
+    const dueAt = alignDown(now + delayMs, Math.ceil(delayMs / BUCKETS_PER_DELAY));
+    const bucket = this.buckets.get(dueAt);
+    if (bucket) {
+      bucket.push(counter);
+    } else {
+      this.buckets.set(dueAt, [counter]);
+      runAfter(Math.floor(dueAt - now), () => this.release(dueAt));
     }
-    return this.due[0]?.[this.taken++];
   }
 
-  /** Makes everything due at once. */
-  hurry(): void {
-    this.open.clear();
-    for (const list of this.timers.keys()) this.fallDue(list);
+  next(): Counter | undefined {
+    while (this.due[0]?.length === 0) this.due.shift();
+    return this.due[0]?.pop();
   }
 
-  private openList(delayMs: number): Counter[] {
-    const list: Counter[] = [];
-    const after = (ms: number, act: () => void): void =>
-      void this.timers.set(
-        list,
-        outsideRequests(() => setTimeout(act, ms).unref()),
-      );
-    this.open.set(delayMs, list);
-    const dueAt = performance.now() + delayMs;
-    after(delayMs / LISTS_PER_DELAY, () => {
-      this.open.delete(delayMs);
-      after(Math.max(0, Math.floor(dueAt - performance.now())), () => this.fallDue(list));
+  /** Queues all overdue counters, as soon as the previous retry has been sent. */
+  retrySoon(): void {
+    if (this.overdue.size === 0) return;
+    this.retryTimer ??= runAfter(RETRY_MS, () => {
+      this.retryTimer = undefined;
+      if (this.retries.length > 0) return this.retrySoon();
+      this.retries = [...this.overdue];
+      this.enqueue(this.retries);
     });
-    return list;
   }
 
-  private fallDue(list: Counter[]): void {
-    clearTimeout(this.timers.get(list));
-    this.timers.delete(list);
-    this.addDue(list);
+  /** Makes everything due now. */
+  flush(): void {
+    this.pausedPolicies.clear();
+    for (const dueAt of this.buckets.keys()) this.release(dueAt);
+    this.enqueue([...this.overdue]);
+  }
+
+  succeeded(policy: string): void {
+    this.failures.delete(policy);
+  }
+
+  /** Exponential backoff. Redis may refuse one policy's keys for good, and each try fails a whole batch. */
+  failed(policy: string): void {
+    if (this.pausedPolicies.has(policy)) return;
+    const failures = this.failures.get(policy) ?? 0;
+    this.failures.set(policy, failures + 1);
+    this.pausedPolicies.add(policy);
+    // The jitter separates a healthy policy from a failing one that was in the same batch.
+    runAfter(Math.min(MAX_BACKOFF_MS, RETRY_MS * 2 ** failures) * (1 + Math.random()), () => {
+      this.pausedPolicies.delete(policy);
+      this.retrySoon();
+    });
+  }
+
+  private release(dueAt: number): void {
+    const bucket = this.buckets.get(dueAt);
+    this.buckets.delete(dueAt);
+    if (bucket) this.enqueue(bucket);
+  }
+
+  /** Reversed, since `next` takes from the end. */
+  private enqueue(counters: Counter[]): void {
+    this.due.push(counters.reverse());
+    this.onDue();
   }
 }

@@ -1,0 +1,59 @@
+// The part of a quota that one instance may use during an outage. With 1 for `instances`, that is all of it.
+import { NEVER_EXPIRES } from '../../../model/credits.js';
+import { ruleLike, withQuota, type Limit, type Rule } from '../../../model/limit.js';
+import type { Counter } from '../../counters/counter.js';
+import {
+  AT,
+  BLOCKED_MS,
+  CREDITS,
+  GENERATION,
+  LIMIT_SIZE,
+  RESET_MS,
+  USED,
+} from '../../counters/last-answer.js';
+import { blankSegment, toList, withBlock, withUsage, type Segment } from '../../memory/segments.js';
+
+const sharedRules = new WeakMap<Rule, { instances: number; rule: Rule }>();
+
+function shareOf(amount: number, instances: number): number {
+  return Math.min(amount, Math.max(1, Math.floor(amount / instances)));
+}
+
+export function shareOfRule(rule: Rule, instances: number): Rule {
+  if (instances === 1) return rule;
+  const cached = sharedRules.get(rule);
+  if (cached?.instances === instances) return cached.rule;
+  const limits = rule.limits.map((limit) =>
+    withQuota(limit, shareOf(limit.quota, instances), shareOf(limit.burst, instances)),
+  );
+  const share = ruleLike(rule, { limits });
+  sharedRules.set(rule, { instances, rule: share });
+  return share;
+}
+
+/** A segment that holds `used` at time `at`. It is backdated to expire when Redis's does, unless that frees quota. */
+function segmentHolding(limit: Limit, used: number, resetMs: number, at: number): Segment {
+  const blank = blankSegment(limit.id);
+  const fresh = withUsage(blank, limit, at, used);
+  const age = Math.max(0, fresh.expiresAt - at - resetMs);
+  const backdated = withUsage(blank, limit, at - age, used);
+  return withUsage(backdated, limit, at, 0).remaining <= fresh.remaining ? backdated : fresh;
+}
+
+/** Starts a counter's in-process count with this instance's share of what Redis last said was left. */
+export function startFromLastAnswer(counter: Counter, instances: number): void {
+  const { lastAnswer: last, lastRule: rule } = counter;
+  if (!last || !rule) return;
+  const segments = shareOfRule(rule, instances).limits.map((share, position) => {
+    const offset = position * LIMIT_SIZE;
+    const left = shareOf(rule.limits[position].burst - last[USED + offset], instances);
+    const limit = { ...share, provisional: false };
+    return segmentHolding(limit, limit.burst - left, last[RESET_MS + offset], last[AT]);
+  });
+  counter.generation = last[GENERATION];
+  counter.segments = toList(segments);
+  if (last[BLOCKED_MS] > 0)
+    counter.segments = withBlock(counter.segments, last[AT] + last[BLOCKED_MS], rule.blockMs === 0);
+  const amount = shareOf(last[CREDITS], instances);
+  counter.lots = amount > 0 ? [{ expiresAt: NEVER_EXPIRES, amount }] : undefined;
+}
