@@ -1,4 +1,5 @@
--- What live-sync.lua and live-scan.lua start with. docs/stored-format.md describes the keys.
+-- The common start of live-sync.lua and live-scan.lua. It reads the head, which is the '#' fields of
+-- the settings, and finds out whether Redis has lost data. docs/stored-format.md describes the keys.
 --
 -- KEYS   1 settings, 2 changes, 3 expiries, 4 stamps, 5 removals, 6 marks, 7 history
 -- ARGV   1 the head's stamp as the instance last saw it, 2 the version that it has read, or -1
@@ -22,6 +23,7 @@ local function digits(number)
   return string.format('%.0f', number)
 end
 
+-- Whether the head has ever had this stamp, as far back as the marks go.
 local function passedThrough(stamp)
   if stamp == 0 or stamp >= head.stamp then
     return stamp <= head.stamp
@@ -36,14 +38,14 @@ local function passedThrough(stamp)
 end
 
 -- 'kept'   Redis has everything that the instance has seen.
--- 'lost'   It may not, so the instance should put back what it knows.
--- 'stale'  The instance has missed removals that are forgotten by now, and must put nothing back.
-local standing = 'kept'
+-- 'lost'   Redis may have lost data, so the instance should send all that it knows.
+-- 'stale'  The instance has missed removals that are forgotten by now, and must restore nothing.
+local state = 'kept'
 if seenVersion > head.version or not passedThrough(seenStamp) then
-  standing = seenStamp < head.forgotten and 'stale' or 'lost'
+  state = seenStamp < head.forgotten and 'stale' or 'lost'
 end
 
--- unpack takes only so many values.
+-- HMGET for any number of fields. unpack fails at 8,000 values.
 local function valuesIn(hash, fields)
   local values = {}
   for from = 1, #fields, 4000 do

@@ -1,7 +1,7 @@
 -- Reads one page of the live settings, or of their removals. It follows live-head.lua.
 --
 -- ARGV   3 'settings' or 'removals', 4 cursor, 5 page size
--- Reply  standing, the head's stamp, the next cursor, and JSON of [fields, values, stamps]
+-- Reply  state, the head's stamp, the next cursor, and JSON of [fields, values, stamps]
 
 local function scan(hash, other)
   local cursor, flat = unpack(redis.call('HSCAN', hash, ARGV[4], 'COUNT', ARGV[5]))
@@ -25,4 +25,4 @@ elseif redis.call('ZCOUNT', removals, '-inf', '+inf') > 0 then
     end
   end
 end
-return { standing, digits(head.stamp), cursor, cjson.encode({ fields, values, fieldStamps }) }
+return { state, digits(head.stamp), cursor, cjson.encode({ fields, values, fieldStamps }) }

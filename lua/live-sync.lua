@@ -1,19 +1,18 @@
 -- Writes a batch of live settings, then reads those that have changed since the instance last did.
 -- It follows live-head.lua. Of two changes to one field, the one with the higher stamp holds.
 --
--- ARGV   3 deadline, 4 the present time, 5 the history that the instance knows or '', 6 an id for a
---        new one, 7 most settings, 8 most removals kept, 9 most recent changes kept, 10 most entries
---        kept, and then for each write: field, value or '' to remove, the value expected ('' none,
---        '*' any), expiry time or 0, its stamp if it is being put back, else '', and its entry for
---        the key `history`, or ''. No field comes twice.
--- Reply  'late', or: standing, the head's stamp, version, history, 1 while settings are being put
---        back, the stamp of the new writes, each write's result ('ok', 'conflict' or 'full'), and
---        JSON of the changed [fields, values, stamps] unless the instance has to read everything
+-- ARGV   3 deadline, 4 the present time, 5 most settings, 6 most removals kept, 7 most recent changes
+--        kept, 8 most history entries kept. Then for each write: field; value, or '' to remove; the
+--        value expected ('' none, '*' any); expiry time or 0; its stamp if it is being restored, else
+--        ''; its history entry or ''. No field comes twice.
+-- Reply  'late' if the writes came after the deadline. Else: the state (see live-head.lua); the head's
+--        stamp; the version; 'restoring' while any instance is, else ''; the stamp of the new writes;
+--        JSON of the changed [fields, values, stamps], or '' if the instance has to read everything;
+--        and then each write's result: 'ok', 'conflict' or 'full'.
 
-local knownHistory, newHistory = ARGV[5], ARGV[6]
-local maxSettings, maxRemovals, maxRecent = tonumber(ARGV[7]), tonumber(ARGV[8]), tonumber(ARGV[9])
-local maxEntries = tonumber(ARGV[10])
-local firstWrite, writeSize = 11, 6
+local maxSettings, maxRemovals = tonumber(ARGV[5]), tonumber(ARGV[6])
+local maxRecent, maxEntries = tonumber(ARGV[7]), tonumber(ARGV[8])
+local firstWrite, writeSize = 9, 6
 local restoringMicros = 1000000
 
 local time = redis.call('TIME')
@@ -38,12 +37,12 @@ local function nextStamp()
   return math.max(now, head.stamp + 1, seenStamp + 1)
 end
 
--- Leaves a mark, by which an instance can tell later that Redis has not gone back on this state.
+-- Also adds the new stamp to the marks. An instance that misses its mark knows that Redis has lost data.
 local function saveHead()
   local isFirst = head.stamp == 0
   head.stamp, head.stamped = nextStamp(), head.version
   if head.history == '' then
-    head.history = newHistory
+    head.history = digits(head.stamp)
   end
   local flat = { '#history', head.history }
   for index = 2, #headFields do
@@ -108,39 +107,7 @@ local function save(writes)
   saveHead()
 end
 
-local function originOf(history)
-  return history:match('^[^/]*')
-end
-
--- Version 0.1 writes no stamps. Its changes get the earliest one that they can have, since they may
--- come from an old snapshot. Only those in a history that began after a loss are known to be new.
-local function stampBareChanges()
-  local count = head.version - head.stamped
-  local stamp = head.stamp + 1
-  if head.stamp == 0 then
-    stamp = knownHistory ~= '' and originOf(knownHistory) ~= originOf(head.history) and nextStamp() or 0
-  end
-  local fields = redis.call('LRANGE', changes, 0, math.min(count, maxRecent) - 1)
-  local values, writes = valuesIn(settings, fields), {}
-  for index, field in ipairs(fields) do
-    writes[index] = { field = field, value = values[index], stamp = digits(stamp) }
-  end
-  saveStamps(writes)
-  if #fields < count and head.stamp > 0 then
-    head.forgotten = stamp
-  end
-  saveHead()
-end
-
--- Version 0.1 tells a loss only by a new history.
-local function beginRestoring()
-  local origin = originOf(knownHistory ~= '' and knownHistory or newHistory)
-  head.history = origin .. '/' .. digits(nextStamp())
-  head.restoring = now + restoringMicros
-  saveHead()
-end
-
--- An expiry is no new decision, so it must not win over a change that has yet to be put back.
+-- An expiry gets the lowest stamp possible, so that it cannot win over a change that is yet to be restored.
 local function removeExpired(most)
   local fields = redis.call('ZRANGEBYSCORE', expiries, 0, ARGV[4], 'LIMIT', 0, most)
   local fieldStamps, writes = valuesIn(stamps, fields), {}
@@ -167,12 +134,13 @@ local function readWrites()
   return writes, fields
 end
 
+-- A new write conflicts with an unexpected value. A restored one yields to a later or equal change.
 local function conflicts(write, value, stamp)
   if not write.stamp then
     return write.expected ~= '*' and write.expected ~= (value or '')
   end
-  local lead = tonumber(write.stamp) - (tonumber(stamp) or (value and 0 or -1))
-  return lead < 0 or (lead == 0 and write.value == value)
+  local newerBy = tonumber(write.stamp) - (tonumber(stamp) or (value and 0 or -1))
+  return newerBy < 0 or (newerBy == 0 and write.value == value)
 end
 
 local function saveEntries(writes)
@@ -202,12 +170,14 @@ local function writeAll(writes, fields)
       results[index] = 'full'
     else
       results[index], room = 'ok', room - growth
-      if write.stamp then
-        head.restoring = now + restoringMicros
-      end
       write.stamp, write.replaced = write.stamp or stamp, values[index]
       accepted[#accepted + 1] = write
     end
+  end
+  -- A starting instance waits for the whole restore, even through batches that change nothing.
+  if writes[1].stamp then
+    head.restoring = now + restoringMicros
+    redis.call('HSET', settings, '#restoring', digits(head.restoring))
   end
   saveEntries(accepted)
   save(accepted)
@@ -216,26 +186,25 @@ end
 
 local function recentChanges()
   local behind = head.version - seenVersion
-  if standing ~= 'kept' or seenVersion < 0 or behind > maxRecent then
-    return nil
+  if state ~= 'kept' or seenVersion < 0 or behind > maxRecent then
+    return ''
   end
   local fields = behind > 0 and redis.call('LRANGE', changes, 0, behind - 1) or {}
-  if #fields == behind then
-    return cjson.encode({ fields, valuesIn(settings, fields), valuesIn(stamps, fields) })
+  if #fields < behind then
+    return ''
   end
+  return cjson.encode({ fields, valuesIn(settings, fields), valuesIn(stamps, fields) })
 end
 
--- A Redis that is full takes no write, and must still be read.
-local storedStamp = head.stamp
-if head.version > head.stamped and not pcall(stampBareChanges) then
-  head.stamp = storedStamp
-end
-if standing == 'lost' then
-  beginRestoring()
+if state == 'lost' then
+  -- A new head tells the instances that poll to look for lost data too.
+  head.history = ''
+  head.restoring = now + restoringMicros
+  saveHead()
 end
 local stamp, results = '0', {}
 if #ARGV >= firstWrite then
   stamp, results = writeAll(readWrites())
 end
-local restoring = head.restoring > now and 1 or 0
-return { standing, digits(head.stamp), head.version, head.history, restoring, stamp, results, recentChanges() }
+local restoring = head.restoring > now and 'restoring' or ''
+return { state, digits(head.stamp), digits(head.version), restoring, stamp, recentChanges(), unpack(results) }

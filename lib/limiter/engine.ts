@@ -169,12 +169,12 @@ export class Engine {
 
   private followFleet(): void {
     const { fleet, waitQueues, ledger, warn } = this;
-    fleet.onFreed((key, wasReset) => {
+    fleet.events.on('freed', (key, wasReset) => {
       if (wasReset) ledger.slots.dropAfterReset(key).catch(warnOfFailure(warn, 'Freeing a slot'));
       waitQueues.wake(key);
     });
-    fleet.onManyFreed(() => waitQueues.wakeAll());
-    fleet.onRefreshed((id) => {
+    fleet.events.on('manyFreed', () => waitQueues.wakeAll());
+    fleet.events.on('refreshed', (id) => {
       this.callers.refreshes.add(id);
       waitQueues.wakeAll();
     });

@@ -1,3 +1,4 @@
+import type { EventEmitter } from 'node:events';
 import type { Clock } from '../util/clock.js';
 
 /** The kind of thing that keeps decisions from reaching Redis. */
@@ -32,7 +33,7 @@ export interface SettingWrite {
   readonly value: string | undefined;
   /** Write only if the stored value is still this one. */
   readonly expected?: { readonly value: string | undefined };
-  /** `value` is then JSON that ends with this as its field `expiresAt`. */
+  /** If this is set, `value` must be JSON whose last field is `expiresAt`, with the same time. */
   readonly expiresAt?: number;
   /**
    * One line for the history, stored with the write if that alters the value. Without `expected`,
@@ -53,32 +54,39 @@ export const MAX_HISTORY = 10_000;
 export interface SharedSettings {
   /** The value as this instance last read it. */
   get(field: string): string | undefined;
-  /** Unless it gives `'full'`, this instance's listener has heard the stored value by then. */
+  /** When it resolves, this instance's listener has heard the stored value, unless it is `'full'`. */
   write(change: SettingWrite): Promise<WriteResult>;
   listen(listener: SettingListener): void;
-  /** For an entry that goes with no write. */
+  /** Adds an entry that belongs to no write. */
   addToHistory(entry: string): Promise<void>;
-  /** The newest first. */
+  /** Returns the newest entry first. */
   readHistory(max: number): Promise<string[]>;
 }
 
-/** `wasReset` tells a counter that is empty now from one that has had something given back. */
+/** `wasReset` is true if the counter is now empty, and not only lower. */
 export type FreedListener = (key: string, wasReset?: boolean) => void;
 
-/** What an instance knows of, and tells, the others that share its store. */
+export interface FleetEvents {
+  /** A reset, a refund or a release has made room in a counter. */
+  freed: Parameters<FreedListener>;
+  /** Any counter may have been freed: there were too many to name, or messages were missed. */
+  manyFreed: [];
+  /** What has been looked up about a caller is out of date. */
+  refreshed: [callerId: string];
+  /** Another instance may have changed the live settings, or have joined or left. */
+  changed: [];
+}
+
+/** The instances that share a store, as one of them sees it. */
 export interface Fleet {
+  readonly events: EventEmitter<FleetEvents>;
   readonly settings: SharedSettings;
   /** The store's time, as near as this instance knows it. */
   readonly clock: Clock;
   readonly instances: number;
   readonly status: StoreStatus;
-  /** Hears the key of each counter that a reset, refund or release has made room in. */
-  onFreed(listener: FreedListener): void;
-  /** Hears that counters may have been freed whose keys were too many to tell, or were missed. */
-  onManyFreed(listener: () => void): void;
-  /** Tells every instance, this one at once, that what it has looked up about a caller is out of date. */
+  /** Emits `refreshed` on every instance, and on this one at once. */
   announceRefresh(callerId: string): void;
-  onRefreshed(listener: (callerId: string) => void): void;
   /** Leaves this instance's statistics for the others to read. */
   shareReport(report: string): void;
   /** The latest report of every other instance. */

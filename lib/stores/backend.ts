@@ -2,16 +2,11 @@ import type { AlgorithmCatalog } from '../algorithms/algorithm-catalog.js';
 import type { Clock } from '../util/clock.js';
 import type { Fleet } from '../model/fleet.js';
 import { occasionalWarning, type Log } from '../util/log.js';
-import { MemoryFleet } from './memory/memory-fleet.js';
+import { memoryFleet } from './memory/memory-fleet.js';
 import { MemoryStore } from './memory/memory-store.js';
 import { RedisStore } from './redis/redis-store.js';
 import { Channel } from './redis/fleet/channel.js';
-import {
-  isCluster,
-  isOneAddress,
-  keyPrefixOf,
-  type RedisSource,
-} from './redis/connection/client.js';
+import { isClient, isCluster, keyPrefixOf, type RedisSource } from './redis/connection/client.js';
 import { Connection } from './redis/connection/connection.js';
 import { Deadlines } from './redis/connection/deadlines.js';
 import { KeyLayout } from './redis/key-layout.js';
@@ -37,21 +32,21 @@ export interface Backend {
   readonly fleet: Fleet;
   /** For the line that start-up logs. */
   readonly description: string;
-  /** The app is closing, so the calls that are left must end soon. */
+  /** Shortens the timeouts of the remaining calls, because the app is closing. */
   hurry?(): void;
-  /** The entries that the journal has yet to write back. */
+  /** How many entries the journal has yet to write back. */
   owed?(): number;
 }
 
 function memoryBackend({ maxKeys, testClock }: BackendConfig): Backend {
-  const fleet = new MemoryFleet(testClock ?? ((): number => Date.now()));
+  const fleet = memoryFleet(testClock ?? ((): number => Date.now()));
   const counters = new CounterTable(maxKeys, fleet.clock);
   // The cap on counters must never cost anybody credits.
   counters.rules = { isPinned: ({ lots }) => lots !== undefined };
   return {
     counters,
     store: new MemoryStore(counters, fleet.clock, (key, wasReset) =>
-      fleet.announceFreed(key, wasReset),
+      fleet.events.emit('freed', key, wasReset),
     ),
     fleet,
     description: 'the in-process store. Set the redis option to share limits between instances',
@@ -59,26 +54,27 @@ function memoryBackend({ maxKeys, testClock }: BackendConfig): Backend {
 }
 
 export function createBackend(
-  settings: BackendConfig,
+  config: BackendConfig,
   catalog: AlgorithmCatalog,
   observer: StoreObserver,
   log: Log,
 ): Backend {
-  const { redis: source, timeoutMs, testClock } = settings;
-  if (source === undefined) return memoryBackend(settings);
+  const { redis: source, timeoutMs, testClock } = config;
+  if (source === undefined) return memoryBackend(config);
 
   const layout = new KeyLayout(
-    keyPrefixOf(source) + settings.prefix,
-    isCluster(source) ? settings.hashTags : undefined,
+    keyPrefixOf(source) + config.prefix,
+    isCluster(source) ? config.hashTags : undefined,
   );
-  const topology = isOneAddress(source) ? new Topology(layout, settings.hashTags, log) : undefined;
-  const connection = new Connection(source, timeoutMs, topology);
-  const deadlines = new Deadlines(timeoutMs);
-  const channel = new Channel(layout.channel, connection, deadlines);
-  const link = { connection, channel, layout, deadlines, testClock, log };
+  const isOneAddress =
+    !isCluster(source) && !(isClient(source) ? source.options : source).sentinels;
+  const topology = isOneAddress ? new Topology(layout, config.hashTags, log) : undefined;
+  const connection = new Connection(source, new Deadlines(timeoutMs), topology);
+  const channel = new Channel(layout.channel, connection);
+  const link = { connection, channel, layout, testClock, log };
   const queues = new BatchQueues(link, catalog, observer);
   const fleet = new RedisFleet(link, queues);
-  const counters = new CounterTable(settings.maxKeys, fleet.clock);
+  const counters = new CounterTable(config.maxKeys, fleet.clock);
   const warn = occasionalWarning(log);
   const store = new RedisStore(counters, queues, link, fleet, (policies, reason) => {
     for (const policy of policies) observer.entryDropped(policy);
@@ -88,13 +84,12 @@ export function createBackend(
       reason,
     );
   });
-  queues.onBack((everywhere) => everywhere && observer.reconnected());
   return {
     counters,
     store,
     fleet,
     description: connection.description,
     owed: () => store.writeBack.size,
-    hurry: () => queues.hurry(),
+    hurry: () => connection.deadlines.startClosing(),
   };
 }

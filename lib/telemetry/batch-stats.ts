@@ -3,9 +3,9 @@ export type BatchListener = (checks: number, latencyMs: number) => void;
 /** Counts the batches that Redis has answered. */
 export class BatchStats {
   total = 0;
-  /** The count of checks in the latest. */
+  /** The number of checks in the latest batch. */
   latestSize = 0;
-  /** Since telemetry last took them. */
+  /** The figures since the last call of `takeRecent`. */
   recent = { batches: 0, latencySumMs: 0, latencyMaxMs: 0 };
   readonly listeners: BatchListener[] = [];
 

@@ -7,7 +7,7 @@ import { BAN, SETTINGS, untilBanned } from './stored-overrides';
 
 beforeAll(() => ['0.1', '0.2'].map(releasedBuild), 240_000);
 
-async function startBoth(version = '0.1') {
+async function startBoth(version = '0.2') {
   const server = await forThisTest(startRedis());
   const options = {
     redis: server.url,
@@ -17,7 +17,7 @@ async function startBoth(version = '0.1') {
   const starter =
     (start, ...more) =>
     async () => {
-      const { ask, child } = await start(options, ...more);
+      const { ask, child, kill } = await start(options, ...more);
       return {
         policies: { overrides: (name) => ask('policies', 'overrides', name) },
         ban: (user) => ask('policies', 'override', 'api', { user }, BAN),
@@ -26,6 +26,7 @@ async function startBoth(version = '0.1') {
         changes: async () => (await ask('policies', 'list'))[0].changes,
         freeze: () => child.kill('SIGSTOP'),
         thaw: () => child.kill('SIGCONT'),
+        kill,
       };
     };
   const restart = () => server.kill().then(() => server.start());
@@ -46,27 +47,42 @@ const soon = (change) =>
     ),
   );
 
-it.each(['0.1', '0.2'])(
-  'opens what %s stored, and each follows the changes of the other',
-  async (version) => {
-    const { startOld, startNew } = await startBoth(version);
-    const old = await startOld();
-    await old.set({ limit: '4/h' });
-    await inTurn(3, old.ban);
-    const present = await startNew();
-    await untilBanned([present], ['0', '1', '2']);
+it('opens what 0.1 stored, changes it, and puts it back after a loss', async () => {
+  const { server, restart, startOld, startNew } = await startBoth('0.1');
+  const old = await startOld();
+  await old.set({ limit: '4/h' });
+  await inTurn(3, old.ban);
+  await old.kill();
+  const present = await startNew();
+  await untilBanned([present], ['0', '1', '2']);
 
-    await present.set({ cost: 2 });
-    await old.set({ block: '1m' });
-    await present.lift(0);
-    await old.lift(1);
-    await present.ban('by new');
-    await old.ban('by old');
-    await untilBanned([old, present], ['2', 'by new', 'by old']);
-    for (const { changes } of [old, present])
-      expect(await changes()).toEqual({ limit: '4/h', cost: 2, block: '1m' });
-  },
-);
+  await present.set({ cost: 2 });
+  await present.lift(0);
+  await restart();
+  await until(() => server.admin.hexists(SETTINGS, '#restoring'));
+  const all = [present, await startNew()];
+  await untilBanned(all, ['1', '2']);
+  for (const { changes } of all) expect(await changes()).toEqual({ limit: '4/h', cost: 2 });
+});
+
+it('opens what 0.2 stored, and each follows the changes of the other', async () => {
+  const { startOld, startNew } = await startBoth();
+  const old = await startOld();
+  await old.set({ limit: '4/h' });
+  await inTurn(3, old.ban);
+  const present = await startNew();
+  await untilBanned([present], ['0', '1', '2']);
+
+  await present.set({ cost: 2 });
+  await old.set({ block: '1m' });
+  await present.lift(0);
+  await old.lift(1);
+  await present.ban('by new');
+  await old.ban('by old');
+  await untilBanned([old, present], ['2', 'by new', 'by old']);
+  for (const { changes } of [old, present])
+    expect(await changes()).toEqual({ limit: '4/h', cost: 2, block: '1m' });
+});
 
 it('keeps the changes of both through a snapshot from before the deploy', async () => {
   const { server, restart, startOld, startNew } = await startBoth();
@@ -91,7 +107,7 @@ it('keeps the changes of both through a snapshot from before the deploy', async 
 });
 
 it.each(['empty', 'from a snapshot'])(
-  'keeps what version 0.1 changes in a Redis that is %s, before the rest is put back',
+  'keeps what version 0.2 changes in a Redis that is %s, before the rest is put back',
   async (state) => {
     const { server, restart, startOld, startNew } = await startBoth();
     const [old, present] = [await startOld(), await startNew()];
@@ -111,7 +127,7 @@ it.each(['empty', 'from a snapshot'])(
   },
 );
 
-it('follows more removals by version 0.1 than Redis lists', async () => {
+it('follows more removals by version 0.2 than Redis lists', async () => {
   const { startOld, startNew } = await startBoth();
   const [old, present] = [await startOld(), await startNew()];
   await inTurn(1100, present.ban);

@@ -1,12 +1,12 @@
+import { EventEmitter } from 'node:events';
 import {
   MAX_HISTORY,
   MAX_SETTINGS,
   type Fleet,
-  type FreedListener,
+  type FleetEvents,
   type SettingListener,
   type SettingWrite,
   type SharedSettings,
-  type StoreStatus,
   type WriteResult,
 } from '../../model/fleet.js';
 import type { Clock } from '../../util/clock.js';
@@ -22,13 +22,8 @@ class MemorySettings implements SharedSettings {
     return this.values.get(field)?.value;
   }
 
-  async write({
-    field,
-    value,
-    expected,
-    expiresAt = Infinity,
-    entry,
-  }: SettingWrite): Promise<WriteResult> {
+  async write(change: SettingWrite): Promise<WriteResult> {
+    const { field, value, expected, expiresAt = Infinity, entry } = change;
     const replaced = this.get(field);
     if (expected && expected.value !== replaced) return 'conflict';
     if (value === undefined) this.values.delete(field);
@@ -62,43 +57,19 @@ class MemorySettings implements SharedSettings {
   }
 }
 
-/** For an instance that shares its store with no other. */
-export class MemoryFleet implements Fleet {
-  readonly settings: SharedSettings;
-  readonly instances = 1;
-  readonly status: StoreStatus = { store: 'memory', state: 'up' };
-  private readonly listeners: FreedListener[] = [];
-  private refreshListener: ((callerId: string) => void) | undefined;
-
-  constructor(readonly clock: Clock) {
-    this.settings = new MemorySettings(clock);
-  }
-
-  onFreed(listener: FreedListener): void {
-    this.listeners.push(listener);
-  }
-
-  announceFreed(key: string, wasReset?: boolean): void {
-    for (const listener of this.listeners) listener(key, wasReset);
-  }
-
-  onManyFreed(): void {}
-
-  announceRefresh(callerId: string): void {
-    this.refreshListener?.(callerId);
-  }
-
-  onRefreshed(listener: (callerId: string) => void): void {
-    this.refreshListener = listener;
-  }
-
-  shareReport(): void {}
-
-  async otherReports(): Promise<string[]> {
-    return [];
-  }
-
-  async start(): Promise<void> {}
-
-  async close(): Promise<void> {}
+/** The fleet of an instance that shares its store with no other. */
+export function memoryFleet(clock: Clock): Fleet {
+  const events = new EventEmitter<FleetEvents>();
+  return {
+    events,
+    settings: new MemorySettings(clock),
+    clock,
+    instances: 1,
+    status: { store: 'memory', state: 'up' },
+    announceRefresh: (callerId) => events.emit('refreshed', callerId),
+    shareReport: () => {},
+    otherReports: async () => [],
+    start: async () => {},
+    close: async () => {},
+  };
 }

@@ -10,9 +10,9 @@ function evenlySpacedTags(count: number): string[] {
   const width = HASH_SLOTS / count;
   const tags: string[] = [];
   for (let candidate = 0, found = 0; found < count; candidate++) {
-    const place = calculateSlot(String(candidate)) / width;
-    const range = Math.floor(place);
-    if (tags[range] === undefined && Math.abs(place - range - 0.5) < 0.05) {
+    const position = calculateSlot(String(candidate)) / width;
+    const range = Math.floor(position);
+    if (tags[range] === undefined && Math.abs(position - range - 0.5) < 0.05) {
       tags[range] = String(candidate);
       found++;
     }
@@ -22,15 +22,15 @@ function evenlySpacedTags(count: number): string[] {
 
 /** The names of everything in Redis. docs/stored-format.md describes them. */
 export class KeyLayout {
-  /** What stands before a counter's key, for each queue. Only a sharded Redis has more than one. */
+  /** The prefix of the counters' keys, for each batch queue. Only a sharded Redis has more than one. */
   tagPrefixes: readonly string[];
   readonly channel: string;
   readonly settings: string;
   readonly history: string;
-  /** In the order of lua/live-head.lua. */
+  /** The keys of the live settings, in the order of lua/live-head.lua. */
   readonly settingsKeys: readonly string[];
   readonly instances: string;
-  /** Whether the counters without hash tags have been carried over. */
+  /** The key that says whether the counters without hash tags have been copied to tagged keys. */
   readonly carried: string;
   readonly root: string;
   /** What is between the braces in the app's `keyPrefix`, which decides the slot of every key. */
@@ -38,25 +38,25 @@ export class KeyLayout {
   private readonly shared: string;
 
   constructor(prefix: string, hashTags: number | undefined) {
-    const root = (this.root = `${prefix}:${FORMAT_VERSION}:`);
+    this.root = `${prefix}:${FORMAT_VERSION}:`;
     this.ownTag = /\{(.*?)\}/s.exec(prefix)?.[1];
-    this.tagPrefixes = [root];
+    this.tagPrefixes = [this.root];
     if (hashTags) this.spreadOver(hashTags);
-    this.channel = `${root}events`;
+    this.channel = `${this.root}events`;
     // The tag does not depend on `hashTags`, so that changing that keeps the live settings.
-    const shared = (this.shared = `${root}{fleet}`);
-    this.settings = `${shared}settings`;
-    this.history = `${shared}history`;
-    this.settingsKeys = SETTINGS_KEYS.map((name) => shared + name);
-    this.instances = `${shared}instances`;
-    this.carried = `${shared}carried`;
+    this.shared = `${this.root}{fleet}`;
+    this.settings = `${this.shared}settings`;
+    this.history = `${this.shared}history`;
+    this.settingsKeys = SETTINGS_KEYS.map((name) => this.shared + name);
+    this.instances = `${this.shared}instances`;
+    this.carried = `${this.shared}carried`;
   }
 
   spreadOver(hashTags: number): void {
     this.tagPrefixes = evenlySpacedTags(hashTags).map((tag) => `${this.root}{${tag}}`);
   }
 
-  /** Where a counter that was stored without a hash tag belongs. Nothing for any other key. */
+  /** The tagged key for a counter that was stored without a tag, or `undefined` for any other key. */
   taggedFormOf(key: string): string | undefined {
     const name = key.slice(this.root.length);
     const caller = CALLER_IN_KEY.exec(name)?.[1];

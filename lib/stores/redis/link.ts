@@ -2,7 +2,6 @@ import type { Clock } from '../../util/clock.js';
 import type { Log } from '../../util/log.js';
 import type { Channel } from './fleet/channel.js';
 import type { Connection } from './connection/connection.js';
-import type { Deadlines } from './connection/deadlines.js';
 import type { KeyLayout } from './key-layout.js';
 
 /** What the store, the fleet and the live settings share. */
@@ -10,7 +9,6 @@ export interface RedisLink {
   readonly connection: Connection;
   readonly channel: Channel;
   readonly layout: KeyLayout;
-  readonly deadlines: Deadlines;
   readonly testClock: Clock | undefined;
   readonly log: Log;
 }

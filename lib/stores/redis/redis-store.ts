@@ -52,15 +52,15 @@ export class RedisStore implements Store {
       overdue: (counter, use) => this.outage.count(counter, use),
       dropped: onDropped,
     });
-    this.outage = new Outage(table, this.writeBack, fleet, (key) => channel.notifyFreed(key));
+    this.outage = new Outage(table, this.writeBack, fleet, (key) => channel.emit('freed', key));
     this.sync = new SyncAllowance(this.writeBack, queues, fleet);
     this.leases = new Leases(this, table, testClock ?? ((): number => performance.now()), fleet);
     table.rules = {
       isPinned: (counter) => counter.pending !== undefined || this.leases.byCounter.has(counter),
       evicted: (counter) => this.sync.evicted(counter),
     };
-    channel.onFreed((key, wasReset) => this.onFreed(table.find(key), wasReset));
-    channel.onManyFreed(() => this.refusals.forgetAll());
+    channel.on('freed', (key, wasReset) => this.onFreed(table.find(key), wasReset));
+    channel.on('manyFreed', () => this.refusals.forgetAll());
   }
 
   consume(checks: readonly Check[]): MaybePromise<boolean> {

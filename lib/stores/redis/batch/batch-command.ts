@@ -1,35 +1,43 @@
-// A call of the decision script in Redis's protocol. ioredis takes several times as long to encode so many
-// keys, and longer still once an argument is binary.
+// Writes a call of the decision script in Redis's protocol. ioredis takes several times as long to
+// encode so many keys, and longer still when an argument is binary.
 import { Buffer } from 'node:buffer';
+import { hash } from 'node:crypto';
 import { Command } from 'ioredis';
 import type { Counter } from '../../counters/counter.js';
 
 const NO_ARGUMENTS: string[] = [];
+const CRLF = 0x0d0a;
+
+/** The start of a command: EVALSHA and the digest, or EVAL and the source if Redis lacks the script. */
+export type EncodedScript = Readonly<Record<'byDigest' | 'withSource', string>>;
 
 /** A string with one character for each byte of `text` in UTF-8. */
 export function asBytes(text: string): string {
   return Buffer.from(text).toString('latin1');
 }
 
-/** The arguments with which a command starts. */
-export function encoded(...args: string[]): string {
+function encode(...args: string[]): string {
   return args.map((text) => `$${Buffer.byteLength(text)}\r\n${asBytes(text)}\r\n`).join('');
 }
 
-/** What ioredis needs of a command, without the work that its own constructor does for any command. */
+export function encodeScript(source: string): EncodedScript {
+  return { byDigest: encode('evalsha', hash('sha1', source)), withSource: encode('eval', source) };
+}
+
+/** Passes for an ioredis `Command`, but skips the work of that class's constructor. */
 export class BatchCommand {
   readonly name = 'evalsha';
   readonly args = NO_ARGUMENTS;
-  /** Cluster tells commands apart by this. The outcome goes to the callbacks. */
+  /** A Cluster client tells commands apart by this promise. The reply goes to the callbacks. */
   readonly promise = Promise.resolve();
   isTraced = true;
   private readonly call: Buffer;
 
   /**
-   * @param script The command's name and the script's digest or source, from `encoded`.
-   * @param prefix What stands before each key, from `asBytes`.
-   * @param lastKey That of a record or a probe.
-   * @param slot Where a Cluster has to send it.
+   * @param script One of the forms from `encodeScript`.
+   * @param prefix The prefix of every key, from `asBytes`.
+   * @param lastKey The key of the batch's record, or of a probe.
+   * @param slot The hash slot, by which a Cluster client routes the command.
    */
   constructor(
     script: string,
@@ -49,13 +57,14 @@ export class BatchCommand {
       head += `$${prefix.length + lastKey.length}\r\n${prefix}${lastKey}\r\n`;
     head += `$${argument.length}\r\n`;
 
-    const call = (this.call = Buffer.allocUnsafe(head.length + argument.length + 2));
+    const call = Buffer.allocUnsafe(head.length + argument.length + 2);
     call.write(head, 'latin1');
     call.set(argument, head.length);
-    call.writeUInt16BE(0x0d0a, call.length - 2);
+    call.writeUInt16BE(CRLF, call.length - 2);
+    this.call = call;
   }
 
-  /** ioredis may call this while the command is being sent. */
+  /** Deferred, because ioredis may reject a command while it is still being sent. */
   reject(error: unknown): void {
     queueMicrotask(() => this.onError(error));
   }

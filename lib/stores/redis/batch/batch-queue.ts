@@ -4,22 +4,20 @@ import type { Command } from 'ioredis';
 import type { BatchStats } from '../../../telemetry/batch-stats.js';
 import type { Clock } from '../../../util/clock.js';
 import { causeOf, RateLimitStoreError } from '../../../util/errors.js';
-import { ignore } from '../../../util/maybe-promise.js';
-import { asBytes, BatchCommand } from './batch-command.js';
+import { CONNECTION_LOST, type Connection } from '../connection/connection.js';
+import { Timeout, type Deadline } from '../connection/deadlines.js';
+import { asBytes, BatchCommand, type EncodedScript } from './batch-command.js';
 import { Batch, MAX_LOAD } from './batch.js';
 import { Breaker } from './breaker.js';
-import { Action, SlotMoving, type Call } from './call.js';
-import { command } from '../connection/command.js';
-import { isLost, type Connection } from '../connection/connection.js';
-import type { Deadline, Deadlines } from '../connection/deadlines.js';
+import { SlotMoving, type Call } from './call.js';
 import { packBatch } from './packing.js';
 import { Records } from './records.js';
 import { RedisClock } from './redis-clock.js';
 import { Reply } from './reply.js';
-import { isMissingScript, type Script } from '../connection/script.js';
 import type { StoreHealth } from './store-health.js';
 
-/** How long calls go one by one after Cluster has said that the queue's hash slot is moving. */
+const SLOT_MOVING = /TRYAGAIN|Too many Cluster redirections|non local key/;
+/** How long calls go one by one after the Cluster has said that the queue's hash slot is moving. */
 const MIGRATION_MS = 500;
 const CONNECTION_POLL_MS = 5;
 /** No policy's name can produce this key. */
@@ -27,65 +25,36 @@ const PROBE_KEY = 'probe';
 
 export interface QueueContext {
   readonly connection: Connection;
-  readonly script: Script;
-  readonly deadlines: Deadlines;
+  readonly script: EncodedScript;
   readonly testClock: Clock | undefined;
   readonly health: StoreHealth;
   readonly batches: BatchStats;
-  /** Hands a call to the queue that it belongs to by now. */
-  submit(call: Call): void;
-  breakerChanged(): void;
-  recovered(): void;
 }
 
-/** Gathers the calls for one hash slot, and sends them as a batch. */
+/** Gathers the calls for one hash slot, and sends them in batches. */
 export class BatchQueue {
   readonly clock = new RedisClock();
   readonly breaker: Breaker;
-  private readonly records = new Records();
+  readonly records: Records;
   private readonly prefixBytes: string;
   private readonly hashSlot: number;
-  /** The batches that were sent and not answered, and how to tell whether their fate is known. */
-  private readonly unconfirmed = new Map<Batch, (known: boolean) => void>();
   private batch: Batch | undefined;
   private migratingUntil = 0;
-  /** Until then, a batch that was given up on could still arrive in time to run. */
-  private strayUntil = 0;
-  private firstProbe: Promise<void> | undefined;
-  private probed = false;
-  private retired = false;
+  private isAbandoned = false;
 
   constructor(
-    private readonly keyPrefix: string,
+    readonly keyPrefix: string,
     private readonly context: QueueContext,
   ) {
-    this.breaker = new Breaker(
-      () => this.probe(),
-      () => {
-        context.breakerChanged();
-        if (!this.breaker.failure) context.recovered();
-      },
-    );
+    this.breaker = new Breaker((batch) => this.send(batch), context.health);
+    this.records = new Records(context.connection, keyPrefix);
     this.prefixBytes = asBytes(keyPrefix);
     this.hashSlot = calculateSlot(keyPrefix + PROBE_KEY);
   }
 
-  /** Whether it is down, or has yet to learn what became of a batch. */
-  get isInDoubt(): boolean {
-    return this.breaker.failure !== undefined || this.unconfirmed.size > 0;
-  }
-
-  /** Connects, and resolves when it is known whether Redis works. */
-  start(): Promise<void> {
-    return (this.firstProbe ??= this.context.connection
-      .open()
-      .then(() => this.breaker.probe())
-      .then(() => void (this.probed = true)));
-  }
-
-  /** The call leaves with the next `flush`, or sooner. */
+  /** The call leaves with the next `flush`, or sooner if its batch fills up. */
   submit(call: Call): void {
-    if (this.breaker.failure) return this.turnAway(call, this.breaker.failure);
+    if (this.breaker.failure) return call.failSoon(this.breaker.failure);
     if (this.migratingUntil > 0) {
       if (performance.now() < this.migratingUntil) return this.sendAlone(call);
       this.migratingUntil = 0;
@@ -98,74 +67,30 @@ export class BatchQueue {
     const { batch } = this;
     this.batch = undefined;
     if (!batch) return;
-    batch.ticket = this.records.take();
+    batch.record = this.records.take();
     this.send(batch);
   }
 
-  /** The key layout has changed. Waiting calls go to the new queues, and nobody can ask about lost ones. */
-  retire(): void {
-    this.retired = true;
-    this.breaker.close();
+  /** Fails all that is left, because the server has turned out to be sharded and needs other keys. */
+  abandon(): void {
+    this.isAbandoned = true;
     this.flush();
-    for (const tell of this.unconfirmed.values()) tell(false);
-    this.unconfirmed.clear();
+    for (const resolve of this.breaker.unconfirmed.values()) resolve(false);
   }
 
-  /** For a closing instance. A record stays for as long as it may have to stop a stray batch. */
-  async removeRecords(): Promise<void> {
-    if (this.breaker.failure || this.records.keys.length === 0) return;
-    const keptMs = Math.max(0, Math.ceil(this.strayUntil - performance.now()));
-    await command(this.context, (client) =>
-      Promise.all(this.records.keys.map((key) => client.pexpire(this.keyPrefix + key, keptMs))),
-    ).catch(ignore);
-  }
-
-  private turnAway(call: Call, failure: Error): void {
-    call.failure = failure;
-    queueMicrotask(() => call.end());
-  }
-
-  /** While a hash slot moves, only a script with a single key is sure to run, so it has no record. */
+  /** While a hash slot moves, only a script with a single key is sure to run. So it gets no record. */
   private sendAlone(call: Call): void {
-    if (call.checks.length > 1) return this.turnAway(call, new SlotMoving());
+    if (call.checks.length > 1) return call.failSoon(new SlotMoving());
     const batch = new Batch();
     batch.add(call);
     this.send(batch);
   }
 
-  private sendAndWait(batch: Batch): Promise<void> {
-    return new Promise((resolve) => {
-      batch.onEnd = resolve;
-      this.send(batch);
-    });
-  }
-
-  /** An empty batch without a record finds out whether Redis takes every kind of write. */
-  private async probe(): Promise<void> {
-    // Asking a frozen Cluster for its map would keep a closing process alive.
-    if (this.breaker.failure && !this.context.deadlines.isEnding)
-      this.context.connection.refreshTopology();
-    const batch = new Batch();
-    await this.sendAndWait(batch);
-    this.context.health.probed(!batch.failure);
-    if (batch.failure) throw batch.failure;
-    while (this.unconfirmed.size > 0)
-      await Promise.all([...this.unconfirmed.keys()].map((lost) => this.inquireAbout(lost)));
-  }
-
-  private async inquireAbout(lost: Batch): Promise<void> {
-    const inquiry = new Batch(lost);
-    await this.sendAndWait(inquiry);
-    if (inquiry.failure) throw inquiry.failure;
-    this.unconfirmed.get(lost)?.(true);
-    if (this.unconfirmed.delete(lost)) this.records.giveBack(lost.ticket);
-  }
-
   private send(batch: Batch): void {
     const now = performance.now();
-    const deadline = this.context.deadlines.start((error) => this.fail(batch, error), now);
-    if (this.probed || batch.size === 0) this.transmit(batch, deadline, false, now);
-    else void this.start().then(() => this.transmit(batch, deadline));
+    const { deadlines } = this.context.connection;
+    const deadline = deadlines.start((error) => this.fail(batch, error), now);
+    this.transmit(batch, deadline, false, now);
   }
 
   private transmit(
@@ -174,131 +99,105 @@ export class BatchQueue {
     withSource = false,
     sentAt = performance.now(),
   ): void {
-    const { connection, deadlines, script, testClock } = this.context;
-    const msLeft = deadline.over ? 0 : deadline.dueAt - deadlines.now(sentAt);
+    const { connection, script, testClock } = this.context;
+    const msLeft = connection.deadlines.msLeft(deadline, sentAt);
     if (msLeft <= 0) return;
-    if (this.retired) return this.leaveToNewQueues(batch, deadline);
-    if (!connection.ready) return this.withoutConnection(batch, deadline);
+    if (!connection.ready || this.isAbandoned) return this.awaitConnection(batch, deadline);
 
     const now = this.clock.at(sentAt);
-    const { counters, ticket, size } = batch;
-    const last = ticket?.key ?? (size === 0 ? PROBE_KEY : undefined);
-    const start = withSource ? script.encodedSource : script.encodedDigest;
-    const argument = packBatch(batch, now, Math.floor(now + msLeft) - 1, testClock?.());
-    const sent = new BatchCommand(
-      start,
+    const command = new BatchCommand(
+      withSource ? script.withSource : script.byDigest,
       this.prefixBytes,
-      counters,
-      last,
-      argument,
+      batch.counters,
+      batch.record?.key ?? (batch.size === 0 ? PROBE_KEY : undefined),
+      packBatch(batch, now, Math.floor(now + msLeft) - 1, testClock?.()),
       this.hashSlot,
       this.receive.bind(this, batch, deadline),
       this.onError.bind(this, batch, deadline),
     );
     batch.sentAt = sentAt;
-    connection.client.sendCommand(sent as unknown as Command);
-  }
-
-  /** One that may have run under the old layout must not run again under the new. */
-  private leaveToNewQueues(batch: Batch, deadline: Deadline): void {
-    this.context.deadlines.finish(deadline);
-    if (batch.isResent) return this.fail(batch, new RateLimitStoreError('the connection was lost'));
-    this.takeApart(batch);
+    connection.client.sendCommand(command as unknown as Command);
   }
 
   /**
-   * A server or a proxy hangs up on a process that is frozen, which is no outage. A closing instance
-   * waits too, since it has no later chance to write back.
+   * A server or a proxy hangs up on a frozen process, and that is no outage, so the batch waits for
+   * the new connection. A closing instance waits too: it has no later chance to write back.
    */
-  private withoutConnection(batch: Batch, deadline: Deadline): void {
-    const { connection, deadlines } = this.context;
-    const waits = this.breaker.failure ? deadlines.isEnding : connection.isRedialling;
-    if (waits) setTimeout(() => this.transmit(batch, deadline), CONNECTION_POLL_MS);
+  private awaitConnection(batch: Batch, deadline: Deadline): void {
+    const { connection } = this.context;
+    const mayWait = this.breaker.failure
+      ? connection.deadlines.isClosing
+      : connection.isReconnecting;
+    if (mayWait && !this.isAbandoned)
+      setTimeout(() => this.transmit(batch, deadline), CONNECTION_POLL_MS);
     else this.onError(batch, deadline, new RateLimitStoreError('not connected'));
   }
 
   private receive(batch: Batch, deadline: Deadline, packed: unknown): void {
     const receivedAt = performance.now();
     try {
-      const reply = new Reply(packed, batch.ticket?.number ?? 0);
-      // A recorded reply has the time of its first run.
+      const reply = new Reply(packed, batch.record?.number ?? 0);
+      // A reply that may come from the record has the time of the first run.
       if (reply.late || !(batch.inquiresAbout || batch.isResent))
         this.clock.observe(reply.redisTime, batch.sentAt, receivedAt);
-      // Nothing was charged. If time is left, the clocks had drifted or this process had stalled.
+      // A late batch has charged nothing. If time is left, the clocks had drifted or we had stalled.
       if (reply.late) return this.transmit(batch, deadline);
       if (deadline.over) return;
       batch.read(reply);
     } catch (error) {
       return this.onError(batch, deadline, error);
     }
-    this.context.deadlines.finish(deadline);
-    this.breaker.failures = 0;
+    const { connection, batches, health } = this.context;
+    connection.deadlines.finish(deadline);
+    this.records.release(batch.record);
     if (batch.size === 0) return batch.end();
-    this.records.giveBack(batch.ticket);
-    if (this.context.deadlines.isEnding) this.context.deadlines.postponeEnd();
-    this.context.batches.add(batch.size, receivedAt - batch.sentAt);
+    if (connection.deadlines.isClosing) connection.deadlines.extendClosing();
+    batches.add(batch.size, receivedAt - batch.sentAt);
     batch.end();
-    if (batch.failure || this.context.health.isWatching) this.report(batch, true);
+    if (batch.failure || health.failures.size > 0) health.observe(batch.calls);
   }
 
   private onError(batch: Batch, deadline: Deadline, error: unknown): void {
-    if (isMissingScript(error)) return this.transmit(batch, deadline, true);
-    if (isLost(error) && !batch.isResent && (batch.ticket || batch.size === 0)) {
+    const cause = causeOf(error);
+    if (cause.startsWith('NOSCRIPT')) return this.transmit(batch, deadline, true);
+    // A batch with a record is idempotent, and so is a probe.
+    if (CONNECTION_LOST.test(cause) && !batch.isResent && (batch.record || batch.size === 0)) {
       batch.isResent = true;
-      this.noteStray();
+      this.records.noteStray();
       return this.transmit(batch, deadline);
     }
-    if (!this.context.deadlines.finish(deadline)) return;
-    if (
-      !batch.isResent &&
-      batch.counters.length + (batch.ticket ? 1 : 0) > 1 &&
-      /TRYAGAIN|Too many Cluster redirections|non local key/.test(causeOf(error))
-    ) {
-      this.migratingUntil = performance.now() + MIGRATION_MS;
-      this.takeApart(batch);
-    } else {
-      this.fail(batch, error);
-    }
-  }
+    if (!this.context.connection.deadlines.finish(deadline)) return;
+    const keyCount = batch.counters.length + (batch.record ? 1 : 0);
+    if (batch.isResent || keyCount <= 1 || !SLOT_MOVING.test(cause)) return this.fail(batch, error);
 
-  private noteStray(): void {
-    this.strayUntil = performance.now() + this.context.connection.timeoutMs;
-  }
-
-  private takeApart(batch: Batch): void {
-    this.records.giveBack(batch.ticket);
+    this.migratingUntil = performance.now() + MIGRATION_MS;
+    this.records.release(batch.record);
     for (const call of batch.allCalls) {
       call.repeats = undefined;
-      this.context.submit(call);
-    }
-    batch.onEnd?.();
-  }
-
-  private report(batch: Batch, wasAnswered: boolean): void {
-    const { health } = this.context;
-    for (const { action, checks, failure } of batch.calls) {
-      if (action !== Action.consume) continue;
-      for (const { rule } of checks) {
-        if (failure) health.failed(rule.policy, failure.message, wasAnswered);
-        else health.decided(rule.policy);
-      }
+      this.submit(call);
     }
   }
 
-  /** The breaker hears first, so that whatever the calls do next finds the queue as it is. */
   private fail(batch: Batch, error: unknown): void {
-    const explained = this.context.connection.explain(error);
-    const inquiry = batch.size === 0 ? undefined : this.inquiryFor(batch);
-    this.breaker.failed(explained);
-    batch.fail(explained, inquiry);
-    this.report(batch, false);
+    const { connection, health } = this.context;
+    const failure = connection.explain(error);
+    if (batch.size === 0) return batch.fail(failure);
+
+    const inquiry = batch.sentAt < 0 ? undefined : this.inquireLater(batch);
+    if (!inquiry) this.records.release(batch.record);
+    // The breaker hears before the calls do, since they may try again at once. One timeout opens it,
+    // because each further one would hold up requests as long. An error reply has to be confirmed.
+    const isDisconnected = !connection.ready && !connection.isReconnecting;
+    if (failure instanceof Timeout || isDisconnected) this.breaker.open(failure);
+    else if (!this.breaker.failure && !this.isAbandoned) void this.breaker.probe();
+    batch.fail(failure, inquiry);
+    health.observe(batch.calls);
   }
 
-  /** The next probe that gets through asks what became of it. */
-  private inquiryFor(batch: Batch): Promise<boolean> | undefined {
-    if (batch.sentAt < 0) return void this.records.giveBack(batch.ticket);
-    if (!batch.ticket || this.retired) return Promise.resolve(false);
-    this.noteStray();
-    return new Promise((resolve) => this.unconfirmed.set(batch, resolve));
+  /** Resolves to whether a later probe could find out if the batch has run. */
+  private inquireLater(batch: Batch): Promise<boolean> {
+    if (!batch.record || this.isAbandoned) return Promise.resolve(false);
+    this.records.noteStray();
+    return new Promise((resolve) => this.breaker.unconfirmed.set(batch, resolve));
   }
 }

@@ -1,120 +1,124 @@
+import { EventEmitter } from 'node:events';
+import { performance } from 'node:perf_hooks';
 import type { AlgorithmCatalog } from '../../../algorithms/algorithm-catalog.js';
 import type { BatchStats } from '../../../telemetry/batch-stats.js';
-import type { StoreStatus } from '../../../model/fleet.js';
-import type { StoreObserver } from '../../store.js';
-import { RateLimitConfigError } from '../../../util/errors.js';
+import { ignore } from '../../../util/maybe-promise.js';
 import type { Counter } from '../../counters/counter.js';
-import type { Call } from './call.js';
+import type { StoreObserver } from '../../store.js';
+import { isCluster } from '../connection/client.js';
 import { Timeout } from '../connection/deadlines.js';
-import { decisionScript } from './decision-script.js';
-import { BatchQueue, type QueueContext } from './batch-queue.js';
 import type { RedisLink } from '../link.js';
+import { encodeScript } from './batch-command.js';
+import { BatchQueue, type QueueContext } from './batch-queue.js';
+import type { Breaker } from './breaker.js';
+import { SlotMoving, type Call } from './call.js';
+import { decisionScript } from './decision-script.js';
 import { StoreHealth } from './store-health.js';
 
-/** The way to Redis: one queue for a single server, and one for each hash tag on Cluster. A call fails rather than waits. */
-export class BatchQueues {
+/**
+ * Sends calls to Redis: through one queue for a single server, or one for each hash tag on Cluster.
+ * It emits `recovered` when Redis, or a shard of it, can be used again.
+ */
+export class BatchQueues extends EventEmitter<{ recovered: [] }> {
+  readonly health: StoreHealth;
   readonly batches: BatchStats;
-  private readonly health: StoreHealth;
+  private readonly context: QueueContext;
   private queues: BatchQueue[];
-  private tagPrefixes: readonly string[];
-  private readonly backListeners: ((everywhere: boolean) => void)[] = [];
-  private flushing = false;
+  private starting: Promise<void> | undefined;
+  private isStarted = false;
+  private isFlushScheduled = false;
 
   constructor(
     private readonly link: RedisLink,
     catalog: AlgorithmCatalog,
-    observer: StoreObserver,
+    private readonly observer: StoreObserver,
   ) {
+    super();
+    const { connection, layout, log, testClock } = link;
+    this.health = new StoreHealth(connection.description, log, {
+      outage: () => this.openBreakers[0]?.failure,
+      statusChanged: observer.statusChanged,
+      breakerClosed: () => this.announceRecovery(),
+    });
     this.batches = observer.batches;
-    this.health = new StoreHealth(link.connection.description, link.log, observer.statusChanged);
-    const context: QueueContext = {
-      ...link,
-      script: decisionScript(catalog),
-      health: this.health,
-      submit: (call) => this.submit(call),
-      batches: this.batches,
-      breakerChanged: () => this.updateStatus(),
-      recovered: () => this.tellBack(),
-    };
-    this.tagPrefixes = link.layout.tagPrefixes;
-    this.queues = this.tagPrefixes.map((prefix) => new BatchQueue(prefix, context));
-    link.connection.onReady(() => {
-      if (this.tagPrefixes !== link.layout.tagPrefixes) this.replaceQueues(context);
-      for (const { breaker } of this.queues) if (breaker.failure) void breaker.probe();
-      // A restart can be over before any call has failed.
-      this.tellBack();
+    const script = encodeScript(decisionScript(catalog));
+    this.context = { connection, script, testClock, health: this.health, batches: this.batches };
+    this.queues = layout.tagPrefixes.map((prefix) => new BatchQueue(prefix, this.context));
+
+    connection.on('tick', () => this.retryOpenBreakers());
+    connection.on('ready', () => {
+      if (layout.tagPrefixes[0] !== this.queues[0].keyPrefix) this.useHashTags();
+      void this.probe();
+      // A restart of Redis can be over before any call has failed.
+      this.announceRecovery();
     });
-    // The regular poll reaches one shard only.
-    link.connection.onNodeLost(() => {
-      if (link.connection.ready && this.status.state === 'up') this.examine();
+    // Housekeeping reaches only one shard, so it would not notice the loss of another.
+    connection.on('nodeLost', () => {
+      if (this.isUp) void this.probe();
     });
   }
 
-  get status(): StoreStatus {
-    return this.health.status;
+  get isUp(): boolean {
+    return this.link.connection.ready && this.health.status.state === 'up';
   }
 
-  async start(): Promise<void> {
-    await this.link.connection.open();
-    await Promise.all(this.queues.map((queue) => queue.start()));
-    if (this.status.cause?.includes('Error compiling script')) {
-      throw new RateLimitConfigError(
-        `algorithms holds Lua that Redis cannot compile: ${this.status.cause}`,
-      );
-    }
+  private get openBreakers(): Breaker[] {
+    return this.queues.map(({ breaker }) => breaker).filter(({ failure }) => failure);
   }
 
-  /** Finds out whether Redis still works, for when there is no traffic to show it. */
-  examine(): void {
-    for (const { breaker } of this.queues) if (!breaker.failure) void breaker.probe();
+  /** Connects, and resolves when it is known whether Redis works. */
+  start(): Promise<void> {
+    this.starting ??= this.link.connection.open().then(async () => {
+      await this.probe();
+      this.isStarted = true;
+    });
+    return this.starting;
   }
 
-  /** For a closing instance: learns the fate of unconfirmed calls, and says if more are worth making. */
+  /** Tests every queue, for when there is no traffic to show whether Redis works. */
+  async probe(): Promise<void> {
+    await Promise.all(this.queues.map(({ breaker }) => breaker.probe()));
+  }
+
+  /** For a closing instance: asks about unconfirmed calls, and returns whether to keep trying. */
   async lastChance(): Promise<boolean> {
-    const doubtful = this.queues.filter((queue) => queue.isInDoubt);
-    await Promise.all(doubtful.map(({ breaker }) => breaker.probe()));
-    const isHopeless = doubtful.some(
-      ({ breaker: { failure } }) => failure && !(failure instanceof Timeout),
-    );
-    return !isHopeless && this.link.deadlines.isTimeLeftToEnd;
+    const breakers = this.queues
+      .map(({ breaker }) => breaker)
+      .filter(({ failure, unconfirmed }) => failure || unconfirmed.size > 0);
+    await Promise.all(breakers.map((breaker) => breaker.probe()));
+    const mayRecover = breakers.every(({ failure }) => !failure || failure instanceof Timeout);
+    return mayRecover && this.link.connection.deadlines.hasTimeToClose;
   }
 
-  /** Hears that Redis, or a shard of it, is no longer down. */
-  onBack(listener: (everywhere: boolean) => void): void {
-    this.backListeners.push(listener);
-  }
-
+  /** Redis's time. */
   now(): number {
-    return this.queues[0].clock.now();
+    return this.queues[0].clock.at(performance.now());
   }
 
   of({ hashSlot }: Counter): BatchQueue {
     return this.queues[hashSlot % this.queues.length];
   }
 
-  /** Whether it is known that Redis cannot take a call about this counter. */
   isDown(counter: Counter): boolean {
     return this.of(counter).breaker.failure !== undefined;
   }
 
-  /** Its checks share a queue. The calls of one turn of the event loop leave together. */
+  /** The call's checks must share a queue. The calls of one turn of the event loop leave together. */
   submit(call: Call): void {
+    if (!this.isStarted) return void this.submitOnceStarted(call);
     this.of(call.checks[0].counter).submit(call);
-    if (this.flushing) return;
-    this.flushing = true;
+    if (this.isFlushScheduled) return;
+    this.isFlushScheduled = true;
     // While checks come one at a time, waiting for the end of the turn would gather no others.
-    const isAlone = this.batches.latestSize === 1 && this.link.deadlines.pending.length === 0;
+    const { batches, connection } = this.context;
+    const isAlone = batches.latestSize === 1 && connection.deadlines.pending.length === 0;
     if (isAlone) process.nextTick(this.flush);
     else setImmediate(this.flush);
   }
 
-  /** The app is closing, so the calls that are left must end soon. */
-  hurry(): void {
-    this.link.deadlines.endAll();
-  }
-
   async removeRecords(): Promise<void> {
-    await Promise.all(this.queues.map((queue) => queue.removeRecords()));
+    const working = this.queues.filter(({ breaker }) => !breaker.failure);
+    await Promise.all(working.map(({ records }) => records.removeAll()));
   }
 
   async deleteCounters(): Promise<void> {
@@ -122,32 +126,29 @@ export class BatchQueues {
     await connection.open();
     for (const master of connection.masters) {
       for await (const keys of master.scanStream({ match: layout.pattern, count: 500 })) {
-        await Promise.all(
-          (keys as string[])
-            .filter((key) => layout.isCounter(key))
-            .map((key) => connection.client.del(key)),
-        );
+        const counters = (keys as string[]).filter((key) => layout.isCounter(key));
+        await Promise.all(counters.map((key) => connection.client.del(key)));
       }
     }
   }
 
   close(): void {
-    for (const { breaker } of this.queues) breaker.close();
-    this.health.close();
+    this.health.isClosed = true;
   }
 
-  /** The server has turned out to be sharded. */
-  private replaceQueues(context: QueueContext): void {
-    const retired = this.queues;
-    this.tagPrefixes = this.link.layout.tagPrefixes;
-    this.queues = this.tagPrefixes.map((prefix) => new BatchQueue(prefix, context));
-    for (const queue of retired) queue.retire();
-    void Promise.all(this.queues.map((queue) => queue.start())).then(() => this.updateStatus());
+  /** A call's queue is not known before the topology is. It waits for that, for one timeout at most. */
+  private async submitOnceStarted(call: Call): Promise<void> {
+    await this.link.connection.deadlines.race(() => this.start()).catch(ignore);
+    this.isStarted = true;
+    // The store splits a call whose checks turn out to need several queues.
+    const queues = new Set(call.checks.map(({ counter }) => this.of(counter)));
+    if (queues.size > 1) call.failSoon(new SlotMoving());
+    else this.submit(call);
   }
 
   /** On Cluster, the batches for one master leave in one write, and so come back in one read. */
   private readonly flush = (): void => {
-    this.flushing = false;
+    this.isFlushScheduled = false;
     if (this.queues.length === 1) return this.queues[0].flush();
     const sockets = this.link.connection.masters.flatMap(({ stream }) => stream ?? []);
     for (const socket of sockets) socket.cork();
@@ -155,13 +156,26 @@ export class BatchQueues {
     for (const socket of sockets) socket.uncork();
   };
 
-  private tellBack(): void {
-    const everywhere = this.queues.every(({ breaker }) => !breaker.failure);
-    for (const listener of this.backListeners) listener(everywhere);
+  /** The server has turned out to be sharded. Any outage goes on until the new queues' probes pass. */
+  private useHashTags(): void {
+    const [plain] = this.queues;
+    this.queues = this.link.layout.tagPrefixes.map((tag) => new BatchQueue(tag, this.context));
+    for (const { breaker } of this.queues) breaker.failure = plain.breaker.failure;
+    plain.abandon();
   }
 
-  private updateStatus(): void {
-    const failing = this.queues.find(({ breaker }) => breaker.failure);
-    this.health.setOutage(failing?.breaker.failure?.message);
+  private retryOpenBreakers(): void {
+    const { client, ready, deadlines } = this.link.connection;
+    const { openBreakers } = this;
+    // A slot may have a new master. But asking a frozen Cluster would keep a closing process alive.
+    if (openBreakers.length > 0 && ready && isCluster(client) && !deadlines.isClosing)
+      client.refreshSlotsCache();
+    for (const breaker of openBreakers) void breaker.probe();
+    this.health.update();
+  }
+
+  private announceRecovery(): void {
+    this.emit('recovered');
+    if (this.openBreakers.length === 0) this.observer.reconnected();
   }
 }

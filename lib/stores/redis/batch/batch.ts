@@ -1,14 +1,14 @@
 import { MAX_REQUEST_WEIGHT, type Limit } from '../../../model/limit.js';
 import type { Counter } from '../../counters/counter.js';
 import { Action, AlgorithmFailure, Unconfirmed, type Call, type Fate } from './call.js';
-import type { Ticket } from './records.js';
+import type { BatchRecord } from './records.js';
 import { malformed, ONE_BY_ONE, type Reply } from './reply.js';
 
 /** Enough for any one request, and small enough that Node prepares one batch while Redis runs another. */
 export const MAX_LOAD = 34;
-/** A repeated check costs Redis nothing unless it is refused, so it counts as this much of one. */
+/** A repeated check costs Redis nothing unless it is refused, so it adds less to the load. */
 const REPEAT_LOAD = 0.5;
-/** Under these, charges made at one moment differ in nothing but what remains after each. */
+/** Under these algorithms, the answers to equal charges at one moment differ only in `remaining`. */
 const REPEATABLE = ['sliding-log', 'sliding-window', 'fixed-window', 'concurrent'];
 
 function isRepeatable({ algorithm }: Limit): boolean {
@@ -19,7 +19,7 @@ function isLoneConsume({ action, checks }: Call): boolean {
   return action === Action.consume && checks.length === 1;
 }
 
-/** Redis gives one answer, for the last of them. Each earlier one had left more. */
+/** If all of the repeats fit, Redis answers only the last. The earlier answers follow from that one. */
 function readRepeated(reply: Reply, calls: readonly Call[]): boolean {
   if (reply.skip(ONE_BY_ONE)) return calls.every(({ checks }) => reply.answer(checks[0]));
   const [last] = calls[calls.length - 1].checks;
@@ -29,42 +29,40 @@ function readRepeated(reply: Reply, calls: readonly Call[]): boolean {
   return true;
 }
 
-/** The calls of one run of the script, whose argument and reply lua/driver.lua describes. */
+/** The calls for one run of the decision script. A batch without calls is a probe or an inquiry. */
 export class Batch {
-  /** The count of its checks. */
+  /** The number of checks, with the repeats. */
   size = 0;
-  /** Each once, in the order of the script's keys. */
+  /** The script's keys, each once. */
   readonly counters: Counter[] = [];
-  /** Without those that repeat another. */
+  /** The calls, except those that repeat an earlier one. */
   readonly calls: Call[] = [];
   /** For each check of those calls, the index of its counter. */
   readonly keyIndexes: number[] = [];
   failure: Error | undefined = undefined;
-  /** Nothing if it goes without a record. */
-  ticket: Ticket | undefined;
-  /** From `performance.now()`, or -1. */
+  record: BatchRecord | undefined;
+  /** When it was last sent, by `performance.now()`. It is -1 until then. */
   sentAt = -1;
-  /** Whether a try whose connection was lost has gone before, and so may have run. */
+  /** Whether it was sent before, on a connection that was lost. That attempt may have run. */
   isResent = false;
-  /** For a batch without calls, which has nobody else to tell. */
+  /** Tells the sender of a probe or an inquiry that it has ended. */
   onEnd: (() => void) | undefined = undefined;
   load = 0;
   private weight = 0;
-  /** For each counter, its spread and the latest call that touches it. */
-  private readonly spreads: number[] = [];
+  /** For each counter, its hash slot and the latest call that touches it. */
+  private readonly hashSlots: number[] = [];
   private readonly latestCalls: Call[] = [];
 
-  /** @param inquiresAbout The batch whose reply this one asks for. */
+  /** @param inquiresAbout An unanswered batch, whose recorded reply this one asks for. */
   constructor(readonly inquiresAbout?: Batch) {
-    this.ticket = inquiresAbout?.ticket;
+    this.record = inquiresAbout?.record;
   }
 
-  /** With the repeats. */
   get allCalls(): Call[] {
     return this.calls.flatMap((call) => call.repeats ?? call);
   }
 
-  /** Gives false if it has no room. An empty batch takes any call. */
+  /** Returns false if the batch has no room. An empty batch takes any call. */
   add(call: Call): boolean {
     const { checks } = call;
     // A refund costs more for each lot of credits that it may return.
@@ -91,15 +89,17 @@ export class Batch {
     return true;
   }
 
-  /** Answers each call's checks. Throws if the reply is not one to this batch. */
+  /** Answers each call's checks. Throws if the reply does not fit this batch. */
   read(reply: Reply): void {
     if (this.inquiresAbout && reply.bytesLeft > 0) return this.inquiresAbout.read(reply);
     for (const call of this.calls) {
       const { action, checks, repeats } = call;
       let isAnswered = true;
       if (repeats) isAnswered = readRepeated(reply, repeats);
-      else if (action === Action.grant) isAnswered = !!(call.granted = reply.grantResult());
-      else if (action !== Action.reset)
+      else if (action === Action.grant) {
+        call.granted = reply.grantResult();
+        isAnswered = call.granted !== undefined;
+      } else if (action !== Action.reset)
         for (const check of checks) isAnswered &&= reply.answer(check);
       call.isAnswered = isAnswered;
       if (isAnswered) continue;
@@ -109,21 +109,21 @@ export class Batch {
     if (reply.bytesLeft > 0) throw malformed();
   }
 
-  /** @param inquiry For a batch that Redis may have run: resolves to whether its fate was found out. */
+  /** @param inquiry Given if Redis may have run the batch. It resolves to whether that is known. */
   fail(error: Error, inquiry?: Promise<boolean>): void {
     this.failure = error;
     for (const first of this.calls) {
       first.isAnswered = false;
       for (const call of first.repeats ?? [first]) {
-        const fate = inquiry?.then((known): Fate => {
+        const outcome = inquiry?.then((known): Fate => {
           if (!known) return 'unknown';
           return first.isAnswered ? call.checks : 'not run';
         });
-        call.failure = fate ? new Unconfirmed(error, fate) : error;
+        call.failure = outcome ? new Unconfirmed(error, outcome) : error;
       }
     }
     this.end();
-    // Their owners have gone on without Redis, so a late answer is written to copies.
+    // The requests have gone on without Redis, so the inquiry writes its answers to copies.
     for (const call of this.allCalls) call.checks = call.checks.map((check) => check.askedAgain());
   }
 
@@ -137,17 +137,17 @@ export class Batch {
 
   /** Comparing a few small numbers is quicker than a map that is built for each batch. */
   private indexOf(counter: Counter): number {
-    const { spreads, counters } = this;
+    const { hashSlots, counters } = this;
     const { hashSlot, name, group } = counter;
-    for (let index = 0; index < spreads.length; index++) {
-      if (spreads[index] !== hashSlot) continue;
+    for (let index = 0; index < hashSlots.length; index++) {
+      if (hashSlots[index] !== hashSlot) continue;
       if (counters[index].group === group && counters[index].name === name) return index;
     }
-    spreads.push(hashSlot);
+    hashSlots.push(hashSlot);
     return counters.push(counter) - 1;
   }
 
-  /** A hot caller's checks cost Redis as much as one. */
+  /** Merges `call` into an equal earlier one if it can, so that a hot caller costs Redis one check. */
   private repeat(first: Call, call: Call): boolean {
     const { rule, cost } = call.checks[0];
     const [earlier] = first.checks;

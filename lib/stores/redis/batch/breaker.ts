@@ -1,65 +1,58 @@
-import { outsideRequests } from '../../../util/outside-requests.js';
-import { Timeout } from '../connection/deadlines.js';
+import { ignore } from '../../../util/maybe-promise.js';
+import { Batch } from './batch.js';
+import type { StoreHealth } from './store-health.js';
 
-const FAILURES_TO_OPEN = 3;
-const PROBE_INTERVAL_MS = 250;
-
-/** Stops calls to a Redis that is failing, until a probe gets through. */
+/**
+ * The circuit breaker of one queue. It closes again only when a probe has passed and Redis has said,
+ * of every batch whose reply was lost, whether it ran.
+ */
 export class Breaker {
-  /** Set while calls are stopped. */
-  failure: Error | undefined;
-  /** In a row. */
-  failures = 0;
+  /** Set while the breaker is open. */
+  failure: Error | undefined = undefined;
+  /** The batches that were sent and not answered. Each callback hears whether Redis told its outcome. */
+  readonly unconfirmed = new Map<Batch, (isKnown: boolean) => void>();
   private probing: Promise<void> | undefined;
-  private timer: NodeJS.Timeout | undefined;
-  private closed = false;
 
   constructor(
-    private readonly sendProbe: () => Promise<unknown>,
-    private readonly onChange: () => void,
+    private readonly send: (batch: Batch) => void,
+    private readonly health: StoreHealth,
   ) {}
 
-  /** One timeout is enough, because every further one would hold up requests as long. */
-  failed(error: Error): void {
-    if (++this.failures >= FAILURES_TO_OPEN || error instanceof Timeout) this.trip(error);
-    // A full Redis still answers refusals, so its failures may never come in a row.
-    else if (!this.failure && !this.closed) void this.probe();
+  open(failure: Error): void {
+    this.failure = failure;
+    this.health.update();
   }
 
+  /** Tests Redis, and opens or closes the breaker. It never rejects. */
   probe(): Promise<void> {
-    clearTimeout(this.timer);
-    this.timer = undefined;
-    return (this.probing ??= this.sendProbe().then(
-      () => {
+    this.probing ??= this.test()
+      .then(ignore, (error: Error) => error)
+      .then((failure) => {
+        const hasRecovered = this.failure !== undefined && !failure;
         this.probing = undefined;
-        this.recover();
-      },
-      (error: Error) => {
-        this.probing = undefined;
-        this.trip(error);
-      },
-    ));
+        this.failure = failure;
+        this.health.probed(!failure, hasRecovered);
+      });
+    return this.probing;
   }
 
-  close(): void {
-    this.closed = true;
-    clearTimeout(this.timer);
+  private async test(): Promise<void> {
+    // For an empty batch without a record, the script tries every kind of write.
+    await this.run(new Batch());
+    while (this.unconfirmed.size > 0)
+      await Promise.all([...this.unconfirmed.keys()].map((lost) => this.inquireAbout(lost)));
   }
 
-  private trip(error: Error): void {
-    if (this.closed) return;
-    this.failure = error;
-    if (!this.probing)
-      this.timer ??= outsideRequests(() =>
-        setTimeout(() => void this.probe(), PROBE_INTERVAL_MS).unref(),
-      );
-    this.onChange();
+  private async inquireAbout(lost: Batch): Promise<void> {
+    await this.run(new Batch(lost));
+    this.unconfirmed.get(lost)?.(true);
+    this.unconfirmed.delete(lost);
   }
 
-  private recover(): void {
-    this.failures = 0;
-    if (!this.failure || this.closed) return;
-    this.failure = undefined;
-    this.onChange();
+  private run(batch: Batch): Promise<void> {
+    return new Promise((resolve, reject) => {
+      batch.onEnd = (): void => (batch.failure ? reject(batch.failure) : resolve());
+      this.send(batch);
+    });
   }
 }

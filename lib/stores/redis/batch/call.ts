@@ -20,10 +20,10 @@ export function actionFor({ generation, rule }: Check, settlement: Settlement): 
   return onlyAddsUse && rule.limits.every(isBuiltInRate) ? Action.writeBack : Action.settle;
 }
 
-/** What became of a call that got no answer: its answered checks, or that it did nothing, or neither. */
+/** The outcome of a call whose reply was lost. If Redis has run it, these are its answered checks. */
 export type Fate = readonly Check[] | 'not run' | 'unknown';
 
-/** A call was sent and not answered, so Redis may or may not have run it. Any other failure has done nothing. */
+/** A call was sent and not answered, so Redis may or may not have run it. After any other failure it has not. */
 export class Unconfirmed extends RateLimitStoreError {
   /** @param fate Resolves when Redis answers again. */
   constructor(
@@ -48,23 +48,23 @@ function rethrow(error: unknown): never {
   throw error;
 }
 
-/** One all-or-nothing piece of work for Redis. Only `consume` and `grant` have more than one check. */
+/** One atomic operation in Redis. Only `consume` and `grant` have more than one check. */
 export class Call<Result = unknown> {
-  /** They get what `listener` gives or throws. */
+  /** These two get what `listener` returns or throws. */
   resolve: (value: never) => void = ignore;
   reject: (error: unknown) => void = rethrow;
   failure: Error | undefined = undefined;
   isAnswered = false;
   granted: GrantResult | undefined = undefined;
-  /** Itself and the calls just like it, which Redis runs as one. */
+  /** This call and the equal ones after it, which Redis runs as one. */
   repeats: Call[] | undefined = undefined;
-  /** Its batch. The answer to one that was sent again may be the record of an earlier run. */
+  /** The call's batch. If that was resent, the answer may be the recorded one of an earlier run. */
   sentIn: { readonly sentAt: number; readonly isResent: boolean } | undefined = undefined;
 
   /**
    * @param listener Called once, with the checks answered or `failure` set.
-   * @param order What it asks for, if that is not the costs of its checks.
-   * @param charge The one that a settlement corrects.
+   * @param order The settlement or the grant, for the actions that need one.
+   * @param charge The charge that a settlement corrects.
    */
   constructor(
     readonly action: (typeof Action)[keyof typeof Action],
@@ -73,6 +73,12 @@ export class Call<Result = unknown> {
     readonly order?: Settlement | Grant,
     readonly charge?: Check,
   ) {}
+
+  /** Ends a call that cannot be sent. The listener never runs inside the code that submits it. */
+  failSoon(failure: Error): void {
+    this.failure = failure;
+    queueMicrotask(() => this.end());
+  }
 
   end(): void {
     try {

@@ -1,6 +1,5 @@
 import type { AlgorithmCatalog } from '../../../algorithms/algorithm-catalog.js';
 import { LUA } from '../../../generated/lua.js';
-import { Script } from '../connection/script.js';
 
 function valueOf(chunk: string): string {
   return `(function()\n${chunk}\nend)()`;
@@ -32,7 +31,7 @@ end`;
  * Redis builds a script's functions anew on every call, so a call builds only the parts that its batch
  * needs. They stand in one script, since a second could be missing from Redis's cache and run out of turn.
  */
-export function decisionScript(catalog: AlgorithmCatalog): Script {
+export function decisionScript(catalog: AlgorithmCatalog): string {
   const driver = [
     LUA.arithmetic,
     LUA['carry-over'],
@@ -41,17 +40,15 @@ export function decisionScript(catalog: AlgorithmCatalog): Script {
     LUA.lots,
     LUA.driver,
   ];
-  return new Script(
-    [
-      LUA.preamble,
-      algorithmLoader(catalog),
-      LUA.rules,
-      CREDITS_LOADER,
-      LUA.segments,
-      LUA.read,
-      LUA['usual-case'],
-      `if head < checks_end then\n${driver.join('\n')}\nend`,
-      LUA.write,
-    ].join('\n'),
-  );
+  return [
+    LUA.preamble,
+    algorithmLoader(catalog),
+    LUA.rules,
+    CREDITS_LOADER,
+    LUA.segments,
+    LUA.read,
+    LUA['usual-case'],
+    `if head < checks_end then\n${driver.join('\n')}\nend`,
+    LUA.write,
+  ].join('\n');
 }

@@ -1,88 +1,75 @@
-// The argument of lua/driver.lua.
+// Packs a batch into the script's one binary argument. lua/driver.lua describes the format.
 import { Buffer } from 'node:buffer';
 import { NO_GENERATION, type Settlement } from '../../../model/answer.js';
-import { afterRefund, type Lot } from '../../../model/credits.js';
+import { afterRefund } from '../../../model/credits.js';
 import type { Limit, Rule } from '../../../model/limit.js';
 import type { Check } from '../../check.js';
 import type { Batch } from './batch.js';
-import type { Call } from './call.js';
 
-const HEAD_SIZE = 29;
+/** The offsets of the fields in the header, and in each of the checks that follow it. */
+const HEADER = { number: 0, deadline: 8, testTime: 16, ruleCount: 24, checksEnd: 25, rules: 27 };
+const HEADER_SIZE = 29;
+const CHECK = { action: 0, following: 1, repeats: 2, key: 3, rule: 4, operand: 5 };
 const CHECK_SIZE = 7;
+const LOT_SIZE = 12;
 const LimitKind = { plain: 0, monthly: 1, concurrent: 2, withEdges: 3, soft: 4, provisional: 8 };
-const OrderKind = { plain: 0, settlement: 1, pause: 2 };
+const OperandKind = { plain: 0, settlement: 1, pause: 2 };
 const NO_TEST_TIME = -1;
-const NO_LOTS: readonly Lot[] = [];
 
-/** The bound on a batch's weight keeps it within this, and so within the two bytes of a position. */
-const scratch = Buffer.alloc(2 ** 16);
-const view = new DataView(scratch.buffer, scratch.byteOffset, scratch.length);
+/** The bound on a batch's weight keeps it within this size, so a position fits in two bytes. */
+const buffer = Buffer.alloc(2 ** 16);
+const view = new DataView(buffer.buffer, buffer.byteOffset, buffer.length);
+/** Where the next operand or rule goes. */
+let end = 0;
 
-// Each of these writes at `at`, and gives the position after what it has written.
-
-function limit(limit: Limit, now: number, at: number): number {
-  const { periods, monthly, concurrent, soft, provisional } = limit;
-  view.setFloat64(at, limit.id, true);
-  view.setFloat64(at + 8, limit.quota, true);
-  view.setFloat64(at + 16, limit.burst, true);
-  view.setFloat64(at + 24, limit.maxEntries, true);
-  view.setFloat64(at + 32, limit.slice, true);
-  const withoutEdges = monthly
-    ? LimitKind.monthly
-    : concurrent
-      ? LimitKind.concurrent
-      : LimitKind.plain;
-  const marks = (soft ? LimitKind.soft : 0) + (provisional ? LimitKind.provisional : 0);
-  scratch[at + 40] = (periods ? LimitKind.withEdges : withoutEdges) + marks;
-  return periods ? doubles(periods.around(now), at + 41) : at + 41;
+function appendDouble(value: number): void {
+  view.setFloat64(end, value, true);
+  end += 8;
 }
 
-function rule({ limits, blockMs, credited }: Rule, now: number, at: number): number {
-  view.setFloat64(at, blockMs, true);
-  scratch[at + 8] = credited + 1;
-  scratch[at + 9] = limits.length;
-  at += 10;
-  for (const each of limits) at = limit(each, now, at);
-  return at;
+function appendRule({ limits, blockMs, credited }: Rule, now: number): void {
+  appendDouble(blockMs);
+  buffer[end++] = credited + 1;
+  buffer[end++] = limits.length;
+  for (const limit of limits) {
+    appendDouble(limit.id);
+    appendDouble(limit.quota);
+    appendDouble(limit.burst);
+    appendDouble(limit.maxEntries);
+    appendDouble(limit.slice);
+    let kind = limit.concurrent ? LimitKind.concurrent : LimitKind.plain;
+    if (limit.monthly) kind = LimitKind.monthly;
+    if (limit.periods) kind = LimitKind.withEdges;
+    if (limit.soft) kind += LimitKind.soft;
+    if (limit.provisional) kind += LimitKind.provisional;
+    buffer[end++] = kind;
+    if (limit.periods) for (const edge of limit.periods.around(now)) appendDouble(edge);
+  }
 }
 
-function order(cost: number, time: number, kind: number, at: number): number {
-  view.setFloat64(at, cost, true);
-  view.setFloat64(at + 8, time, true);
-  scratch[at + 16] = kind;
-  return at + 17;
+/** An operand is what a check's action works with: a cost, a grant, or the start of a settlement. */
+function appendOperand(amount: number, time: number, kind = OperandKind.plain): void {
+  appendDouble(amount);
+  appendDouble(time);
+  buffer[end++] = kind;
 }
 
-function doubles(numbers: readonly number[], at: number): number {
-  for (let index = 0; index < numbers.length; index++, at += 8)
-    view.setFloat64(at, numbers[index], true);
-  return at;
-}
-
-function lots(returned: readonly Lot[], at: number): number {
-  view.setUint16(at, 12 * returned.length, true);
-  at += 2;
-  for (const { expiresAt, amount } of returned)
-    at = scratch.writeUIntLE(amount, scratch.writeUIntLE(expiresAt, at, 6), 6);
-  return at;
-}
-
-function correction(settlement: Settlement, charge: Check | undefined, at: number): number {
+function appendSettlement(settlement: Settlement, charge: Check | undefined): void {
   const { cost, slots, madeAt = Infinity, blockedUntil = 0, paid = 0, pauses } = settlement;
-  at = order(cost, madeAt, pauses ? OrderKind.pause : OrderKind.settlement, at);
-  view.setFloat64(at, slots, true);
-  view.setFloat64(at + 8, blockedUntil, true);
-  view.setFloat64(at + 16, paid, true);
-  view.setFloat64(at + 24, charge ? charge.chargedAt : madeAt, true);
-  view.setFloat64(at + 32, charge ? charge.cost : 0, true);
-  view.setFloat64(at + 40, charge ? charge.generation : NO_GENERATION, true);
-  return lots(charge?.credits ? afterRefund(charge.credits, cost)[1] : NO_LOTS, at + 48);
-}
+  appendOperand(cost, madeAt, pauses ? OperandKind.pause : OperandKind.settlement);
+  appendDouble(slots);
+  appendDouble(blockedUntil);
+  appendDouble(paid);
+  appendDouble(charge ? charge.chargedAt : madeAt);
+  appendDouble(charge ? charge.cost : 0);
+  appendDouble(charge ? charge.generation : NO_GENERATION);
 
-function ownOrder(own: NonNullable<Call['order']>, charge: Check | undefined, at: number): number {
-  return 'amount' in own
-    ? order(own.amount, own.expiresAt, OrderKind.plain, at)
-    : correction(own, charge, at);
+  const returnedLots = charge?.credits ? afterRefund(charge.credits, cost)[1] : [];
+  end = buffer.writeUInt16LE(LOT_SIZE * returnedLots.length, end);
+  for (const { expiresAt, amount } of returnedLots) {
+    end = buffer.writeUIntLE(expiresAt, end, LOT_SIZE / 2);
+    end = buffer.writeUIntLE(amount, end, LOT_SIZE / 2);
+  }
 }
 
 function isSameLimit(one: Limit, other: Limit): boolean {
@@ -98,7 +85,7 @@ function isSameLimit(one: Limit, other: Limit): boolean {
   );
 }
 
-/** The index of a rule, which is added if it is new. Policies with the same limits share one. */
+/** Returns the index of a rule, and adds the rule if it is new. Rules with equal limits share one. */
 function indexAmong(rules: Rule[], wanted: Rule): number {
   const { limits, blockMs, credited } = wanted;
   for (let index = 0; index < rules.length; index++) {
@@ -116,46 +103,48 @@ function indexAmong(rules: Rule[], wanted: Rule): number {
 }
 
 /**
- * Gives a view that the next call overwrites.
- * @param now Near enough to Redis's time to tell which periods to send.
+ * Returns a view that the next call overwrites. Indexes and positions count from 1, as Lua does.
+ * @param now Redis's time, near enough to choose the billing periods to send.
  */
 export function packBatch(
-  { ticket, calls, keyIndexes }: Batch,
+  { record, calls, keyIndexes }: Batch,
   now: number,
   deadline: number,
   testTime = NO_TEST_TIME,
 ): Uint8Array {
-  const ordersAt = HEAD_SIZE + keyIndexes.length * CHECK_SIZE;
+  const checksEnd = HEADER_SIZE + keyIndexes.length * CHECK_SIZE;
   const rules: Rule[] = [];
-  let at = HEAD_SIZE;
-  let end = ordersAt;
   let checkCount = 0;
   let latestCost: number | undefined;
-  let orderAt = 0;
-  for (const { action, checks, repeats, order: own, charge } of calls) {
-    for (let index = 0; index < checks.length; index++, at += CHECK_SIZE) {
+  let operandAt = 0;
+  end = checksEnd;
+  for (const { action, checks, repeats, order, charge } of calls) {
+    for (let index = 0; index < checks.length; index++, checkCount++) {
       const { rule, cost } = checks[index];
-      if (own || cost !== latestCost) {
-        // Lua counts from 1.
-        orderAt = end + 1;
-        end = own ? ownOrder(own, charge, end) : order(cost, Infinity, OrderKind.plain, end);
-        latestCost = own ? undefined : cost;
+      // Neighbouring checks with the same cost share an operand.
+      if (order || cost !== latestCost) {
+        operandAt = end + 1;
+        latestCost = order ? undefined : cost;
+        if (!order) appendOperand(cost, Infinity);
+        else if ('amount' in order) appendOperand(order.amount, order.expiresAt);
+        else appendSettlement(order, charge);
       }
-      scratch[at] = action;
-      scratch[at + 1] = checks.length - index - 1;
-      scratch[at + 2] = repeats?.length ?? 1;
-      scratch[at + 3] = keyIndexes[checkCount++] + 1;
-      scratch[at + 4] = indexAmong(rules, rule) + 1;
-      view.setUint16(at + 5, orderAt);
+      const at = HEADER_SIZE + checkCount * CHECK_SIZE;
+      buffer[at + CHECK.action] = action;
+      buffer[at + CHECK.following] = checks.length - index - 1;
+      buffer[at + CHECK.repeats] = repeats?.length ?? 1;
+      buffer[at + CHECK.key] = keyIndexes[checkCount] + 1;
+      buffer[at + CHECK.rule] = indexAmong(rules, rule) + 1;
+      view.setUint16(at + CHECK.operand, operandAt);
     }
   }
 
-  view.setFloat64(0, ticket?.number ?? 0, true);
-  view.setFloat64(8, deadline, true);
-  view.setFloat64(16, testTime, true);
-  scratch[24] = rules.length;
-  view.setUint16(25, ordersAt, true);
-  view.setUint16(27, end + 1, true);
-  for (const each of rules) end = rule(each, testTime < 0 ? now : testTime, end);
-  return new Uint8Array(scratch.buffer, scratch.byteOffset, end);
+  view.setFloat64(HEADER.number, record?.number ?? 0, true);
+  view.setFloat64(HEADER.deadline, deadline, true);
+  view.setFloat64(HEADER.testTime, testTime, true);
+  buffer[HEADER.ruleCount] = rules.length;
+  view.setUint16(HEADER.checksEnd, checksEnd, true);
+  view.setUint16(HEADER.rules, end + 1, true);
+  for (const rule of rules) appendRule(rule, testTime < 0 ? now : testTime);
+  return new Uint8Array(buffer.buffer, buffer.byteOffset, end);
 }

@@ -1,34 +1,56 @@
 import { randomBytes } from 'node:crypto';
+import { ignore } from '../../../util/maybe-promise.js';
+import type { Connection } from '../connection/connection.js';
 
-/** A batch beyond this many that are unanswered at once goes without a record. */
+/** With more batches than this in flight, the next one goes without a record. */
 const MAX_RECORDS = 1024;
 
-/** A batch's number, and the key in which Redis keeps its reply. See lua/read.lua. */
-export interface Ticket {
+/** A batch's number, and the key in which Redis keeps its reply. It makes the batch idempotent. */
+export interface BatchRecord {
   readonly number: number;
-  /** After the queue's prefix. */
+  /** Without the queue's prefix. */
   readonly key: string;
 }
 
-/**
- * Hands out the keys in which Redis records what it made of a queue's batches. A key is used again as
- * soon as its batch's fate is known, so there are only as many as batches in flight.
- */
+/** The record keys of one queue. A key is reused as soon as the outcome of its batch is known. */
 export class Records {
-  readonly keys: string[] = [];
-  private readonly owner = randomBytes(8).toString('hex');
+  private readonly keys: string[] = [];
   private readonly free: string[] = [];
+  private readonly owner = randomBytes(8).toString('hex');
   private batches = 0;
+  private strayUntil = 0;
 
-  take(): Ticket | undefined {
-    const { keys, free } = this;
-    if (free.length === 0 && keys.length < MAX_RECORDS)
-      free.push((keys[keys.length] = `batch.${this.owner}.${keys.length}`));
-    const key = free.pop();
-    return key === undefined ? undefined : { number: ++this.batches, key };
+  constructor(
+    private readonly connection: Connection,
+    private readonly keyPrefix: string,
+  ) {}
+
+  take(): BatchRecord | undefined {
+    let key = this.free.pop();
+    if (key === undefined) {
+      if (this.keys.length === MAX_RECORDS) return undefined;
+      key = `batch.${this.owner}.${this.keys.length}`;
+      this.keys.push(key);
+    }
+    return { number: ++this.batches, key };
   }
 
-  giveBack(ticket: Ticket | undefined): void {
-    if (ticket) this.free.push(ticket.key);
+  release(record: BatchRecord | undefined): void {
+    if (record) this.free.push(record.key);
+  }
+
+  /** An unanswered batch may still reach Redis until its deadline. Its record has to stop it. */
+  noteStray(): void {
+    this.strayUntil = performance.now() + this.connection.deadlines.timeoutMs;
+  }
+
+  async removeAll(): Promise<void> {
+    if (this.keys.length === 0) return;
+    const ttl = Math.max(0, Math.ceil(this.strayUntil - performance.now()));
+    await this.connection
+      .run((client) =>
+        Promise.all(this.keys.map((key) => client.pexpire(this.keyPrefix + key, ttl))),
+      )
+      .catch(ignore);
   }
 }

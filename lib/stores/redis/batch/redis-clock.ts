@@ -1,16 +1,12 @@
 import { performance } from 'node:perf_hooks';
 
 /**
- * A Redis server's time as seen from here. It errs on the early side, so a deadline worked out
- * from it has passed on the server by the time that this process gives up.
+ * Estimates a Redis server's time. The estimate is never ahead, so a deadline that is based on it has
+ * passed on the server by the time that this process gives up.
  */
 export class RedisClock {
   private offset = Date.now() - performance.now();
   private measured = false;
-
-  now(): number {
-    return this.at(performance.now());
-  }
 
   /** @param localTime From `performance.now()`. */
   at(localTime: number): number {

@@ -1,4 +1,4 @@
-// The reply of lua/driver.lua.
+// Unpacks the script's binary reply. lua/driver.lua describes the format.
 import { Buffer } from 'node:buffer';
 import { outcomeOf } from '../../../model/answer.js';
 import { GRANT_RESULTS, type Credits, type GrantResult, type Lot } from '../../../model/credits.js';
@@ -20,11 +20,11 @@ export function malformed(): Error {
   return new RateLimitStoreError("the reply is not the script's. Is a proxy changing it?");
 }
 
-/** Reads the answers in order. Throws at whatever the script cannot have written. */
+/** Reads the answers in order. Throws on anything that the script cannot have written. */
 export class Reply {
   /** When Redis ran the script. */
   readonly redisTime: number;
-  /** Whether that was past the deadline, so that it did nothing. */
+  /** Whether the batch arrived after its deadline, so that the script did nothing. */
   readonly late: boolean;
   bytesLeft: number;
   private readonly packed: Buffer;
@@ -41,21 +41,21 @@ export class Reply {
     this.late = this.at === LATE;
   }
 
-  /** Reads a mark, if it comes next. */
+  /** Consumes `mark` if it comes next, and returns whether it did. */
   skip(mark: number): boolean {
     const found = this.next() === mark;
     if (!found) this.bytesLeft += DOUBLE;
     return found;
   }
 
-  /** Nothing if the call has failed. */
+  /** Returns `undefined` if the call has failed. */
   grantResult(): GrantResult | undefined {
     const code = this.next();
     if (code !== FAILED && !GRANT_RESULTS[code]) throw malformed();
     return GRANT_RESULTS[code];
   }
 
-  /** False if the check's call has failed, and so has no more answers. */
+  /** Writes the next answer into `check`. Returns false if its call has failed, and has no answers. */
   answer(check: Check): boolean {
     const { rule } = check;
     const head = this.next() | 0;

@@ -1,90 +1,82 @@
 import type { StoreFault, StoreStatus } from '../../../model/fleet.js';
 import type { Log } from '../../../util/log.js';
-import { outsideRequests } from '../../../util/outside-requests.js';
 import { diagnose } from '../connection/diagnosis.js';
+import { Action, AlgorithmFailure, type Call } from './call.js';
 
 const UP: StoreStatus = { store: 'redis', state: 'up' };
-/** A policy whose decisions fail for some callers only must not flap between down and up. */
+/** A policy whose decisions fail for only some callers must not flap between down and up. */
 const CALM_MS = 5000;
 /** A policy that is no longer used must not keep the store down for ever. */
 const FORGET_MS = 300_000;
 
-/** The latest failure of a policy's decisions. */
-interface Trouble {
+interface PolicyFailure {
   readonly cause: string;
   readonly at: number;
-  /** Whether a probe has passed since. */
-  probed: boolean;
-  /** Whether it has come back after a probe passed, so that probes prove nothing about it. */
-  readonly lasting: boolean;
+  /** Whether probes miss this fault, so that only the policy's own decisions can show its end. */
+  readonly escapesProbes: boolean;
+  hasProbePassed: boolean;
 }
 
-/** Says whether decisions reach Redis: by the probes and, where those miss a fault, by decisions. */
+interface HealthWatcher {
+  /** The failure of an open breaker, if there is one. */
+  outage(): Error | undefined;
+  statusChanged(status: StoreStatus): void;
+  breakerClosed(): void;
+}
+
+/** The store is down while a breaker is open, or a policy's decisions fail although probes pass. */
 export class StoreHealth {
   status = UP;
-  /** Whether it needs to hear of decisions that succeed. */
-  isWatching = false;
-  private outage: string | undefined;
-  private readonly troubles = new Map<string, Trouble>();
+  isClosed = false;
+  /** The latest failure of each policy that has failed lately. */
+  readonly failures = new Map<string, PolicyFailure>();
   private readonly announced = new Set<StoreFault>();
-  private timer: NodeJS.Timeout | undefined;
 
   constructor(
     private readonly description: string,
     private readonly log: Log,
-    private readonly onChange: (status: StoreStatus) => void,
+    private readonly watcher: HealthWatcher,
   ) {}
 
-  /** @param cause Why a breaker is open, if any is. */
-  setOutage(cause: string | undefined): void {
-    this.outage = cause;
+  probed(passed: boolean, hasRecovered: boolean): void {
+    // A failed probe explains the failed decisions, and a later probe will show when that is over.
+    if (!passed) this.failures.clear();
+    for (const failure of this.failures.values()) failure.hasProbePassed = true;
+    this.update();
+    if (hasRecovered) this.watcher.breakerClosed();
+  }
+
+  /** Notes which policies' decisions have failed in these calls, and which have succeeded. */
+  observe(calls: readonly Call[]): void {
+    const now = performance.now();
+    for (const { action, checks, failure } of calls) {
+      if (action !== Action.consume) continue;
+      for (const { rule } of checks) {
+        const earlier = this.failures.get(rule.policy);
+        if (failure) {
+          const isRepeat =
+            earlier !== undefined && (earlier.hasProbePassed || earlier.escapesProbes);
+          const escapesProbes = isRepeat || failure instanceof AlgorithmFailure;
+          const cause = failure.message;
+          this.failures.set(rule.policy, { cause, at: now, escapesProbes, hasProbePassed: false });
+        } else if (earlier && now - earlier.at >= CALM_MS) this.failures.delete(rule.policy);
+      }
+    }
     this.update();
   }
 
-  /** A probe that fails explains the failed decisions, and will tell when the fault is over. */
-  probed(passed: boolean): void {
-    if (!passed) this.troubles.clear();
-    for (const trouble of this.troubles.values()) trouble.probed = true;
-  }
-
-  /** @param escapesProbes Whether it is known that no probe would fail in this way. */
-  failed(policy: string, cause: string, escapesProbes: boolean): void {
-    const { probed = false, lasting = false } = this.troubles.get(policy) ?? {};
-    const trouble = { cause, at: performance.now(), probed: false };
-    this.troubles.set(policy, { ...trouble, lasting: escapesProbes || probed || lasting });
-    this.timer ??= outsideRequests(() => setInterval(() => this.forget(), CALM_MS).unref());
-    this.update();
-  }
-
-  decided(policy: string): void {
-    const trouble = this.troubles.get(policy);
-    if (!trouble || performance.now() - trouble.at < CALM_MS) return;
-    this.troubles.delete(policy);
-    this.update();
-  }
-
-  close(): void {
-    clearInterval(this.timer);
-  }
-
-  private forget(): void {
-    for (const [policy, { at }] of this.troubles)
-      if (performance.now() - at > FORGET_MS) this.troubles.delete(policy);
-    this.update();
-    if (this.isWatching) return;
-    clearInterval(this.timer);
-    this.timer = undefined;
-  }
-
-  private update(): void {
-    this.isWatching = this.troubles.size > 0;
-    const cause = this.outage ?? [...this.troubles.values()].find(({ lasting }) => lasting)?.cause;
+  update(): void {
+    if (this.isClosed) return;
+    for (const [policy, { at }] of this.failures)
+      if (performance.now() - at > FORGET_MS) this.failures.delete(policy);
+    const lasting = [...this.failures.values()].find(({ escapesProbes }) => escapesProbes);
+    const cause = this.watcher.outage()?.message ?? lasting?.cause;
     if (cause !== undefined) return this.setDown(cause);
     if (this.status === UP) return;
     this.status = UP;
     this.announced.clear();
     this.log.log(`${this.description} is back. Limits are shared again.`);
-    this.onChange(UP);
+    this.watcher.statusChanged(UP);
   }
 
   /** Each kind of fault is announced once in an outage. */
@@ -97,6 +89,6 @@ export class StoreHealth {
     this.log.warn(
       `${this.description} is unavailable (${cause}). Each policy follows its outage mode. ${fix}`,
     );
-    this.onChange(this.status);
+    this.watcher.statusChanged(this.status);
   }
 }

@@ -1,8 +1,6 @@
 import { checkServerIdentity, type ConnectionOptions } from 'node:tls';
 import { Cluster, Redis, type ClusterOptions, type RedisOptions } from 'ioredis';
 import { mistake } from '../../../util/errors.js';
-import { CREDENTIALS_TIMEOUT_MS } from './credentials.js';
-import { untraced } from './untraced.js';
 
 export type Client = Redis | Cluster;
 export type RedisSource = OwnOptions | Client;
@@ -13,7 +11,7 @@ export interface Credentials {
   password: string;
 }
 
-/** ioredis hands options that it does not know on to each copy and node. */
+/** ioredis passes options that it does not know on to each duplicate and Cluster node. */
 export interface OwnOptions extends RedisOptions {
   /** Asked at each connection, for a password that rotates. */
   credentials?: () => Credentials | Promise<Credentials>;
@@ -35,19 +33,22 @@ export interface RedisConnectionOptions extends Omit<OwnOptions, 'port' | 'db' |
 
 export type RedisOption = string | RedisConnectionOptions | Client;
 
-export const retrySoon = (attempts: number): number => Math.min(attempts * 50, 500);
+export const CREDENTIALS_TIMEOUT_MS = 5000;
+export const DISCONNECT_TIMEOUT_MS = 50;
 
-/** Nothing waits for a connection, and nothing is sent twice. */
+export const retryDelay = (attempts: number): number => Math.min(attempts * 50, 500);
+
+/** With these, ioredis neither holds a command back for a connection nor sends it twice. */
 const NODE_OPTIONS = {
   maxRetriesPerRequest: 0,
   autoResendUnfulfilledCommands: false,
   enableAutoPipelining: false,
   connectTimeout: 2000,
-  disconnectTimeout: 50,
+  disconnectTimeout: DISCONNECT_TIMEOUT_MS,
   // Timers that fire after a stalled event loop would call a healthy Redis dead.
   commandTimeout: undefined,
   socketTimeout: undefined,
-  // A server that is loading says so to the probe, which asks more often than ioredis would.
+  // Our own probe sees that a server is loading, and asks more often than ioredis would.
   enableReadyCheck: false,
   keyPrefix: '',
   stringNumbers: false,
@@ -64,13 +65,13 @@ const SINGLE_OPTIONS = {
   enableOfflineQueue: false,
   autoResubscribe: false,
   role: 'master',
-  sentinelRetryStrategy: retrySoon,
+  sentinelRetryStrategy: retryDelay,
   sentinelReconnectStrategy: () => 1000,
   sentinelCommandTimeout: 1000,
   failoverDetector: true,
 } satisfies RedisOptions;
 
-/** By shape, because `instanceof` misses a client from another copy of ioredis. */
+/** Tests the shape, because `instanceof` misses a client from another copy of ioredis. */
 export function isClient(source: unknown): source is Client {
   return typeof (source as Client | undefined)?.defineCommand === 'function';
 }
@@ -79,19 +80,14 @@ export function isCluster(source: unknown): source is Cluster {
   return isClient(source) && source.isCluster;
 }
 
-/** Whether it leaves open what kind of server is there. */
-export function isOneAddress(source: RedisSource): boolean {
-  return !isCluster(source) && !(isClient(source) ? source.options : source).sentinels;
-}
-
-/** Whether the server itself said no, so that the connection is not at fault. */
+/** Whether an error is the server's own reply, and not a failure of the connection. */
 export function isReplyError(error: unknown): boolean {
   return (error as Error | undefined)?.name === 'ReplyError';
 }
 
 /**
- * A client of our own, set to fail at once, that leads where `source` does. It comes from our copy
- * of ioredis whichever `source` is from, since it has to take our copy's commands.
+ * Creates a client that fails fast, for the same server as `source`. It always comes from our own
+ * copy of ioredis, because `BatchCommand` extends that copy's `Command`.
  */
 export function createClient(source: RedisSource, reconnection: RedisOptions): Client {
   if (isCluster(source)) {
@@ -120,7 +116,7 @@ export function createClient(source: RedisSource, reconnection: RedisOptions): C
   return new Redis({ ...source, ...options });
 }
 
-/** ioredis takes a Cluster to be ready once it has refreshed, and follows MOVED in any case. */
+/** Fakes the refresh that a Cluster client waits for. The client then learns the slots from MOVED. */
 function skipMapOfSlots(cluster: Cluster): void {
   cluster.refreshSlotsCache = (done): void =>
     process.nextTick(() => {
@@ -129,43 +125,26 @@ function skipMapOfSlots(cluster: Cluster): void {
     });
 }
 
-/** Nodes are often announced by address, while their certificate names the service. */
-function tlsForNodes(tls: ConnectionOptions, service: string): ConnectionOptions {
-  return {
-    checkServerIdentity: (node, certificate) =>
-      checkServerIdentity(node, certificate) && checkServerIdentity(service, certificate),
-    ...tls,
-  };
-}
-
-/** A source for the Cluster that `entry` is a node or the only endpoint of. */
+/** Describes the Cluster of which `entry` is a node, or the only endpoint. */
 export function clusterBehind(entry: Redis, hasMap: boolean): Cluster {
   const { host, port, path, tls, ...shared } = entry.options as OwnOptions;
+  // Nodes are often announced by address, while their certificate names the service.
+  const nodeTls: ConnectionOptions = {
+    checkServerIdentity: (node, certificate) =>
+      checkServerIdentity(node, certificate) && checkServerIdentity(String(host), certificate),
+    ...(tls as ConnectionOptions),
+  };
   const options: OwnClusterOptions = {
     lazyConnect: true,
     withoutMap: !hasMap,
     natMap: shared.natMap ?? undefined,
-    // The name stays a name, which TLS needs, and is looked up at each connection.
+    // Keep the host name: TLS needs it, and each new connection should look it up again.
     dnsLookup: (name, done) => done(null, name),
     slotsRefreshTimeout:
       NODE_OPTIONS.connectTimeout + (shared.credentials ? CREDENTIALS_TIMEOUT_MS : 0),
-    redisOptions: {
-      ...shared,
-      ...(tls && { tls: tlsForNodes(tls as ConnectionOptions, String(host)) }),
-    },
+    redisOptions: tls ? { ...shared, tls: nodeTls } : shared,
   };
   return new Cluster([{ host, port, ...(path && { path }) }], options);
-}
-
-/** ioredis has no option for this, and a frozen Sentinel would keep the process alive for 2 s. */
-export function dropSentinelsPromptly(client: Client): void {
-  type Connect = (address: object, options?: RedisOptions) => Redis;
-  const { connector } = client as unknown as { connector?: { connectToSentinel?: Connect } };
-  const connect = connector?.connectToSentinel?.bind(connector);
-  if (!connector || !connect) return;
-  const { disconnectTimeout } = NODE_OPTIONS;
-  connector.connectToSentinel = (address, options): Redis =>
-    untraced(connect(address, { ...options, disconnectTimeout, lazyConnect: true }));
 }
 
 /** The app's own `keyPrefix`, which the key layout applies to channels and patterns too. */

@@ -1,47 +1,31 @@
-import type { Cluster, Command, Redis, RedisOptions } from 'ioredis';
+import { EventEmitter } from 'node:events';
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import type { Command, Redis, RedisOptions } from 'ioredis';
 import { causeOf, RateLimitStoreError } from '../../../util/errors.js';
 import { ignore } from '../../../util/maybe-promise.js';
-import {
-  createClient,
-  dropSentinelsPromptly,
-  isCluster,
-  retrySoon,
-  type Client,
-  type RedisSource,
-} from './client.js';
-import { askForCredentials } from './credentials.js';
-import { Timeout } from './deadlines.js';
-import { SILENCE_TICK_MS, SilenceWatch } from './silence.js';
-import { untraced } from './untraced.js';
+import { runAfter, runEvery } from '../../../util/timers.js';
+import { createClient, isCluster, retryDelay, type Client, type RedisSource } from './client.js';
+import { Deadlines, Timeout } from './deadlines.js';
+import { patchClient } from './ioredis-patches.js';
+import type { Topology } from './topology.js';
 
 type ClientError = Error & { lastNodeError?: Error; command?: { name: string } };
 
-/** A connection that ends sooner than this was of no use, so the next one waits longer. */
-const STEADY_MS = 1000;
-/** What ioredis tells a command whose socket has closed, for whatever cause. */
-const LOST = /maxRetriesPerRequest|^Connection is closed/;
+const TICK_MS = 250;
+/** A connection that lasts this long resets the backoff between attempts. */
+const STABLE_MS = 1000;
+const MIN_SILENCE_MS = 1000;
+const DETECT_AGAIN_MS = 1000;
+/** How ioredis rejects a command whose socket has closed, whatever the cause. */
+export const CONNECTION_LOST = /maxRetriesPerRequest|^Connection is closed/;
 
-/** Looks at the server before a connection counts as ready. */
-export interface Survey {
-  /** Whether it has to look again, though the connection has stayed open. */
-  readonly isDue: boolean;
-  /** Gives a client to use instead, if need be. Rejects while the server is unfit. */
-  run(client: Client): Promise<Cluster | undefined>;
-  noteFailure(cause: string): void;
-}
-
-export function isLost(error: unknown): boolean {
-  return LOST.test(causeOf(error));
-}
-
-function addressOf({ options: { path, host, port } }: Redis): string {
-  return path ?? `${host}:${port}`;
-}
+/** For bulk work, which a `timeout` that was chosen for decisions must not cut short. */
+export const BULK = new Deadlines(5000);
 
 function describe(client: Client): string {
   if (isCluster(client)) return 'Redis Cluster';
-  const { sentinels, name } = client.options;
-  return sentinels ? `Redis through Sentinel (${name})` : `Redis at ${addressOf(client)}`;
+  const { sentinels, name, path, host, port } = client.options;
+  return sentinels ? `Redis through Sentinel (${name})` : `Redis at ${path ?? `${host}:${port}`}`;
 }
 
 function isOpen(client: Client): boolean {
@@ -53,130 +37,121 @@ async function handshakeOf(client: Client): Promise<void> {
   const pending = isCluster(client) ? [] : client.commandQueue.toArray();
   if (pending.length === 0) return;
   await Promise.allSettled(pending.map(({ command }) => (command as Command).promise));
-  // By then ioredis has reported a refusal, and the connection is closing.
-  await new Promise(setImmediate);
+  // By the next turn, ioredis has reported any refusal and is closing the connection.
+  await nextTurn();
 }
 
-/** A connection of our own. A client that the app hands in is copied, never used or changed. */
-export class Connection {
+/**
+ * A connection that reconnects by itself. A client that the app hands in is copied, never used.
+ * `tick` comes four times a second until `close()`. `nodeLost` is for one node of a Cluster.
+ */
+export class Connection extends EventEmitter<Record<'ready' | 'lost' | 'nodeLost' | 'tick', []>> {
   /** Replaced when the server turns out to be a Cluster. */
   client: Client;
-  /** Where it leads, without credentials. */
+  /** The server's address, without credentials. */
   readonly description: string;
   private lastError: unknown;
-  private latestSecret: string | undefined;
-  private readyAt = Infinity;
+  private latestPassword: string | undefined;
+  private connectedAt = Infinity;
   private attempts = 0;
-  private greeted = false;
-  private redialling = false;
-  private closed = false;
-  private greeting: Promise<void> | undefined;
-  private readyListener: (() => void) | undefined;
-  private nodeLostListener: (() => void) | undefined;
-  private readonly closedListeners: (() => void)[] = [];
+  private isFirstRetry = false;
+  private isClosed = false;
+  /** Whether the handshake and the detection of the topology have succeeded on this socket. */
+  private isPrepared = false;
+  private preparing: Promise<void> | undefined;
   private opening: Promise<void> | undefined;
-  private timer: NodeJS.Timeout | undefined;
-  private readonly silence: SilenceWatch;
+  private ticker: NodeJS.Timeout | undefined;
+  private detectTimer: NodeJS.Timeout | undefined;
+  private readonly silences = new WeakMap<object, { bytesRead: number; ticks: number }>();
 
   constructor(
     source: RedisSource,
-    readonly timeoutMs: number,
-    private readonly survey?: Survey,
+    readonly deadlines: Deadlines,
+    private readonly topology?: Topology,
   ) {
+    super();
     this.client = this.clientFor(source);
     this.description = describe(this.client);
-    this.silence = new SilenceWatch(timeoutMs);
   }
 
   get ready(): boolean {
-    return this.greeted && isOpen(this.client);
+    return this.isPrepared && isOpen(this.client);
   }
 
-  /** Whether a steady connection has just ended, and the first try to replace it has not failed yet. */
-  get isRedialling(): boolean {
-    return this.redialling || (this.isSteady && this.client.status === 'ready' && this.greeted);
+  /** Whether a stable connection has just ended, and the first try to replace it has not failed yet. */
+  get isReconnecting(): boolean {
+    // A socket stops being writable a moment before ioredis notices that it has closed.
+    return this.isFirstRetry || (this.isStable && this.isPrepared && !this.ready);
   }
 
   get masters(): Redis[] {
     return isCluster(this.client) ? this.client.nodes('master') : [this.client];
   }
 
-  private get isSteady(): boolean {
-    return performance.now() - this.readyAt > STEADY_MS;
+  private get isStable(): boolean {
+    return performance.now() - this.connectedAt > STABLE_MS;
   }
 
-  /** Resolves when the first attempt has ended, either way. Later ones follow by themselves. */
+  /** Resolves when the first attempt to connect has succeeded or failed. */
   open(): Promise<void> {
     if (!this.opening) {
-      this.timer = setInterval(() => this.tick(), SILENCE_TICK_MS).unref();
+      this.ticker = runEvery(TICK_MS, () => this.tick());
       this.opening = this.connect();
     }
     return this.opening;
   }
 
-  onReady(listener: () => void): void {
-    this.readyListener = listener;
+  /** Runs commands that are not on the request path, under a deadline. */
+  async run<T>(
+    work: (client: Client, msLeft: number) => Promise<T>,
+    deadlines = this.deadlines,
+  ): Promise<T> {
+    try {
+      return await deadlines.race(async (deadline) => {
+        await this.open();
+        if (!this.ready) throw new RateLimitStoreError('not connected');
+        return work(this.client, deadlines.msLeft(deadline));
+      });
+    } catch (error) {
+      throw this.explain(error);
+    }
   }
 
-  onClosed(listener: () => void): void {
-    this.closedListeners.push(listener);
-  }
-
-  /** Hears that the connection to one node of a Cluster has ended. */
-  onNodeLost(listener: () => void): void {
-    this.nodeLostListener = listener;
-  }
-
-  /** A second connection to the same server or, on Cluster, to any master but that of `previous`. */
-  another(previous: Connection | undefined): Connection | undefined {
-    const avoided = previous && addressOf(previous.masters[0]);
-    const others = this.masters.filter((master) => addressOf(master) !== avoided);
-    const masters = others.length > 0 ? others : this.masters;
-    const source = masters[Math.floor(Math.random() * masters.length)];
-    return source && new Connection(source, this.timeoutMs);
-  }
-
-  /** After a failure on Cluster, the slot may have a new master. */
-  refreshTopology(): void {
-    if (isCluster(this.client) && this.ready) this.client.refreshSlotsCache();
-  }
-
-  /** The cause of a failure in words that are safe to log. */
+  /** Turns an error into one that names the real cause, and is safe to log. */
   explain(error: unknown): RateLimitStoreError {
     if (error instanceof Timeout) return error;
-    if (error instanceof RateLimitStoreError && (this.ready || !this.lastError)) return error;
-    const { options } = this.client;
-    const { password, sentinelPassword } = (
-      'redisOptions' in options ? options.redisOptions : options
-    ) as RedisOptions;
-    const isVague = !this.ready || isLost(error);
+    const isVague = !this.ready || CONNECTION_LOST.test(causeOf(error));
     let cause = causeOf((isVague && this.lastError) || error);
-    this.survey?.noteFailure(cause);
-    if (LOST.test(cause)) cause = 'the connection was lost';
-    for (const secret of [password, sentinelPassword, this.latestSecret])
+    if (CONNECTION_LOST.test(cause)) cause = 'the connection was lost';
+
+    const { client } = this;
+    const options = (
+      isCluster(client) ? client.options.redisOptions : client.options
+    ) as RedisOptions;
+    for (const secret of [options.password, options.sentinelPassword, this.latestPassword])
       if (secret) cause = cause.replaceAll(secret, '***');
     return new RateLimitStoreError(cause);
   }
 
   close(): void {
-    this.closed = true;
+    this.isClosed = true;
     this.opening ??= Promise.resolve();
-    clearInterval(this.timer);
+    clearInterval(this.ticker);
     this.client.disconnect();
   }
 
   private clientFor(source: RedisSource): Client {
     const client = createClient(source, {
       retryStrategy: () => this.nextDelay(),
-      // After a failover, the same address or Sentinel leads to the new master.
       reconnectOnError: (error) => {
-        if (!error.message.includes('READONLY')) return false;
+        // After a failover, the same address or Sentinel leads to the new master.
+        const isReplica = error.message.includes('READONLY');
+        if (!isReplica && !(this.isPrepared && this.topology?.isOutdatedBy(error))) return false;
         this.lastError = error;
         return true;
       },
     });
-    dropSentinelsPromptly(untraced(client));
-    askForCredentials(client, (password) => (this.latestSecret = password));
+    patchClient(client, (password) => (this.latestPassword = password));
     client.on('error', (error: ClientError) => {
       this.noteError(error.lastNodeError ?? error);
       // ioredis would carry on in database 0.
@@ -185,81 +160,88 @@ export class Connection {
     client.on('node error', (error: Error) => this.noteError(error));
     if (!isCluster(client)) client.on('connect', () => this.watchHandshake(client));
     client.on('ready', () => {
-      this.readyAt = performance.now();
-      this.startGreeting();
+      this.connectedAt = performance.now();
+      this.preparing = this.prepare(client).finally(() => (this.isFirstRetry = false));
     });
-    client.on('close', () => client === this.client && (this.greeted = false));
-    for (const event of ['close', '-node'])
-      client.on(event, () => this.closedListeners.forEach((listener) => listener()));
-    client.on('-node', () => this.nodeLostListener?.());
+    client.on('close', () => {
+      if (client === this.client) this.isPrepared = false;
+      this.emit('lost');
+    });
+    client.on('-node', () => this.emit('nodeLost'));
     return client;
   }
 
   private noteError(error: unknown): void {
-    if (!isLost(error)) this.lastError = error;
+    if (!CONNECTION_LOST.test(causeOf(error))) this.lastError = error;
   }
 
-  /** A proxy hangs up on a command that it does not know, and says nothing. */
+  /** A proxy hangs up on a command that it does not know, without an error. */
   private watchHandshake(client: Redis): void {
     client.stream.prependOnceListener('end', () => {
       const name = client.commandQueue.peekFront()?.command.name.toUpperCase();
-      if (name && !this.greeted) this.lastError = new Error(`the server hung up on ${name}`);
+      if (name && !this.isPrepared) this.lastError = new Error(`the server hung up on ${name}`);
     });
   }
 
   private connect(): Promise<void> {
     return new Promise((resolve) => {
       this.client.once('error', () => resolve());
-      this.client.once('ready', () => resolve(this.greeting));
+      this.client.once('ready', () => resolve(this.preparing));
       this.client.connect().catch(() => resolve());
     });
   }
 
-  private tick(): void {
-    const { client } = this;
-    this.silence.tick(isCluster(client) ? client.nodes() : [client]);
-    // ioredis gives up for good when it cannot even start to connect.
-    if (client.status === 'end') client.connect().catch(ignore);
-    if (client.status === 'ready' && this.survey?.isDue && !this.greeting) this.startGreeting();
-  }
-
-  private startGreeting(): void {
-    const greeting: Promise<void> = this.greet(this.client).finally(() => {
-      if (this.greeting === greeting) this.greeting = undefined;
-      this.redialling = false;
-    });
-    this.greeting = greeting;
-  }
-
-  private async greet(client: Client): Promise<void> {
+  private async prepare(client: Client): Promise<void> {
+    clearTimeout(this.detectTimer);
     await handshakeOf(client);
     if (!isOpen(client)) return;
     try {
-      const cluster = await this.survey?.run(client);
-      if (cluster) return await this.moveTo(cluster);
+      const cluster = await this.topology?.detect(client);
+      if (cluster) return await this.switchTo(cluster);
+      this.isPrepared = isOpen(client);
     } catch (error) {
-      this.greeted = false;
-      return this.noteError(error);
+      this.isPrepared = false;
+      this.noteError(error);
     }
-    this.greeted = isOpen(client);
-    if (!this.greeted) return;
+    if (this.topology?.kind === 'unknown')
+      this.detectTimer = runAfter(DETECT_AGAIN_MS, () => void this.prepare(client));
+    if (!this.isPrepared) return;
     this.lastError = undefined;
-    this.readyListener?.();
+    this.emit('ready');
   }
 
-  private async moveTo(cluster: Cluster): Promise<void> {
-    if (this.closed) return;
-    this.greeted = false;
+  private async switchTo(cluster: Client): Promise<void> {
+    if (this.isClosed) return;
+    this.isPrepared = false;
     this.client.disconnect();
     this.client = this.clientFor(cluster);
     await this.connect();
   }
 
-  /** ioredis's own count starts again at each handshake, which a read-only server passes too. */
+  /** ioredis counts attempts too, but starts again at each handshake, which a replica also passes. */
   private nextDelay(): number {
-    this.redialling = this.isSteady;
-    if (this.isSteady) this.attempts = 0;
-    this.readyAt = Infinity;
-    return retrySoon(++this.attempts);
+    this.isFirstRetry = this.isStable;
+    if (this.isStable) this.attempts = 0;
+    this.connectedAt = Infinity;
+    return retryDelay(++this.attempts);
+  }
+
+  private tick(): void {
+    const { client } = this;
+    for (const node of isCluster(client) ? client.nodes() : [client]) this.dropIfSilent(node);
+    // ioredis gives up for good when it cannot even start to connect.
+    if (client.status === 'end') client.connect().catch(ignore);
+    this.emit('tick');
+  }
+
+  /** A frozen server keeps its socket open. Ticks are counted, so that a stalled loop is forgiven. */
+  private dropIfSilent({ stream, commandQueue }: Redis): void {
+    if (!stream) return;
+    const last = this.silences.get(stream);
+    const isSilent = commandQueue.length > 0 && last?.bytesRead === stream.bytesRead;
+    const ticks = isSilent ? last.ticks + 1 : 0;
+    this.silences.set(stream, { bytesRead: stream.bytesRead, ticks });
+    if (ticks * TICK_MS > Math.max(MIN_SILENCE_MS, 2 * this.deadlines.timeoutMs))
+      stream.destroy(new Error('Redis has stopped answering'));
   }
 }

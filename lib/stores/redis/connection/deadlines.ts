@@ -3,13 +3,14 @@ import { RateLimitStoreError } from '../../../util/errors.js';
 import { outsideRequests } from '../../../util/outside-requests.js';
 
 const TICK_MS = 10;
-/** Beyond this between two ticks the process was busy, and could not have heard an answer. */
+/** A longer gap between two ticks means that the event loop was stalled and could read no reply. */
 const MAX_TICK_MS = 30;
-/** How long a shutdown waits for a silent Redis, whatever `timeout` is, and for one that answers. */
+/** How long a shutdown waits for a silent Redis, whatever `timeout` is. */
 const CLOSING_MS = 500;
+/** How long a shutdown waits for a Redis that keeps answering. */
 const MAX_CLOSING_MS = 5000;
 
-/** A class, since V8 may come to put a literal in its old space, from where it would keep a batch alive. */
+/** A class, because V8 may allocate a literal in its old space, where it would keep a batch alive. */
 export class Deadline {
   over = false;
 
@@ -21,23 +22,24 @@ export class Deadline {
 
 export class Timeout extends RateLimitStoreError {}
 
-/** Times out calls to Redis with one timer, on a clock that stands while the event loop is stalled. */
+/** Times out calls to Redis with one timer, on a clock that stops while the event loop is stalled. */
 export class Deadlines {
-  isEnding = false;
-  /** In the order in which they fall due, since all have one length. The first is never over. */
+  isClosing = false;
+  /** In the order in which they expire, since all have the same length. The first is never over. */
   readonly pending: Deadline[] = [];
   private timer: NodeJS.Timeout | undefined;
-  private attentiveMs = 0;
+  private elapsedMs = 0;
   private tickedAt = 0;
   private endAt = Infinity;
-  private lastEndAt = Infinity;
+  private latestEndAt = Infinity;
 
-  constructor(private readonly timeoutMs: number) {}
+  constructor(readonly timeoutMs: number) {}
 
-  get isTimeLeftToEnd(): boolean {
-    return this.isEnding && this.now() < this.endAt;
+  get hasTimeToClose(): boolean {
+    return this.isClosing && this.now() < this.endAt;
   }
 
+  /** @param at The present time from `performance.now()`, if the caller has it already. */
   start(expire: (error: Error) => void, at = performance.now()): Deadline {
     if (!this.timer) {
       this.tickedAt = at;
@@ -49,11 +51,11 @@ export class Deadlines {
   }
 
   /** The least real time that passes before a deadline expires. */
-  msLeft(deadline: Deadline): number {
-    return deadline.over ? 0 : deadline.dueAt - this.now();
+  msLeft(deadline: Deadline, at = performance.now()): number {
+    return deadline.over ? 0 : deadline.dueAt - this.now(at);
   }
 
-  /** False when it had expired already. */
+  /** Returns false if the deadline was over already. */
   finish(deadline: Deadline): boolean {
     if (deadline.over) return false;
     deadline.over = true;
@@ -61,17 +63,17 @@ export class Deadlines {
     return true;
   }
 
-  /** Brings forward every deadline, those yet to be started included. */
-  endAll(): void {
-    this.isEnding = true;
+  /** Shortens every deadline, present and future, because the app is closing. */
+  startClosing(): void {
+    this.isClosing = true;
     this.endAt = Math.min(this.endAt, this.now() + CLOSING_MS);
-    this.lastEndAt = Math.min(this.lastEndAt, this.now() + MAX_CLOSING_MS);
+    this.latestEndAt = Math.min(this.latestEndAt, this.now() + MAX_CLOSING_MS);
     for (const deadline of this.pending) deadline.dueAt = Math.min(deadline.dueAt, this.endAt);
   }
 
-  /** Redis is still answering, so calls that start from now on get their time again, up to the most. */
-  postponeEnd(): void {
-    this.endAt = Math.max(this.endAt, Math.min(this.now() + CLOSING_MS, this.lastEndAt));
+  /** Gives later calls more time, because Redis is still answering. */
+  extendClosing(): void {
+    this.endAt = Math.max(this.endAt, Math.min(this.now() + CLOSING_MS, this.latestEndAt));
   }
 
   race<T>(work: (deadline: Deadline) => Promise<T>): Promise<T> {
@@ -83,19 +85,18 @@ export class Deadlines {
     });
   }
 
-  /** @param at From `performance.now()`. */
-  now(at = performance.now()): number {
-    return this.attentiveMs + Math.min(at - this.tickedAt, MAX_TICK_MS);
+  private now(at = performance.now()): number {
+    return this.elapsedMs + Math.min(at - this.tickedAt, MAX_TICK_MS);
   }
 
   private tick(): void {
     const stalled = performance.now() - this.tickedAt > MAX_TICK_MS;
-    this.attentiveMs = this.now();
+    this.elapsedMs = this.now();
     this.tickedAt = performance.now();
     while (this.pending.length > 0) {
       const deadline = this.pending[0];
       // After a stall, answers that are waiting in the socket get one tick to be read.
-      if (deadline.dueAt + (stalled ? MAX_TICK_MS : 0) > this.attentiveMs) return;
+      if (deadline.dueAt + (stalled ? MAX_TICK_MS : 0) > this.elapsedMs) return;
       this.finish(deadline);
       deadline.expire(new Timeout(`no answer within ${this.timeoutMs} ms`));
     }

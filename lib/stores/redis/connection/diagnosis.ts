@@ -1,8 +1,6 @@
 import type { StoreFault } from '../../../model/fleet.js';
 
-const ACL = 'Allow the commands and keys of the ACL in docs/production.md.';
-
-/** The first that matches a cause counts. */
+/** A pattern for the error message, the kind of fault, and its fix. The first match wins. */
 const FAULTS: readonly (readonly [RegExp, StoreFault, string])[] = [
   [/redis\.credentials/, 'credentials', 'Make it give { username, password } within 5 s.'],
   [
@@ -11,7 +9,11 @@ const FAULTS: readonly (readonly [RegExp, StoreFault, string])[] = [
     'Check the user and the password in the redis option. For a password that rotates, set redis.credentials.',
   ],
   [/Lua algorithm|compiling script/, 'algorithm', "Correct the algorithm's Lua."],
-  [/NOPERM|ACL|can't (run|access)|unknown command/, 'permission', ACL],
+  [
+    /NOPERM|ACL|can't (run|access)|unknown command/,
+    'permission',
+    'Allow the commands and keys of the ACL in docs/production.md.',
+  ],
   [
     /SELECT|DB index/,
     'setup',
@@ -44,7 +46,6 @@ const FAULTS: readonly (readonly [RegExp, StoreFault, string])[] = [
   ],
 ];
 
-/** The kind of a failure, and what to do about it. */
 export function diagnose(cause: string): { fault: StoreFault; fix: string } {
   const [, fault = 'other', fix = "Look for the cause in Redis's own log."] =
     FAULTS.find(([pattern]) => pattern.test(cause)) ?? [];

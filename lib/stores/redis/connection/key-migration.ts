@@ -4,7 +4,6 @@ import { causeOf } from '../../../util/errors.js';
 import type { Log } from '../../../util/log.js';
 import { diagnose } from './diagnosis.js';
 import type { KeyLayout } from '../key-layout.js';
-import { Script } from './script.js';
 
 const MAX_WAIT_MS = 1000;
 const RETRY_MS = 1000;
@@ -12,22 +11,25 @@ const ATTEMPTS = 60;
 const MARK_LIFETIME_MS = 10 * 365 * 86_400_000;
 const KEYS_PER_SCAN = 1000;
 
-/** ARGV: the counter, its TTL, and whether it replaces another. A copy has its generation. */
-const COPY = new Script(`
+/**
+ * ARGV: the counter, its TTL, and whether it may replace a tagged counter. One with the same
+ * generation (the first two bytes) is an earlier copy, and always stays.
+ */
+const COPY = `
 local present = redis.call('GET', KEYS[1])
 if present and (ARGV[3] == '0' or present:sub(1, 2) == ARGV[1]:sub(1, 2)) then return 0 end
 redis.call('PSETEX', KEYS[1], ARGV[2], ARGV[1])
-return 1`);
+return 1`;
 
 async function copy(client: Cluster, from: string, to: string, replaces: boolean): Promise<number> {
   const [counter, ttl] = await Promise.all([client.getBuffer(from), client.pttl(from)]);
   if (!counter || ttl <= 0) return 0;
-  return COPY.run<number>(client, 1, [to, counter, String(ttl), replaces ? '1' : '0']);
+  return Number(await client.eval(COPY, 1, to, counter, ttl, Number(replaces)));
 }
 
-/** Gives how many it has copied. The old keys stay, for the instances that still count in them. */
+/** Returns how many counters it has copied. The old keys stay, for instances that still use them. */
 async function copyAll(client: Cluster, layout: KeyLayout, replaces: boolean): Promise<number> {
-  // A client without the map of slots meets each master by being sent there.
+  // A client without the map of slots learns of each master only by being redirected to it.
   await Promise.all(layout.tagPrefixes.map((prefix) => client.mget(`${prefix}probe`)));
 
   let copied = 0;
@@ -44,10 +46,11 @@ async function copyAll(client: Cluster, layout: KeyLayout, replaces: boolean): P
   return copied;
 }
 
-async function persist(client: Cluster, layout: KeyLayout, log: Log): Promise<void> {
+async function copyWithRetries(client: Cluster, layout: KeyLayout, log: Log): Promise<void> {
   let mark: string | null | undefined;
   for (let attempt = 1; client.status !== 'end'; attempt++) {
     try {
+      // A retry must not read the mark that the first attempt has written.
       if (mark === undefined) mark = await client.get(layout.carried);
       if (mark === 'done') return;
       await client.psetex(layout.carried, MARK_LIFETIME_MS, 'begun');
@@ -69,10 +72,13 @@ async function persist(client: Cluster, layout: KeyLayout, log: Log): Promise<vo
 }
 
 /**
- * Once for a prefix, copies the counters that were stored before the server was known to be
- * clustered to their tagged keys. Resolves after a second at most, and then goes on by itself.
+ * Copies counters without hash tags to their tagged keys, once for each prefix. It resolves after a
+ * second at most, and then goes on in the background.
  */
-export async function carryOver(client: Cluster, layout: KeyLayout, log: Log): Promise<void> {
+export async function migrateKeys(client: Cluster, layout: KeyLayout, log: Log): Promise<void> {
   if (layout.ownTag) return;
-  await Promise.race([persist(client, layout, log), sleep(MAX_WAIT_MS, undefined, { ref: false })]);
+  await Promise.race([
+    copyWithRetries(client, layout, log),
+    sleep(MAX_WAIT_MS, undefined, { ref: false }),
+  ]);
 }

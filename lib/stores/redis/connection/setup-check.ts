@@ -1,17 +1,16 @@
 import type { Redis } from 'ioredis';
-import { command } from './command.js';
-import { Connection } from './connection.js';
-import { Timeout } from './deadlines.js';
 import type { RedisLink } from '../link.js';
+import { Connection } from './connection.js';
+import { Timeout, type Deadlines } from './deadlines.js';
 
 /**
- * Managed services often refuse CONFIG, but answer INFO. A proxy may hang up on that too, so it is
- * asked on a connection of its own. Gives nothing if the server will not say.
+ * Managed services often refuse CONFIG, but answer INFO. A proxy may hang up on INFO too, so it is
+ * sent on a connection of its own. Returns '' if the server refuses.
  */
-async function memoryReport(link: RedisLink, master: Redis): Promise<string> {
-  const connection = new Connection(master, link.connection.timeoutMs);
+async function memoryInfo(master: Redis, deadlines: Deadlines): Promise<string> {
+  const connection = new Connection(master, deadlines);
   try {
-    return await command({ ...link, connection }, (client) => client.info('memory'));
+    return await connection.run((client) => client.info('memory'));
   } catch (error) {
     if (error instanceof Timeout) throw error;
     return '';
@@ -20,18 +19,16 @@ async function memoryReport(link: RedisLink, master: Redis): Promise<string> {
   }
 }
 
-/** Logs what in Redis's set-up works against the limiter. Rejects if it should be asked again. */
-export async function warnOfSetup(link: RedisLink): Promise<void> {
-  const { connection, layout, log } = link;
-  const reports = await Promise.all(connection.masters.map((master) => memoryReport(link, master)));
-  if (reports.length > layout.tagPrefixes.length) {
+/** Logs what in Redis's set-up works against the limiter. Rejects if it should be retried. */
+export async function warnOfSetup({ connection, layout, log }: RedisLink): Promise<void> {
+  const { masters, deadlines } = connection;
+  const infos = await Promise.all(masters.map((master) => memoryInfo(master, deadlines)));
+  if (masters.length > layout.tagPrefixes.length) {
     log.warn(
-      `The Cluster has ${reports.length} masters, and some hold no counters. Set hashTags to a multiple of ${reports.length}.`,
+      `The Cluster has ${masters.length} masters, and some hold no counters. Set hashTags to a multiple of ${masters.length}.`,
     );
   }
-  const policy = reports
-    .map((report) => /^maxmemory_policy:(?!noeviction)(\S+)/m.exec(report)?.[1])
-    .find(Boolean);
+  const policy = /^maxmemory_policy:(?!noeviction)(\S+)/m.exec(infos.join('\n'))?.[1];
   if (policy) {
     log.warn(
       `Redis's maxmemory-policy is ${policy}: when memory runs short it drops counters, and their callers get a new quota. Set it to noeviction.`,

@@ -2,25 +2,23 @@ import { randomUUID } from 'node:crypto';
 import type { Cluster, Redis } from 'ioredis';
 import { causeOf } from '../../../util/errors.js';
 import type { Log } from '../../../util/log.js';
-import { carryOver } from './key-migration.js';
-import { clusterBehind, isCluster, isReplyError, type Client } from './client.js';
-import type { Survey } from './connection.js';
 import type { KeyLayout } from '../key-layout.js';
+import { clusterBehind, isCluster, isReplyError, type Client } from './client.js';
+import { migrateKeys } from './key-migration.js';
 
 const SLOT_ERROR = /CROSSSLOT|same slot|^(MOVED|CLUSTERDOWN)/;
-/** Refusals after which the connection ends. */
-const HANGS_UP = /READONLY|unauthenticated/;
+/** Error replies after which the connection ends. */
+const FATAL_ERROR = /READONLY|unauthenticated/;
 /** So many that a proxy would hardly ever send them all to one server by chance. */
 const TEST_KEYS = 24;
 const WRITE = "for _, key in ipairs(KEYS) do redis.call('PSETEX', key, 10000, '') end";
 const DELETE = "return redis.call('DEL', unpack(KEYS))";
-const RETRY_MS = 1000;
 
 /**
- * Whether a script's keys are lost to other commands. A sharding proxy runs a script where its first
- * key lives, whatever the others are. A server that enforces slots rejects with an error instead.
+ * Whether a sharding proxy spreads keys with this prefix over several servers. Such a proxy runs a
+ * script where its first key lives, so MGET finds only some of the keys that the script wrote.
  */
-async function scatters(client: Redis, prefix: string): Promise<boolean> {
+async function scattersKeys(client: Redis, prefix: string): Promise<boolean> {
   const keys = Array.from({ length: TEST_KEYS }, () => `${prefix}probe-${randomUUID()}`);
   await client.eval(WRITE, keys.length, ...keys);
   const [values, written] = await Promise.all([
@@ -31,20 +29,16 @@ async function scatters(client: Redis, prefix: string): Promise<boolean> {
   return found > 0 && found < Number(written);
 }
 
-/** Whether the server names other nodes. If it will not, its redirections lead to them. */
 async function listsOtherNodes(client: Redis): Promise<boolean> {
   const ranges = await client.cluster('SLOTS').catch(() => []);
-  const nodes = ranges.flatMap(([, , ...owners]) =>
-    owners.map(([host, port]) => `${host}:${port}`),
-  );
-  return new Set(nodes).size > 1;
+  const nodes = ranges.flatMap(([, , ...owners]) => owners);
+  return new Set(nodes.map(([host, port]) => `${host}:${port}`)).size > 1;
 }
 
-/** Finds out what stands behind one address by what it does, since INFO may be refused. */
-export class Topology implements Survey {
-  private isSharded = false;
-  private dueAt = Infinity;
-  private carrying: Promise<void> | undefined;
+/** Finds out what is behind a single address by trying, since a service may refuse or fake INFO. */
+export class Topology {
+  kind: 'unknown' | 'single' | 'proxy' | 'cluster' = 'unknown';
+  private migration: Promise<void> | undefined;
 
   constructor(
     private readonly layout: KeyLayout,
@@ -52,49 +46,47 @@ export class Topology implements Survey {
     private readonly log: Log,
   ) {}
 
-  get isDue(): boolean {
-    return !this.isSharded && performance.now() >= this.dueAt;
+  /** A managed service can turn clustering on without closing the connection. */
+  isOutdatedBy(error: Error): boolean {
+    return this.kind === 'single' && SLOT_ERROR.test(error.message);
   }
 
-  /** A managed service can turn clustering on under a running app. */
-  noteFailure(cause: string): void {
-    if (SLOT_ERROR.test(cause)) this.dueAt = Math.min(this.dueAt, performance.now());
-  }
-
-  async run(client: Client): Promise<Cluster | undefined> {
-    if (isCluster(client)) await (this.carrying ??= carryOver(client, this.layout, this.log));
-    if (isCluster(client) || this.isSharded) return undefined;
-    this.dueAt = performance.now() + RETRY_MS;
+  /** Returns a Cluster to use in place of `client`, if need be. Rejects if the server is unusable. */
+  async detect(client: Client): Promise<Cluster | undefined> {
+    if (isCluster(client)) await (this.migration ??= migrateKeys(client, this.layout, this.log));
+    if (isCluster(client) || this.kind === 'proxy') return undefined;
+    this.kind = 'unknown';
     try {
-      if (await scatters(client, this.layout.root)) await this.useProxy(client);
-      this.dueAt = Infinity;
+      if (await scattersKeys(client, this.layout.root)) await this.useProxy(client);
+      else this.kind = 'single';
     } catch (error) {
       if (SLOT_ERROR.test(causeOf(error))) return this.useCluster(client);
-      // A full Redis still answers reads, and the probe will report its fault.
-      if (!isReplyError(error) || HANGS_UP.test(causeOf(error))) throw error;
+      // After any other error reply, use the connection: a full Redis still answers reads.
+      if (!isReplyError(error) || FATAL_ERROR.test(causeOf(error))) throw error;
     }
     return undefined;
   }
 
   private async useProxy(client: Redis): Promise<void> {
-    if (await scatters(client, `${this.layout.root}{fleet}`))
+    if (await scattersKeys(client, `${this.layout.root}{fleet}`))
       throw new Error('the proxy spreads keys over its servers without regard to hash tags');
-    this.spread('a proxy to several servers');
+    this.kind = 'proxy';
+    this.useHashTags('a proxy to several servers');
   }
 
   private async useCluster(client: Redis): Promise<Cluster> {
     if (this.layout.ownTag === '')
       throw new Error('the empty braces in keyPrefix turn off the hash tags that a Cluster needs');
     const cluster = clusterBehind(client, await listsOtherNodes(client));
-    this.spread('clustered');
+    this.kind = 'cluster';
+    this.useHashTags('clustered');
     return cluster;
   }
 
-  private spread(kind: string): void {
-    this.isSharded = true;
+  private useHashTags(description: string): void {
     // A tag in the app's keyPrefix keeps all keys together already.
     if (this.layout.ownTag) return;
     this.layout.spreadOver(this.hashTags);
-    this.log.log(`Redis is ${kind}, so callers are spread over ${this.hashTags} hash tags.`);
+    this.log.log(`Redis is ${description}, so callers are spread over ${this.hashTags} hash tags.`);
   }
 }

@@ -1,47 +1,44 @@
-import type { FreedListener } from '../../../model/fleet.js';
+import { randomInt } from 'node:crypto';
+import { EventEmitter } from 'node:events';
+import type { FleetEvents } from '../../../model/fleet.js';
 import { causeOf } from '../../../util/errors.js';
 import { ignore } from '../../../util/maybe-promise.js';
 import { outsideRequests } from '../../../util/outside-requests.js';
+import { runAfter } from '../../../util/timers.js';
 import { isCluster, isReplyError } from '../connection/client.js';
-import { command } from '../connection/command.js';
-import type { Connection } from '../connection/connection.js';
-import { Timeout, type Deadlines } from '../connection/deadlines.js';
+import { Connection } from '../connection/connection.js';
+import { Timeout } from '../connection/deadlines.js';
 import { CHANGED, FREED, MANY_FREED, Outbox, RESET, type Message } from './outbox.js';
 
-/** What is announced within this time of a message waits, and leaves together. */
-const GAP_MS = 25;
-/** On Cluster, this many failed subscriptions in a row move the subscriber to another node. */
-const MISSES_TO_MOVE = 2;
+/** What is announced within this time of a message waits, and then leaves together. */
+const THROTTLE_MS = 25;
 const FIRST_RETRY_MS = 250;
 const MAX_RETRY_MS = 60_000;
+/** A refresh travels as the reset of this prefix and a caller's id. No counter's key starts with it. */
+const REFRESH = '?';
 
 /** The publish and subscribe channel between instances. A lost message only delays its news. */
-export class Channel {
+export class Channel extends EventEmitter<FleetEvents> {
+  /** Whether this instance is subscribed. */
+  live = false;
   private subscriber: Connection | undefined;
-  private subscribed = false;
-  /** A proxy hangs up on a command that it does not know, and PUBLISH would take decisions with it. */
+  private nextMaster = randomInt(2 ** 16);
+  /** A proxy hangs up on a command that it does not know, so a PUBLISH could cut off decisions. */
   private serverKnowsChannels = false;
-  private misses = 0;
-  private refusals = 0;
+  private retryDelayMs = FIRST_RETRY_MS;
   private retryAt = 0;
   private subscribeFailure: string | undefined;
   private publishFailure: string | undefined;
-  private closed = false;
+  private isClosed = false;
+  private throttle: NodeJS.Timeout | undefined;
   private readonly outbox = new Outbox();
-  private gap: NodeJS.Timeout | undefined;
-  private readonly freedListeners: FreedListener[] = [];
-  private readonly manyFreedListeners: (() => void)[] = [];
-  private changeListener: (() => void) | undefined;
   private readonly sender = Math.random().toString(36).slice(2);
 
   constructor(
     private readonly name: string,
     private readonly publisher: Connection,
-    private readonly deadlines: Deadlines,
-  ) {}
-
-  get live(): boolean {
-    return this.subscribed;
+  ) {
+    super();
   }
 
   /** Why the latest attempt to subscribe or to publish failed. */
@@ -49,54 +46,51 @@ export class Channel {
     return this.subscribeFailure ?? this.publishFailure;
   }
 
-  /** Subscribes if need be. Called regularly, it also shows up a subscription that has frozen. */
+  /** Subscribes. To call it regularly repairs a lost subscription, and reveals a frozen one. */
   async keepAlive(): Promise<void> {
     await this.publisher.open();
-    if (this.closed || !this.publisher.ready) return;
-    if (performance.now() >= this.retryAt) await this.subscribe();
+    if (this.isClosed || !this.publisher.ready) return;
+    this.subscriber ??= this.createSubscriber();
+    if (this.subscriber && performance.now() >= this.retryAt) await this.subscribe(this.subscriber);
     await this.flush();
   }
 
-  onFreed(listener: FreedListener): void {
-    this.freedListeners.push(listener);
-  }
-
-  onManyFreed(listener: () => void): void {
-    this.manyFreedListeners.push(listener);
-  }
-
-  /** Hears that live settings, or the set of instances, may have changed. */
-  onChanged(listener: () => void): void {
-    this.changeListener = listener;
-  }
-
-  /** Tells this instance's listeners alone. */
-  notifyFreed(key: string, wasReset = false): void {
-    for (const listener of this.freedListeners) listener(key, wasReset);
-  }
-
   announceFreed(key: string, wasReset = false): void {
-    this.notifyFreed(key, wasReset);
+    this.emitFreed(key, wasReset);
     this.outbox.addFreed(key, wasReset);
     this.flushSoon();
   }
 
+  announceRefresh(callerId: string): void {
+    this.announceFreed(REFRESH + callerId, true);
+  }
+
+  /** Tells the others that the live settings, or the set of instances, may have changed. */
   announceChange(): void {
     this.outbox.changed = true;
     this.flushSoon();
   }
 
-  /** Sends all that is left to tell, and that the set of instances changes. */
+  /** Announces a change, and sends all that is left whatever the rate limit. */
   announceLeaving(): Promise<void> {
     this.outbox.changed = true;
-    this.outbox.liftBound();
+    this.outbox.removeLimit();
     return this.flush();
   }
 
   close(): void {
-    this.closed = true;
-    clearTimeout(this.gap);
+    this.isClosed = true;
     this.subscriber?.close();
+  }
+
+  private flushSoon(): void {
+    if (this.throttle || this.isClosed) return;
+    // The keys that one batch frees leave in one message.
+    process.nextTick(() => void this.flush());
+    this.throttle = runAfter(THROTTLE_MS, () => {
+      this.throttle = undefined;
+      if (!this.outbox.isEmpty && this.live && !this.failure) this.flushSoon();
+    });
   }
 
   private async flush(): Promise<void> {
@@ -104,67 +98,55 @@ export class Channel {
     await Promise.all(this.outbox.take(performance.now()).map((message) => this.publish(message)));
   }
 
-  private flushSoon(): void {
-    if (this.gap || this.closed) return;
-    // The keys that one batch frees leave in one message.
-    process.nextTick(() => void this.flush());
-    const afterGap = (): void => {
-      this.gap = undefined;
-      if (!this.outbox.isEmpty && this.live && !this.failure) this.flushSoon();
-    };
-    this.gap = outsideRequests(() => setTimeout(afterGap, GAP_MS).unref());
-  }
-
   private async publish(message: Message): Promise<void> {
-    const link = { connection: this.publisher, deadlines: this.deadlines };
-    this.publishFailure = await command(link, (client) =>
-      client.publish(this.name, [this.sender, ...message].join('\n')),
-    ).then(ignore, (error: unknown) => `PUBLISH: ${causeOf(error)}`);
-    // Idle instances count on this message. Its next try also shows whether publishing works again.
+    this.publishFailure = await this.publisher
+      .run((client) => client.publish(this.name, [this.sender, ...message].join('\n')))
+      .then(ignore, (error: unknown) => `PUBLISH: ${causeOf(error)}`);
+    // Idle instances rely on this message. Retrying it also shows when publishing works again.
     if (this.publishFailure) this.outbox.changed = true;
   }
 
-  private async subscribe(): Promise<void> {
-    const subscriber = this.currentSubscriber();
-    if (!subscriber) return;
+  private async subscribe(subscriber: Connection): Promise<void> {
     await subscriber.open();
     const wasReady = subscriber.ready;
-    const error = await this.deadlines
-      .race(() =>
-        wasReady
-          ? subscriber.client.subscribe(this.name)
-          : Promise.reject(new Error('not connected')),
-      )
+    const error = await subscriber.deadlines
+      .race(async () => {
+        if (!wasReady) throw new Error('not connected');
+        await subscriber.client.subscribe(this.name);
+      })
       .then(ignore, (thrown: unknown) => thrown);
     if (subscriber !== this.subscriber) return;
 
-    const isNew = !error && !this.subscribed;
-    this.subscribed = !error;
+    const wasLive = this.live;
+    this.live = !error;
     this.subscribeFailure = error ? `SUBSCRIBE: ${subscriber.explain(error).message}` : undefined;
     this.serverKnowsChannels ||= !error || isReplyError(error);
-    this.misses = error ? this.misses + 1 : 0;
-    if (!error) this.refusals = 0;
-    else if (wasReady && !(error instanceof Timeout))
-      this.retryAt =
-        performance.now() + Math.min(MAX_RETRY_MS, FIRST_RETRY_MS * 2 ** this.refusals++);
-    // Whatever was published until now has been missed.
-    if (isNew) for (const kind of [CHANGED, MANY_FREED]) this.receive([kind]);
+    if (!error) {
+      this.retryDelayMs = FIRST_RETRY_MS;
+      // Whatever was published until now has been missed.
+      if (!wasLive) for (const kind of [CHANGED, MANY_FREED]) this.receive([kind]);
+    } else if (wasReady && !(error instanceof Timeout)) {
+      this.retryAt = performance.now() + this.retryDelayMs;
+      this.retryDelayMs = Math.min(2 * this.retryDelayMs, MAX_RETRY_MS);
+    } else if (isCluster(this.publisher.client)) {
+      // The node is dead or frozen, so the next attempt goes to another.
+      subscriber.close();
+      this.subscriber = undefined;
+    }
   }
 
-  /** Not Cluster's own subscriber, which stays on a frozen node and holds up the process's exit. */
-  private currentSubscriber(): Connection | undefined {
-    const moves = this.misses >= MISSES_TO_MOVE && isCluster(this.publisher.client);
-    if (this.subscriber && !moves) return this.subscriber;
-    this.subscriber?.close();
-    this.misses = 0;
-    const subscriber = (this.subscriber = this.publisher.another(this.subscriber));
-    subscriber?.onClosed(() => {
+  /** A Cluster client's own subscriber would stay on a frozen node, and hold up the process's exit. */
+  private createSubscriber(): Connection | undefined {
+    const { masters, deadlines } = this.publisher;
+    if (masters.length === 0) return undefined;
+    const subscriber = new Connection(masters[this.nextMaster++ % masters.length], deadlines);
+    subscriber.on('lost', () => {
       if (subscriber !== this.subscriber) return;
-      this.subscribed = false;
+      this.live = false;
       this.subscribeFailure ??= 'SUBSCRIBE: the connection was lost';
     });
-    subscriber?.onReady(() => this.subscribeFailure && void this.keepAlive());
-    subscriber?.client.on('message', (_channel: string, text: string) => {
+    subscriber.on('ready', () => this.subscribeFailure && void this.keepAlive());
+    subscriber.client.on('message', (_channel: string, text: string) => {
       const [sender, ...message] = text.split('\n');
       if (sender !== this.sender) outsideRequests(() => this.receive(message));
     });
@@ -172,13 +154,18 @@ export class Channel {
   }
 
   private receive([kind, ...keys]: Message): void {
-    if (kind === CHANGED) this.changeListener?.();
-    if (kind === MANY_FREED) for (const listener of this.manyFreedListeners) listener();
+    if (kind === CHANGED) this.emit('changed');
+    if (kind === MANY_FREED) this.emit('manyFreed');
     if (kind !== FREED) return;
     let wasReset = false;
     for (const key of keys) {
       if (key === RESET) wasReset = true;
-      else this.notifyFreed(key, wasReset);
+      else this.emitFreed(key, wasReset);
     }
+  }
+
+  private emitFreed(key: string, wasReset: boolean): void {
+    if (key.startsWith(REFRESH)) this.emit('refreshed', key.slice(REFRESH.length));
+    else this.emit('freed', key, wasReset);
   }
 }

@@ -1,118 +1,128 @@
 import { causeOf } from '../../../util/errors.js';
-import { ignore } from '../../../util/maybe-promise.js';
+import { runEvery } from '../../../util/timers.js';
+import type { BatchQueues } from '../batch/batch-queues.js';
+import { warnOfSetup } from '../connection/setup-check.js';
+import type { RedisLink } from '../link.js';
+import { HEARTBEAT_MS, type Presence } from './presence.js';
+import type { RedisSettings } from './redis-settings.js';
 
-/** Short enough that a change whose message was lost still arrives within a second. */
-export const TICK_MS = 500;
+/** Short enough that a live change whose message was lost still arrives within a second. */
+const TICK_MS = 500;
 const IDLE_AFTER_MS = 8000;
-/** Some services bill each command. */
+/** An idle instance runs only one of these tasks in each gap, because some services bill each command. */
+const IDLE_TASKS = ['renew', 'poll', 'subscribe', 'heartbeat', 'report'] as const;
 const IDLE_GAP_MS = 11_000;
+/** Longer than it takes to notice an outage, or to reconnect after one. */
+const FAILED_TICKS_TO_WARN = 6;
 
-/** Something that an instance does regularly, with one command as a rule. */
-export interface Chore {
-  /** While the instance is busy. */
-  readonly everyMs: number;
-  /** Whether it is needed now. One that says nothing always is. */
-  readonly isNeeded?: (idle: boolean) => boolean;
-  /** Whether it has to keep its pace although the instance is idle. */
-  readonly isPressing?: () => boolean;
-  readonly run: () => Promise<unknown>;
-}
+type Task = (typeof IDLE_TASKS)[number] | 'count' | 'checkSetup';
 
-interface Task {
-  readonly chore: Chore;
-  startedAt: number;
-  running: boolean;
-  askedFor: boolean;
-  failure: string | undefined;
-}
-
-interface Listener {
-  /** A count that grows while decisions are being made. */
-  activity(): number;
-  failed(): void;
-  ticked(): void;
-  wentIdle(): void;
-}
-
-/**
- * Runs each chore at its own pace while decisions are being made. Once they stop, the chores take
- * turns at one every eleven seconds. One that has failed keeps its pace until it succeeds.
- */
+/** Runs an instance's regular commands from one timer. A task that fails is retried at each tick. */
 export class Housekeeping {
-  idle = false;
-  private readonly tasks: Task[];
+  private readonly tasks: Record<Task, () => Promise<unknown>>;
+  private readonly due = new Set<Task>();
+  private readonly running = new Set<Task>();
+  private readonly failures = new Map<Task, string>();
   private timer: NodeJS.Timeout | undefined;
-  private activity = -1;
-  private activeAt = 0;
-  private lastRunAt = 0;
+  private ticks = 0;
+  private batchCount = -1;
+  private busyAt = 0;
+  private isIdle = false;
+  private isSetupChecked = false;
+  private failedTicks = 0;
+  private hasWarned = false;
 
   constructor(
-    chores: Chore[],
-    private readonly listener: Listener,
+    private readonly link: RedisLink,
+    private readonly queues: BatchQueues,
+    private readonly presence: Presence,
+    settings: RedisSettings,
   ) {
-    this.tasks = chores.map((chore) => ({
-      chore,
-      startedAt: -Infinity,
-      running: false,
-      askedFor: false,
-      failure: undefined,
-    }));
+    this.tasks = {
+      poll: () => settings.poll(),
+      subscribe: () => link.channel.keepAlive(),
+      heartbeat: () => presence.sendHeartbeat(this.isIdle),
+      count: () => presence.count(),
+      renew: () => presence.renew(),
+      report: () => presence.sendReport(),
+      checkSetup: async () => {
+        if (this.isSetupChecked || !queues.isUp) return;
+        await warnOfSetup(link);
+        this.isSetupChecked = true;
+      },
+    };
+    link.channel.on('changed', () => this.schedule('poll', 'heartbeat', 'count'));
+    link.connection.on('lost', () => this.schedule('poll', 'heartbeat'));
   }
 
-  /** Why a chore failed the last time that it ran. */
-  get failure(): string | undefined {
-    return this.tasks.find(({ failure }) => failure)?.failure;
-  }
-
-  start(): void {
-    this.timer = setInterval(() => void this.tick(), TICK_MS).unref();
+  async start(): Promise<void> {
+    this.timer = runEvery(TICK_MS, () => void this.tick());
+    if (this.queues.isUp) await this.tick();
   }
 
   close(): void {
     clearInterval(this.timer);
+    this.timer = undefined;
   }
 
-  /** Has these run at the next tick, idle or not. */
-  askFor(...chores: Chore[]): void {
-    for (const task of this.tasks) if (chores.includes(task.chore)) task.askedFor = true;
+  private schedule(...tasks: Task[]): void {
+    for (const task of tasks) this.due.add(task);
   }
 
-  /** Resolves when the chores that were due have ended. */
-  async tick(): Promise<void> {
-    const now = performance.now();
-    const activity = this.listener.activity();
-    if (activity !== this.activity) this.activeAt = now;
-    this.activity = activity;
-    const wasIdle = this.idle;
-    this.idle = now - this.activeAt >= IDLE_AFTER_MS;
-    if (this.idle && !wasIdle) this.listener.wentIdle();
-    this.listener.ticked();
-    await Promise.all(this.dueAt(now).map((task) => this.run(task, now)));
+  private async tick(): Promise<void> {
+    const { channel } = this.link;
+    const elapsedMs = TICK_MS * this.ticks++;
+    const isHeartbeatDue = elapsedMs % HEARTBEAT_MS === 0;
+
+    const wasIdle = this.isIdle;
+    if (this.queues.batches.total !== this.batchCount) this.busyAt = performance.now();
+    this.batchCount = this.queues.batches.total;
+    this.isIdle = performance.now() - this.busyAt >= IDLE_AFTER_MS;
+
+    // An instance that gets no messages has to poll, even if it is idle.
+    if (!this.isIdle || !channel.live || channel.failure) {
+      this.schedule('poll');
+      if (isHeartbeatDue) this.schedule('subscribe');
+    }
+    if (this.isIdle !== wasIdle || (isHeartbeatDue && !this.isIdle))
+      this.schedule('heartbeat', 'count');
+    if (!this.isIdle) this.schedule('report');
+    if (elapsedMs % IDLE_GAP_MS === 0)
+      this.schedule(IDLE_TASKS[(elapsedMs / IDLE_GAP_MS) % IDLE_TASKS.length]);
+    this.schedule('checkSetup');
+
+    this.warnOfFailures();
+    const startable = [...this.due].filter((task) => !this.running.has(task));
+    await Promise.all(startable.map((task) => this.run(task)));
   }
 
-  private dueAt(now: number): Task[] {
-    const free = this.tasks.filter(({ running }) => !running);
-    const needed = free.filter(({ chore }) => chore.isNeeded?.(this.idle) ?? true);
-    const paced = needed.filter(
-      ({ chore, failure, startedAt }) =>
-        (!this.idle || failure || chore.isPressing?.()) &&
-        // Timers are not exact, and a chore that is a moment early would lose a whole tick.
-        now - startedAt > (failure ? TICK_MS : chore.everyMs) - TICK_MS / 2,
+  private async run(task: Task): Promise<void> {
+    this.due.delete(task);
+    this.running.add(task);
+    try {
+      await this.tasks[task]();
+      this.failures.delete(task);
+    } catch (error) {
+      this.failures.set(task, causeOf(error));
+      this.schedule(task);
+      this.presence.holdCount();
+      // Without traffic, nothing else would notice an outage.
+      if (this.timer) void this.queues.probe();
+    }
+    this.running.delete(task);
+  }
+
+  /** An outage has a log line of its own. This warning is for a Redis that does decide. */
+  private warnOfFailures(): void {
+    const [taskFailure] = this.failures.values();
+    const cause = taskFailure ?? this.link.channel.failure;
+    this.failedTicks = cause && this.queues.isUp ? this.failedTicks + 1 : 0;
+    if (this.failedTicks < FAILED_TICKS_TO_WARN || this.hasWarned) return;
+    this.hasWarned = true;
+    this.link.log.warn(
+      taskFailure
+        ? `Redis decides requests, but the instances cannot keep in touch through it (${cause}). Live changes or the count of instances may not work. Check that its ACL has the commands in docs/production.md.`
+        : `Redis decides requests, but the instances cannot keep in touch by messages (${cause}). They poll for live changes instead, and a flood of refusals may reach Redis. If Redis has an ACL, check that it has the channel in docs/production.md.`,
     );
-    const due = free.filter((task) => task.askedFor || paced.includes(task));
-    if (due.length > 0 && !this.idle) this.lastRunAt = now;
-    if (!this.idle || now - this.lastRunAt < IDLE_GAP_MS) return due;
-    this.lastRunAt = now;
-    const others = needed.filter((task) => !due.includes(task));
-    return [...due, ...others.sort((a, b) => a.startedAt - b.startedAt).slice(0, 1)];
-  }
-
-  private async run(task: Task, now: number): Promise<void> {
-    task.startedAt = now;
-    task.askedFor = false;
-    task.running = true;
-    task.failure = await task.chore.run().then(ignore, causeOf);
-    task.running = false;
-    if (task.failure) this.listener.failed();
   }
 }

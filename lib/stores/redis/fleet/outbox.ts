@@ -1,4 +1,4 @@
-/** What Redis keeps for a subscriber that has frozen grows by no more than this for each instance. */
+/** This bounds what Redis has to buffer, from each instance, for a subscriber that has frozen. */
 const BYTES_PER_SECOND = 4096;
 /** Redis's framing, the channel's name and the sender's, roughly. */
 const ENVELOPE_BYTES = 80;
@@ -8,15 +8,15 @@ const MAX_RESET = 10_000;
 export const FREED = 'freed';
 export const MANY_FREED = 'many freed';
 export const CHANGED = 'changed';
-/** Among freed keys, it comes before those whose counters were reset. */
+/** In a `FREED` message, the keys after this line were reset. */
 export const RESET = '!';
 
-/** A kind, and then keys. */
+/** The lines of a message: its kind, and then any keys. */
 export type Message = string[];
 
 /**
  * Merges what an instance has to tell the others, and lets it out at a bounded rate. Resets wait
- * their turn. Refunds that do not fit are told as one message that names no key.
+ * their turn. Refunds that do not fit become one `MANY_FREED` message.
  */
 export class Outbox {
   changed = false;
@@ -37,13 +37,12 @@ export class Outbox {
     else if (!this.refunded.has(key)) this.overflowed = true;
   }
 
-  /** The instance is closing, so nothing can wait for its turn. */
-  liftBound(): void {
+  removeLimit(): void {
     this.bytesPerSecond = Infinity;
     this.secondEndsAt = 0;
   }
 
-  /** The messages that may leave now. */
+  /** Takes out the messages that may leave now. */
   take(now: number): Message[] {
     const messages: Message[] = [];
     if (now >= this.secondEndsAt) {

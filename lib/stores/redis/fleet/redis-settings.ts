@@ -7,17 +7,18 @@ import {
   type SharedSettings,
   type WriteResult,
 } from '../../../model/fleet.js';
+import type { Clock } from '../../../util/clock.js';
 import { RateLimitStoreError } from '../../../util/errors.js';
 import { ignore } from '../../../util/maybe-promise.js';
-import type { Clock } from '../../../util/clock.js';
-import { command, patientCommand } from '../connection/command.js';
+import { BULK } from '../connection/connection.js';
 import type { RedisLink } from '../link.js';
-import { SettingsCopy, type Setting } from './settings-copy.js';
-import { SettingsScripts, type Synced, type Write } from './settings-scripts.js';
+import { SettingsCopy } from './settings-copy.js';
+import { SettingsScripts, type SyncReply, type Write } from './settings-scripts.js';
 
-/** A batch holds Redis for about two milliseconds. */
+/** A batch of this size holds Redis for about two milliseconds. */
 const MAX_BATCH_WRITES = 400;
 const MAX_BATCH_LENGTH = 500_000;
+const MAX_LOAD_FAILURES = 3;
 const RESTORING_POLL_MS = 100;
 const MAX_RESTORING_WAIT_MS = 10_000;
 
@@ -38,29 +39,29 @@ function takeBatch<W extends Write>(writes: W[]): W[] {
   return writes.splice(0, fields.size);
 }
 
-function expiryOf({ value }: Setting): number | undefined {
-  const [, expiresAt] = /"expiresAt":([\d.]+)\}$/.exec(value ?? '') ?? [];
-  return expiresAt ? Number(expiresAt) : undefined;
+function expiryOf(value = ''): number {
+  return Number(/"expiresAt":([\d.]+)\}$/.exec(value)?.[1] ?? 0);
 }
 
 /**
- * The live settings in Redis, and this instance's copy of them. Redis is right, unless it has gone
- * back on a state that this instance has seen. Then the later change to each field is.
+ * The live settings in Redis, and this instance's copy of them. The copy always follows Redis. If Redis
+ * has lost data, the instance first sends it the whole copy, and for each field the later stamp wins.
  */
 export class RedisSettings implements SharedSettings {
   private readonly copy = new SettingsCopy();
   private readonly scripts: SettingsScripts;
   private readonly waiting: WaitingWrite[] = [];
-  private lossesMadeGood = 0;
-  private restoring = false;
-  private round: Promise<void> = Promise.resolve();
-  private nextRound: Promise<void> | undefined;
+  private mustRestore = false;
+  private isAnyoneRestoring = false;
+  private currentUpdate: Promise<void> = Promise.resolve();
+  private nextUpdate: Promise<void> | undefined;
 
   constructor(
     private readonly link: RedisLink,
     redisClock: Clock,
   ) {
     this.scripts = new SettingsScripts(link, redisClock);
+    link.channel.on('changed', () => void this.poll().catch(ignore));
   }
 
   get(field: string): string | undefined {
@@ -75,29 +76,35 @@ export class RedisSettings implements SharedSettings {
     return new Promise((resolve, reject) => {
       if (this.waiting.length >= MAX_SETTINGS)
         throw new RateLimitStoreError('too many changes are waiting');
-      if (this.waiting.push({ ...change, resolve, reject }) === 1) this.catchUp().catch(ignore);
+      this.waiting.push({ ...change, resolve, reject });
+      if (this.waiting.length === 1) this.catchUp().catch(ignore);
     });
   }
 
   async addToHistory(entry: string): Promise<void> {
     const key = this.link.layout.history;
-    await command(this.link, (client) =>
+    await this.link.connection.run((client) =>
       Promise.all([client.lpush(key, entry), client.ltrim(key, 0, MAX_HISTORY - 1)]),
     );
   }
 
   readHistory(max: number): Promise<string[]> {
     const key = this.link.layout.history;
-    return patientCommand(this.link, (client) => client.lrange(key, 0, max - 1));
+    return this.link.connection.run((client) => client.lrange(key, 0, max - 1), BULK);
   }
 
-  /** Reads everything, and also what other instances are putting back just now. */
+  /** Reads everything at start-up, and waits for what others are restoring. It never rejects. */
   async load(): Promise<void> {
-    await this.catchUp();
-    const giveUpAt = performance.now() + MAX_RESTORING_WAIT_MS;
-    while (this.restoring && performance.now() < giveUpAt) {
-      await sleep(RESTORING_POLL_MS);
-      await this.catchUp();
+    const waitUntil = performance.now() + MAX_RESTORING_WAIT_MS;
+    let failures = 0;
+    while (this.link.connection.ready && failures < MAX_LOAD_FAILURES) {
+      try {
+        await this.catchUp();
+        if (!this.isAnyoneRestoring || performance.now() > waitUntil) return;
+        await sleep(RESTORING_POLL_MS);
+      } catch {
+        failures++;
+      }
     }
   }
 
@@ -105,32 +112,32 @@ export class RedisSettings implements SharedSettings {
     if (!(await this.scripts.isCurrent())) await this.catchUp();
   }
 
-  /** Resolves once this copy holds everything that was written before the call. */
-  catchUp(): Promise<void> {
-    return (this.nextRound ??= this.round.then(() => {
-      this.nextRound = undefined;
-      const round = this.runRound();
-      this.round = round.catch(ignore);
-      return round;
-    }));
+  /** Resolves once the copy holds all that was written before this call. Updates run one at a time. */
+  private catchUp(): Promise<void> {
+    this.nextUpdate ??= this.currentUpdate.catch(ignore).then(() => {
+      this.nextUpdate = undefined;
+      this.currentUpdate = this.update();
+      return this.currentUpdate;
+    });
+    return this.nextUpdate;
   }
 
-  /** Sends a batch of the writes that are waiting, and brings the copy up to date. */
-  private async runRound(): Promise<void> {
+  /** Sends a batch of the waiting writes, and brings the copy up to date. */
+  private async update(): Promise<void> {
     const batch = takeBatch(this.waiting);
     if (this.waiting.length > 0) this.catchUp().catch(ignore);
     let results: WriteResult[] = [];
     try {
-      const synced = await this.sync(batch);
-      results = synced.results;
-      // Instances that import at once would otherwise each read everything after every batch.
+      const reply = await this.sync(batch);
+      results = reply.results;
+      // Instances that import at the same time would otherwise read everything after each batch.
       const canWait = this.waiting.length > 0 && !results.includes('conflict');
-      if (!synced.changes && !canWait) await this.readEverything(synced.version);
+      if (!reply.changes && !canWait) await this.readEverything(reply.version);
       batch.forEach((write, index) => write.resolve(results[index]));
     } catch (error) {
-      // Only the reply may have been lost, and idle instances do not look by themselves.
+      // Perhaps only the reply was lost, and idle instances would not look by themselves.
       if (batch.length > 0) this.link.channel.announceChange();
-      // One failure stands for all that wait behind it, or each would wait for its own timeout.
+      // The waiting writes fail too, or each would wait for a timeout of its own.
       [...batch, ...this.waiting.splice(0)].forEach((write, index) =>
         results[index] === 'ok' ? write.resolve('ok') : write.reject(error),
       );
@@ -138,55 +145,47 @@ export class RedisSettings implements SharedSettings {
     }
   }
 
-  private async sync(writes: readonly Write[]): Promise<Synced> {
-    const synced = await this.scripts.sync(writes);
-    writes.forEach(({ field, value, stamp }, index) => {
-      const result = synced.results[index];
-      if (result === 'ok') this.copy.take({ field, value, stamp: stamp ?? synced.stamp });
-      else if (result === 'full' && stamp !== undefined) this.drop(field);
+  private async sync(writes: readonly Write[]): Promise<SyncReply> {
+    const reply = await this.scripts.sync(writes);
+    writes.forEach(({ field, value, stamp = reply.stamp }, index) => {
+      if (reply.results[index] === 'ok') this.copy.set({ field, value, stamp });
     });
-    for (const setting of synced.changes ?? []) this.copy.take(setting);
-    if (synced.results.includes('ok')) this.link.channel.announceChange();
-    this.restoring = synced.restoring;
-    return synced;
+    for (const setting of reply.changes ?? []) this.copy.set(setting);
+    if (reply.results.includes('ok')) this.link.channel.announceChange();
+    if (reply.state !== 'kept') this.mustRestore = reply.state === 'lost';
+    this.isAnyoneRestoring = reply.isRestoring;
+    return reply;
   }
 
   private async readEverything(version: number): Promise<void> {
-    const { copy, scripts } = this;
-    const { losses } = scripts;
-    const redisIsRight = losses === this.lossesMadeGood;
-    copy.beginReading();
-    await scripts.scan((page) => {
-      for (const stored of page) if (redisIsRight || !copy.isAheadOf(stored)) copy.take(stored);
-    });
-    if (redisIsRight) for (const { field } of copy.unread()) this.drop(field);
-    else await this.putBack(copy.unread());
-    if (scripts.losses > losses) throw new RateLimitStoreError('Redis lost data again');
-    this.lossesMadeGood = losses;
-    scripts.continueFrom(version);
+    if (this.mustRestore) await this.restore();
+    const found = new Set<string>();
+    for await (const page of this.scripts.scan(version)) {
+      for (const setting of page) {
+        found.add(setting.field);
+        this.copy.set(setting);
+      }
+    }
+    this.copy.keepOnly(found);
     await this.sync([]);
   }
 
-  private async putBack(settings: Setting[]): Promise<void> {
-    // Removals go first, to make room.
-    const writes = [
-      ...settings.filter(({ value }) => value === undefined),
-      ...settings.filter(({ value }) => value !== undefined),
-    ].map((setting) => ({ ...setting, expiresAt: expiryOf(setting) }));
+  private async restore(): Promise<void> {
+    const writes = this.copy
+      .all()
+      .map((setting) => ({ ...setting, expiresAt: expiryOf(setting.value) }));
     let count = 0;
     while (writes.length > 0) {
-      const { results } = await this.sync(takeBatch(writes));
+      const { state, results } = await this.sync(takeBatch(writes));
+      if (state !== 'kept') throw new RateLimitStoreError('Redis lost data again');
       count += results.filter((result) => result === 'ok').length;
     }
-    // Even with nothing to put back, the others should look whether they have something.
+    this.mustRestore = false;
+    // Even if this instance had nothing to put back, the others may have.
     this.link.channel.announceChange();
     if (count === 0) return;
     this.link.log.warn(
       `Redis had lost live changes, as after a failover or a restart. This instance has put back ${count}.`,
     );
-  }
-
-  private drop(field: string): void {
-    this.copy.take({ field, value: undefined, stamp: 0 });
   }
 }

@@ -69,7 +69,7 @@ export class WriteBack {
   ) {
     this.journal = new Journal(table, listener.dropped);
     this.schedule = new Schedule(this.journal.overdueCounters, () => this.sendDue());
-    queues.onBack(() => this.schedule.retrySoon());
+    queues.on('recovered', () => this.schedule.retrySoon());
   }
 
   /** The number of writes that wait for Redis to come back. */
