@@ -5,7 +5,7 @@ export const MEAN_MONTH_MS = 2_629_746_000;
 /** The start of the period before, the start and end of one period, and the end of the next. */
 export type Edges = readonly [number, number, number, number];
 
-/** From 1969 to 3000, which covers every anchor. A look-up is much quicker than `Date.UTC`. */
+/** A cache of `Date.UTC`, which is slow, for the months from 1969 to 3000. */
 const monthStarts = new Float64Array(12 * 1032);
 
 /** Months count from January 1970. */
@@ -48,7 +48,7 @@ export class Periods {
   around(at: number): Edges {
     const { latest } = this;
     if (latest && latest[1] <= at && at < latest[2]) return latest;
-    // This is at most one off.
+    // This estimate is off by at most one.
     let index = Math.floor((this.zone.wallTimeAt(at) - this.anchor) / this.window);
     let start = this.startOf(index);
     while (start > at) start = this.startOf(--index);
@@ -62,10 +62,11 @@ export class Periods {
     let after = end;
     for (let back = 1; before === start; back++) before = this.startOf(index - back);
     for (let on = 2; after === end; on++) after = this.startOf(index + on);
-    return (this.latest = [before, start, end, after]);
+    this.latest = [before, start, end, after];
+    return this.latest;
   }
 
-  /** Always counted from the anchor, so that a short month moves no later one. */
+  /** Counts from the anchor, so that a short month does not move the later periods. */
   private startOf(index: number): number {
     const { anchor, window, zone } = this;
     if (window !== MEAN_MONTH_MS) return zone.instantOf(anchor + index * window);

@@ -2,7 +2,7 @@ export const DAY_MS = 86_400_000;
 const MAX_DAYS = 1000;
 const OFFSET = /GMT(?:([+-])(\d+):(\d+)(?::(\d+))?)?$/;
 
-/** By name in lower case, so there are a few hundred at most. */
+/** Keyed by the name in lower case, so it holds a few hundred zones at most. */
 const zones = new Map<string, TimeZone>();
 
 function offsetIn(format: Intl.DateTimeFormat, instant: number): number {
@@ -26,7 +26,8 @@ export class TimeZone {
     let zone = zones.get(timeZone);
     if (!zone) {
       const format = new Intl.DateTimeFormat('en-US', { timeZone, timeZoneName: 'longOffset' });
-      zones.set(timeZone, (zone = new TimeZone(timeZone, format)));
+      zone = new TimeZone(timeZone, format);
+      zones.set(timeZone, zone);
     }
     return zone;
   }
@@ -35,7 +36,7 @@ export class TimeZone {
     return instant + this.offsetAt(instant);
   }
 
-  /** A time that comes twice is the first. One that is skipped moves on by the length of the gap. */
+  /** A wall time that comes twice means the first. One that is skipped moves on by the gap's length. */
   instantOf(wallTime: number): number {
     const byEarlier = wallTime - this.offsetAt(wallTime - DAY_MS);
     if (this.wallTimeAt(byEarlier) === wallTime) return byEarlier;
@@ -50,7 +51,7 @@ export class TimeZone {
     return offset === this.offsetOn(day + 1, this.format) ? offset : offsetIn(this.format, instant);
   }
 
-  /** At the start of a day of UTC. Asking Intl takes microseconds. */
+  /** The offset at the start of a UTC day. It is cached, since Intl takes microseconds. */
   private offsetOn(day: number, format: Intl.DateTimeFormat): number {
     if (this.offsets.size >= MAX_DAYS) this.offsets.clear();
     if (!this.offsets.has(day)) this.offsets.set(day, offsetIn(format, day * DAY_MS));

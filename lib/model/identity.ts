@@ -43,9 +43,9 @@ export function digest(text: string): string {
   return hash('sha256', JSON.stringify(text), 'base64url').slice(0, 16);
 }
 
-/** A flat copy, which does not keep alive the header or body that `text` was cut from. */
+/** Copies a string. A slice would keep alive the whole header or body that it was cut from. */
 export function detached(text: string): string {
-  // V8 cuts a short string by copying. Joining gives a flat one, which maps compare quickly.
+  // V8 already copies short slices. `join` gives a flat string, which maps compare quickly.
   return text.length < 13 ? text : [text[0], text.slice(1)].join('');
 }
 
@@ -57,14 +57,13 @@ export function idOf(kind: CallerKind, text: string): string {
   return Identity.of(kind, text).id;
 }
 
-/** The ids of those names that are known. */
 export function idsOfNames(names: Partial<Record<CallerKind, string>>): string[] {
   return Object.entries(names).flatMap(([kind, text]) =>
     text === undefined ? [] : idOf(kind as CallerKind, text),
   );
 }
 
-/** The checksum that gives Redis's hash slot. An id is ASCII, which spares the bytes that a library would make. */
+/** Redis Cluster's CRC16. An id is ASCII, so this skips the encoding that a library would do. */
 function crcOf(text: string, crc = 0): number {
   for (let index = 0; index < text.length; index++) {
     let byte = ((crc >> 8) ^ text.charCodeAt(index)) & 0xff;
@@ -74,7 +73,7 @@ function crcOf(text: string, crc = 0): number {
   return crc & 0xffff;
 }
 
-/** The one that a counter belongs to. Its id is worked out only on demand, since few requests need it. */
+/** The caller that a counter belongs to. Its id is built on demand, since few requests need it. */
 export class Identity implements CallerInfo {
   /** For a caller with neither an identity nor an address, who must not go unlimited. */
   static readonly UNKNOWN = Identity.of('ip', 'unknown');
@@ -85,7 +84,7 @@ export class Identity implements CallerInfo {
     readonly name: string,
     readonly isHashed: boolean,
     readonly label: string,
-    /** For a key of the app's own, which a `plan` may go by. It is never shown. */
+    /** The text of a key of the app's own, which a `plan` function may read. It is never shown. */
     readonly ownKey?: string,
   ) {}
 
@@ -126,7 +125,7 @@ export class Identity implements CallerInfo {
     return crcOf(name, crcOf(idPrefix)) & 0x3fff;
   }
 
-  /** Itself, unless a key cannot hold its text. */
+  /** The identity as Redis keys have it: hashed, if its text is not safe in a key. */
   asStored(): Identity {
     const { kind, name, label } = this;
     return this.isHashed || READABLE.test(name)

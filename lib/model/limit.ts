@@ -31,7 +31,7 @@ export interface Lease {
 
 export interface Sync {
   readonly everyMs: number;
-  /** The most that all instances together hold of a counter's use, without Redis having confirmed it. */
+  /** The most that all instances together may admit before Redis has confirmed it. */
   readonly margin: number;
 }
 
@@ -42,7 +42,7 @@ export interface Sync {
 export interface Rule {
   readonly policy: string;
   readonly limits: readonly Limit[];
-  /** How many of the last limits no decision shows. */
+  /** This many limits at the end only count, and decisions do not show them. */
   readonly unshown: number;
   /** The position of the limit that credits extend, or -1. */
   readonly credited: number;
@@ -55,7 +55,7 @@ export interface Rule {
   readonly sync: Sync | undefined;
 }
 
-/** The same limit, and the same usage, under another quota. */
+/** Copies a limit with another quota. The copy shares the limit's usage. */
 export function withQuota(
   limit: Omit<Limit, 'quota' | 'burst' | 'slice'>,
   quota: number,
@@ -99,7 +99,7 @@ export function weightOf(limits: readonly Limit[]): number {
   return limits.reduce((sum, { maxEntries }) => sum + Math.max(LIMIT_WEIGHT, maxEntries), 0);
 }
 
-/** For what one request is checked against. */
+/** Throws if the policies or rules of one request are together too heavy for one script call. */
 export function requireLightEnough(parts: readonly { weight: number }[], what: string): void {
   const weight = parts.reduce((sum, part) => sum + part.weight, 0);
   if (weight <= MAX_REQUEST_WEIGHT) return;
@@ -123,13 +123,13 @@ export function ruleOf(policy: string, limits: readonly Limit[], base?: Partial<
   };
 }
 
-/** A rule's fields may be getters, which a spread would leave out. */
+/** Copies a rule. A spread would not do, since the fields of a `Plan` are getters. */
 export function ruleLike(rule: Rule, changes: Partial<Rule> = {}): Rule {
   return { ...ruleOf(rule.policy, rule.limits, rule), credited: rule.credited, ...changes };
 }
 
-/** For a rule of one limit that marks something as done. Only Redis can say so, and nobody reads its usage. */
+/** The fields of a rule that only marks something as done. Redis alone decides it, and it is never shown. */
 export const MARK: Partial<Rule> = { outage: 'deny', unshown: 1 };
 
-/** For a check that no limit has a say in: a ban, or a reset. */
+/** The rule of a check that has no limits: a ban, or a reset. */
 export const NO_RULE = ruleOf('', []);

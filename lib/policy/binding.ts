@@ -1,29 +1,27 @@
 import type { PolicyEntry } from './policy-entry.js';
 import type { Cost, RuleChoice } from './policy.js';
 
-/** Where a policy is bound. The higher, the nearer to the handler. */
+/** Where a policy is bound. A higher level is nearer to the handler. */
 export const Level = { edge: 0, global: 1, class: 2, method: 3 } as const;
 
 /** A policy as it applies in one place: the edge, a handler, or a call from code. */
 export interface Binding {
   readonly entry: PolicyEntry;
-  /** What stands before a caller's id in the key of its counter. */
+  /** The key of a counter is this and the caller's id. */
   readonly prefix: string;
-  /** In place of the policy's own. */
+  /** Replaces the policy's cost. */
   readonly cost: Cost | undefined;
-  /** In place of the plan, the tier and the policy's own. */
+  /** Replaces the caller's plan or tier, and the policy's limit. */
   readonly ruleChoice?: RuleChoice;
-  /** For keeping a caller's books, which go on under a ban. */
+  /** Set for charges and settlements, which count even for a banned caller. */
   readonly ignoresBans?: boolean;
   readonly level: (typeof Level)[keyof typeof Level];
 }
 
-/**
- * The moment at which a request's policies are decided. In the two tentative ones the app has not
- * accepted the caller, so its functions may well fail.
- */
+/** The point in a request at which policies are decided. */
 export type Stage = 'edge' | 'beforeGuards' | 'rejected' | 'afterGuards' | 'handler';
 
+/** In these stages the app has not accepted the caller, so its functions are expected to fail. */
 export function isTentative(stage: Stage): boolean {
   return stage === 'beforeGuards' || stage === 'rejected';
 }
@@ -40,11 +38,11 @@ function costed(bindings: readonly Binding[]): readonly Binding[] {
 }
 
 /**
- * Where a settlement that names no policy goes. One in tokens must not be charged to a policy that
- * counts requests, so it is those whose cost is a function, or else a number, or else the nearest.
+ * Chooses the policies for a settlement that names none: those with a cost function, else those with
+ * a fixed cost, else the nearest. So tokens are not charged to a policy that counts requests.
  */
 export function meteredAmong(bindings: readonly Binding[]): PolicyEntry[] {
-  // Trying a policy out in shadow mode takes no settlement from one that is enforced.
+  // A policy in shadow mode must not take the settlement away from an enforced one.
   const enforced = bindings.filter(({ entry }) => entry.current.mode === 'enforce');
   const metered = [...costed(bindings), ...costed(enforced)];
   const isNearest = (binding: Binding): boolean =>

@@ -1,125 +1,116 @@
+// Live changes lie over the options in a policy's code. `tiers` and `countries` change entry by entry.
 import { isDeepStrictEqual } from 'node:util';
 import { mistake } from '../util/errors.js';
 import { tierName } from './parse/policy-fields.js';
-import { isRecord, parseFields, parseRecord, quoted } from './parse/values.js';
+import { isRecord, parseRecord, quoted, requireKnownFields } from './parse/values.js';
 import { LIVE_FIELDS, type PolicyChanges, type PolicyOptions } from './policy-options.js';
 
 const CODE_FIELDS = ['by', 'skip', 'count', 'resetOnSuccess', 'perRoute'];
+const BY_ENTRY = ['tiers', 'countries'];
 
 type Fields = Record<string, unknown>;
 
-/** Keys that differ only in case are one entry, and the later spelling is kept. */
-function mergeEntries(under: unknown, over: Fields, keepNulls: boolean): Fields {
-  const replaced = new Set(Object.keys(over).map(tierName));
-  const kept = Object.entries(isRecord(under) ? under : {}).filter(
-    ([key]) => !replaced.has(tierName(key)),
-  );
-  return Object.fromEntries(
-    [...kept, ...Object.entries(over)].filter(([, value]) => keepNulls || value !== null),
-  );
+function isByEntry(field: string, value: unknown): value is Fields {
+  return BY_ENTRY.includes(field) && isRecord(value);
 }
 
-function merge(under: Fields, over: Fields, keepNulls: boolean): Fields {
-  const merged = { ...under };
-  for (const [field, value] of Object.entries(over)) {
-    if (value === undefined) continue;
-    const byEntry = isByEntry(field) && isRecord(value);
-    merged[field] = byEntry ? mergeEntries(under[field], value, keepNulls) : value;
-  }
-  return merged;
+function entriesOf(value: unknown): [string, unknown][] {
+  return isRecord(value) ? Object.entries(value) : [];
+}
+
+/** Keys that differ only in case are one entry, and the later spelling is kept. */
+function mergeEntries(under: unknown, over: unknown): [string, unknown][] {
+  const replaced = new Set(entriesOf(over).map(([key]) => tierName(key)));
+  const kept = entriesOf(under).filter(([key]) => !replaced.has(tierName(key)));
+  return [...kept, ...entriesOf(over)];
+}
+
+/** Gives a function that finds an entry by its key in any case, or else `null`. */
+function entryFinder(entries: unknown): (key: string) => unknown {
+  const byName = new Map(entriesOf(entries).map(([key, limit]) => [tierName(key), limit]));
+  return (key) => byName.get(tierName(key)) ?? null;
+}
+
+/** A field as the history stores and shows it. */
+function shownValue(options: PolicyOptions, field: string): unknown {
+  const value = options[field as keyof PolicyOptions] ?? (field === 'mode' ? 'enforce' : null);
+  return typeof value === 'function' ? '(function)' : JSON.parse(JSON.stringify(value));
 }
 
 /** The options that hold once `changes` are laid over the code's. */
 export function withChanges(code: PolicyOptions, changes: PolicyChanges): PolicyOptions {
-  return merge(code as unknown as Fields, changes, false) as unknown as PolicyOptions;
+  const options: Fields = { ...code };
+  for (const [field, value] of Object.entries(changes)) {
+    if (isByEntry(field, value)) {
+      const entries = mergeEntries(options[field], value);
+      options[field] = Object.fromEntries(entries.filter(([, limit]) => limit !== null));
+    } else if (value !== undefined) options[field] = value;
+  }
+  return options as unknown as PolicyOptions;
 }
 
-/** Earlier and later changes as one. */
+/** Joins earlier and later changes into one. */
 export function addChanges(
   code: PolicyOptions,
   earlier: PolicyChanges,
   later: PolicyChanges,
 ): PolicyChanges {
-  const spelledOut: Fields = { ...earlier };
-  for (const field of ['tiers', 'countries'] as const) {
-    // Entries added after the whole field was taken away must not bring the code's back.
-    if (earlier[field] === null && later[field]) {
-      spelledOut[field] = Object.fromEntries(
-        Object.keys(code[field] ?? {}).map((key) => [key, null]),
-      );
-    }
+  const changes: Fields = { ...earlier };
+  for (const [field, value] of Object.entries(later)) {
+    if (isByEntry(field, value)) {
+      // Entries that are added after the whole field was removed must not bring the code's back.
+      const removed = changes[field] === null ? entriesOf(shownValue(code, field)) : [];
+      const under = changes[field] ?? Object.fromEntries(removed.map(([key]) => [key, null]));
+      changes[field] = Object.fromEntries(mergeEntries(under, value));
+    } else if (value !== undefined) changes[field] = value;
   }
-  return merge(spelledOut, later, true);
+  return changes;
 }
 
-/** A value as it can be stored and shown. */
-function plain(value: unknown): unknown {
-  return typeof value === 'function' ? '(function)' : JSON.parse(JSON.stringify(value ?? null));
-}
-
-function isByEntry(field: string): boolean {
-  return field === 'tiers' || field === 'countries';
-}
-
-/** What `options` have for just the fields and entries that `like` names. */
-export function valuesLike(options: PolicyOptions, like: PolicyChanges): PolicyChanges {
-  const fields = Object.entries(like).map(([field, wanted]) => {
-    const value = plain(
-      field === 'mode' ? (options.mode ?? 'enforce') : options[field as keyof PolicyOptions],
-    );
-    if (!isByEntry(field) || !isRecord(wanted)) return [field, value];
-    const known = new Map(
-      Object.entries(value ?? {}).map(([key, limit]) => [tierName(key), limit]),
-    );
-    const entries = Object.keys(wanted).map((key) => [key, known.get(tierName(key)) ?? null]);
-    return [field, Object.fromEntries(entries)];
-  });
-  return Object.fromEntries(fields);
-}
-
-/** The fields and entries of `one` to which `other` gives another value. */
-function unlike(one: PolicyChanges, other: PolicyChanges): PolicyChanges {
-  const differing = (own: Fields, others: Fields, isTop: boolean): Fields =>
-    Object.fromEntries(
-      Object.entries(own).flatMap(([key, value]) => {
-        const counterpart = others[key];
-        if (isDeepStrictEqual(value, counterpart)) return [];
-        const byEntry = isTop && isByEntry(key) && isRecord(value) && isRecord(counterpart);
-        return [[key, byEntry ? differing(value, counterpart, false) : value]];
-      }),
-    );
-  return differing(one, other, true);
-}
-
-/** Leaves out what only repeats the code, so that the next deploy decides about it again. */
+/** Drops the changes that only repeat the code, so that the next deploy can change those values. */
 export function withoutCodeValues(code: PolicyOptions, changes: PolicyChanges): PolicyChanges {
-  return unlike(changes, valuesLike(code, changes));
+  const kept: Fields = {};
+  for (const [field, value] of Object.entries(changes)) {
+    const inCode = shownValue(code, field);
+    if (isByEntry(field, value)) {
+      const find = entryFinder(inCode);
+      const own = Object.entries(value).filter(([key, one]) => !isDeepStrictEqual(one, find(key)));
+      if (own.length > 0) kept[field] = Object.fromEntries(own);
+    } else if (!isDeepStrictEqual(value, inCode)) kept[field] = value;
+  }
+  return kept;
 }
 
-/** What differs between a policy with the `earlier` changes and with the `later` ones. */
+/** The fields and entries that differ between a policy with the `earlier` and the `later` changes. */
 export function difference(
   code: PolicyOptions,
   earlier: PolicyChanges,
   later: PolicyChanges,
 ): Record<'before' | 'after', PolicyChanges> {
   const states = [withChanges(code, earlier), withChanges(code, later)];
-  const named: Fields = { ...earlier, ...later };
-  for (const field of ['tiers', 'countries'] as const)
-    if (field in named) named[field] = mergeEntries(states[0][field], states[1][field] ?? {}, true);
-  const [before, after] = states.map((state) => valuesLike(state, named));
-  return { before: unlike(before, after), after: unlike(after, before) };
+  const [before, after]: Fields[] = [{}, {}];
+  for (const field of Object.keys({ ...earlier, ...later })) {
+    let values = states.map((state) => shownValue(state, field));
+    if (BY_ENTRY.includes(field)) values = differingEntries(values[0], values[1]);
+    if (!isDeepStrictEqual(values[0], values[1])) [before[field], after[field]] = values;
+  }
+  return { before, after };
+}
+
+function differingEntries(before: unknown, after: unknown): Fields[] {
+  const finders = [entryFinder(before), entryFinder(after)];
+  const keys = mergeEntries(before, after)
+    .map(([key]) => key)
+    .filter((key) => !isDeepStrictEqual(finders[0](key), finders[1](key)));
+  return finders.map((find) => Object.fromEntries(keys.map((key) => [key, find(key)])));
 }
 
 export function checkChanges(changes: PolicyChanges, place: string): PolicyChanges {
   for (const [field, value] of Object.entries(parseRecord(changes, place))) {
-    if (CODE_FIELDS.includes(field) || typeof value === 'function') {
-      throw mistake(
-        `${place}.${field}`,
-        value,
-        `only the code can set that. A live change takes plain values for ${quoted(LIVE_FIELDS)}.`,
-      );
-    }
+    if (!CODE_FIELDS.includes(field) && typeof value !== 'function') continue;
+    const fix = `only the code can set that. A live change takes plain values for ${quoted(LIVE_FIELDS)}.`;
+    throw mistake(`${place}.${field}`, value, fix);
   }
-  parseFields(changes, place, LIVE_FIELDS);
+  requireKnownFields(changes, place, LIVE_FIELDS);
   return changes;
 }

@@ -65,12 +65,13 @@ export function parseChangeOptions(options: ChangeOptions = {}): ChangeOptions {
   };
 }
 
-/** The override that a stored value holds, unless it had ended by then. */
+/** Reads a stored override. Gives `undefined` if there is none, or it had expired by `at`. */
 export function overrideAt(stored: string | undefined, at: number): OverrideState | undefined {
   const { limit, expiresAt } = JSON.parse(stored || '{}') as Partial<OverrideState>;
   return limit === undefined || (expiresAt ?? Infinity) <= at ? undefined : { limit, expiresAt };
 }
 
+/** A stored entry is JSON. The override that it replaced may follow on a second line. */
 function parseEntry(text: string): HistoryEntry | undefined {
   try {
     const [json, replaced] = text.split('\n');
@@ -97,7 +98,7 @@ export class History {
     return JSON.stringify({ at: Math.floor(this.clock()), ...change });
   }
 
-  /** For a change to a counter. That has been made by now, so a failure here is only logged. */
+  /** Records a change to a counter. The change has already been made, so a failure is only logged. */
   async add(change: Change & CounterChange): Promise<void> {
     await this.settings.addToHistory(this.textOf(change)).catch((error: unknown) => {
       const topic = `A ${change.action} was made, but may be missing from the history`;
@@ -105,7 +106,7 @@ export class History {
     });
   }
 
-  /** The newest first. */
+  /** Gives the newest entries first. */
   async read(max: number, wanted?: (entry: HistoryEntry) => boolean): Promise<HistoryEntry[]> {
     const texts = await this.settings
       .readHistory(wanted ? MAX_HISTORY : max)
@@ -115,7 +116,8 @@ export class History {
     const entries: HistoryEntry[] = [];
     for (const text of texts) {
       const entry = parseEntry(text);
-      if (entry && (wanted?.(entry) ?? true) && entries.push(entry) === max) break;
+      if (entry && (!wanted || wanted(entry))) entries.push(entry);
+      if (entries.length === max) break;
     }
     return entries;
   }

@@ -1,181 +1,160 @@
-import { LRUCache } from 'lru-cache';
+// Every customer may have a plan of its own, and most plans differ only in a quota and an anchor.
+// To save memory, a plan holds those two numbers and shares the rest in a template.
+import { NO_RULE, withQuota, type Limit, type Rule } from '../model/limit.js';
 import { mistake } from '../util/errors.js';
-import { withQuota, type Limit, type Rule } from '../model/limit.js';
 import type { PolicyMode } from './policy-options.js';
 import type { Policy, RuleChoice } from './policy.js';
 
-const MAX_KNOWN = 10_000;
-/** How many plans have their limits built at a time. Those of a request die young. */
+/** At most this many plans keep their limits built. The others build them again when needed. */
 const MAX_BUILT = 1024;
 const ANCHOR = /(?<="anchor":")[^"]*/g;
-/** JSON has no control characters. */
-const [QUOTA_HOLE, ANCHOR_HOLE] = ['\x01', '\x02'];
+/** Placeholders in a template's text. JSON never has control characters. */
+const [QUOTA_MARK, ANCHOR_MARK] = ['\x01', '\x02'];
 
-function exactly(this: Record<string, unknown>, key: string, value: unknown): unknown {
-  // JSON would make null of it, which passes for a field that is left out.
+/** JSON writes NaN and an invalid Date as null, which would pass for a field that is left out. */
+function strictReplacer(this: Record<string, unknown>, key: string, value: unknown): unknown {
   const given = this[key];
   if (typeof value === 'number' ? !Number.isFinite(value) : value === null && given !== null)
     throw mistake(`The field ${key}`, given, 'give a valid one.');
   return typeof value === 'bigint' ? String(value) : value;
 }
 
-/** A limit from the app's data. As text it is a copy, and equal limits come to share one rule. */
+/** The JSON of a limit from the app's data. It serves as a copy, and as a cache key. */
 export function limitText(limit: unknown): string {
-  return JSON.stringify(limit, exactly) ?? 'null';
+  return JSON.stringify(limit, strictReplacer) ?? 'null';
 }
 
-/** What plans share that differ only in their main quota and their anchor. It has those of the first. */
-interface Form {
+/** A parsed plan, in which other plans replace `quota` and `anchor` with their own. */
+interface Template {
+  /** The plan's JSON, with placeholders. */
   readonly text: string;
   readonly policy: Policy;
   readonly mode: PolicyMode | undefined;
   readonly ruleChoice: RuleChoice;
+  /** `NO_RULE` for 'unlimited' and 'deny'. */
+  readonly rule: Rule;
   readonly quota: number;
-  /** A wall time, or 0. */
+  /** A wall time, or 0 if the plan has no anchor or several. */
   readonly anchor: number;
 }
 
-/** The limits of a form with another's quota and anchor. */
-function filledIn(form: Form, quota: number, anchor: number): Limit[] {
-  return (form.ruleChoice as Rule).limits.map((limit) => {
-    const own = (figure: number): number => (figure === form.quota ? quota : figure);
-    const isAnchored = form.anchor !== 0 && limit.periods?.anchor === form.anchor;
+function parseTemplate(json: string, policy: Policy): Template {
+  const { ruleChoice, mode } = policy.parsePlan(json);
+  const rule = typeof ruleChoice === 'string' ? NO_RULE : ruleChoice;
+  if (rule.holdsSlot && !policy.holdsSlots) {
+    const fix = "for { concurrent }, the policy's own limit must have one too.";
+    throw mistake('Its limit', JSON.parse(json), fix);
+  }
+  const quota = rule.limits[Math.max(0, rule.credited)]?.quota ?? 0;
+  const [first = 0, other] = new Set(rule.limits.flatMap(({ periods }) => periods?.anchor || []));
+  const anchor = first > 0 && !other && new Set(json.match(ANCHOR)).size === 1 ? first : 0;
+  const marked = anchor === 0 ? json : json.replace(ANCHOR, ANCHOR_MARK);
+  const text = marked.replaceAll(`${quota}`, QUOTA_MARK);
+  return { text, policy, mode, ruleChoice, rule, quota, anchor };
+}
+
+function fillIn(template: Template, quota: number, anchor: number): Limit[] {
+  const own = (figure: number): number => (figure === template.quota ? quota : figure);
+  return template.rule.limits.map((limit) => {
+    const isAnchored = template.anchor !== 0 && limit.periods?.anchor === template.anchor;
     const periods = isAnchored ? limit.periods?.from(anchor) : limit.periods;
     return withQuota(limit, own(limit.quota), own(limit.burst), periods);
   });
 }
 
-function formOf(text: string, policy: Policy): Form {
-  const { ruleChoice, mode } = policy.parsePlan(text);
-  if (typeof ruleChoice === 'string')
-    return { text, policy, mode, ruleChoice, quota: 0, anchor: 0 };
-  if (ruleChoice.holdsSlot && !policy.holdsSlots)
-    throw mistake(
-      'Its limit',
-      JSON.parse(text),
-      "for { concurrent }, the policy's own limit must have one too.",
-    );
-  const { quota } = ruleChoice.limits[Math.max(0, ruleChoice.credited)];
-  const [first = 0, other] = new Set(
-    ruleChoice.limits.flatMap(({ periods }) => periods?.anchor || []),
-  );
-  const anchor = first > 0 && !other && new Set(text.match(ANCHOR)).size === 1 ? first : 0;
-  const withHoles = anchor === 0 ? text : text.replace(ANCHOR, ANCHOR_HOLE);
-  return {
-    text: withHoles.replaceAll(`${quota}`, QUOTA_HOLE),
-    policy,
-    mode,
-    ruleChoice,
-    quota,
-    anchor,
-  };
+/** Two templates have the same key if either, filled in, gives the other's rule. */
+function keyOf(template: Template): string {
+  const { blockMs, lease, sync } = template.rule;
+  const limits = fillIn(template, -1, -1).map((limit) => ({ ...limit, algorithm: undefined }));
+  return `template ${JSON.stringify([template.text, limits, blockMs, lease, sync])}`;
 }
 
-/** The same for two forms if either, filled in, gives the other's rule. */
-function keyOf(form: Form): string {
-  const { text, ruleChoice } = form;
-  if (typeof ruleChoice === 'string') return `form ${text}`;
-  const limits = filledIn(form, -1, -1).map((limit) => ({ ...limit, algorithm: undefined }));
-  return `form ${JSON.stringify([text, limits, ruleChoice.blockMs, ruleChoice.lease, ruleChoice.sync])}`;
-}
-
-/** Each policy's recent plans, by their text and by their form. */
-const known = new WeakMap<Policy, LRUCache<string, Plan>>();
+/** A ring of the plans whose limits are built. */
 const built = new Array<Plan | undefined>(MAX_BUILT).fill(undefined);
-let nextBuilt = 0;
+let latestBuilt = 0;
 
-/**
- * What a policy's `plan` has given for one caller, and that caller's rule. Every customer may have
- * one of its own, so it holds two numbers and builds its limits when they are needed.
- */
+/** What a policy's `plan` function has given for one caller. It is also that caller's rule. */
 export class Plan implements Rule {
-  private ownLimits: readonly Limit[] | undefined = undefined;
+  private builtLimits: readonly Limit[] | undefined = undefined;
 
   private constructor(
-    private readonly form: Form,
+    private readonly template: Template,
     private readonly quota: number,
     private readonly anchor: number,
   ) {}
 
-  /** Throws if the policy could not have it. Gives `previous` if that is the same, since the caches know it. */
+  /** Throws if `answer` is not valid. Keeps an equal `previous`, since rules are compared by reference. */
   static of(answer: unknown, policy: Policy, previous: Plan | undefined): Plan {
-    let plans = known.get(policy);
-    if (!plans)
-      known.set(policy, (plans = new LRUCache({ maxSize: MAX_KNOWN, sizeCalculation: () => 1 })));
     const text = limitText(answer);
-    let plan = plans.get(text);
-    if (!plan) {
-      const form = formOf(text, policy);
-      const key = keyOf(form);
-      plan = new Plan(plans.get(key)?.form ?? form, form.quota, form.anchor);
-      plans.set(key, plan).set(text, plan);
-    }
-    const { form, quota, anchor } = plan;
-    const isSame = previous?.form === form && previous.quota === quota;
-    return isSame && previous.anchor === anchor ? previous : plan;
+    const plan = policy.cached(`plan ${text}`, () => {
+      const own = parseTemplate(text, policy);
+      const shared = policy.cached(keyOf(own), () => own);
+      return new Plan(shared, own.quota, own.anchor);
+    });
+    const isAlike = previous?.template === plan.template && previous.quota === plan.quota;
+    return isAlike && previous.anchor === plan.anchor ? previous : plan;
   }
 
   get text(): string {
     const anchor = new Date(this.anchor).toJSON().slice(0, -1);
-    return this.form.text.replaceAll(QUOTA_HOLE, `${this.quota}`).replaceAll(ANCHOR_HOLE, anchor);
+    const { text } = this.template;
+    return text.replaceAll(QUOTA_MARK, `${this.quota}`).replaceAll(ANCHOR_MARK, anchor);
   }
 
   get mode(): PolicyMode | undefined {
-    return this.form.mode;
+    return this.template.mode;
   }
 
   get limits(): readonly Limit[] {
-    if (this.ownLimits) return this.ownLimits;
-    const oldest = built[(nextBuilt = (nextBuilt + 1) % MAX_BUILT)];
-    if (oldest) oldest.ownLimits = undefined;
-    built[nextBuilt] = this;
-    return (this.ownLimits = filledIn(this.form, this.quota, this.anchor));
+    if (this.builtLimits) return this.builtLimits;
+    latestBuilt = (latestBuilt + 1) % MAX_BUILT;
+    const oldest = built[latestBuilt];
+    if (oldest) oldest.builtLimits = undefined;
+    built[latestBuilt] = this;
+    this.builtLimits = fillIn(this.template, this.quota, this.anchor);
+    return this.builtLimits;
   }
 
   get policy(): string {
-    return this.shared.policy;
+    return this.template.rule.policy;
   }
 
   get unshown(): number {
-    return this.shared.unshown;
+    return this.template.rule.unshown;
   }
 
   get credited(): number {
-    return this.shared.credited;
+    return this.template.rule.credited;
   }
 
   get weight(): number {
-    return this.shared.weight;
+    return this.template.rule.weight;
   }
 
   get holdsSlot(): boolean {
-    return this.shared.holdsSlot;
+    return this.template.rule.holdsSlot;
   }
 
   get blockMs(): number {
-    return this.shared.blockMs;
+    return this.template.rule.blockMs;
   }
 
   get outage(): Rule['outage'] {
-    return this.shared.outage;
+    return this.template.rule.outage;
   }
 
   get lease(): Rule['lease'] {
-    return this.shared.lease;
+    return this.template.rule.lease;
   }
 
   get sync(): Rule['sync'] {
-    return this.shared.sync;
+    return this.template.rule.sync;
   }
 
-  private get shared(): Rule {
-    return this.form.ruleChoice as Rule;
-  }
-
-  /** Parsed anew after a live change, which may have brought another algorithm or block. */
+  /** After a live change the plan is parsed again, since the algorithm or the block may differ. */
   choiceUnder(policy: Policy): RuleChoice {
-    const { form } = this;
-    if (policy !== form.policy) return policy.planned(this.text).ruleChoice;
-    return typeof form.ruleChoice === 'string' ? form.ruleChoice : this;
+    const { template } = this;
+    if (policy !== template.policy) return policy.planned(this.text).ruleChoice;
+    return typeof template.ruleChoice === 'string' ? template.ruleChoice : this;
   }
 }

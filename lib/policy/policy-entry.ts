@@ -13,20 +13,19 @@ export interface Override {
   readonly limit: string;
   readonly label: string;
   readonly expiresAt: number;
-  /** The limit as it was last parsed, and under which state of the policy. */
+  /** The parsed limit, until the policy changes. */
   ruleChoice: RuleChoice | undefined;
-  parsedUnder: Policy | undefined;
 }
 
 /** Throws if a policy cannot work in a place where it is used. */
 export type Requirement = (policy: Policy) => void;
 
-/** A name as part of a key. It holds neither ':' nor '@', which separate the parts. */
+/** A name that is not safe in a key is hashed. ':' and '@' separate the parts of a key. */
 function keyPart(name: string): string {
   return READABLE_NAME.test(name) ? name : `~${digest(name)}`;
 }
 
-/** Slots have to be released, which neither a handler nor the app's code was set up to do. */
+/** Slots must be released. Handlers and code are set up for that only if the policy starts with some. */
 function requireNoSlots(name: string): Requirement {
   return ({ holdsSlots }) => {
     if (!holdsSlots) return;
@@ -39,15 +38,15 @@ function requireNoSlots(name: string): Requirement {
 /** One declared policy, through all of its live changes. */
 export class PolicyEntry {
   readonly name: string;
-  /** What stands before a caller's id in the key of its counter. */
+  /** The key of a counter is this and the caller's id. */
   readonly prefix: string;
-  /** Those of a `perRoute` policy's handlers. */
+  /** The prefix of each handler, if the policy is `perRoute`. */
   readonly routePrefixes: string[] = [];
   readonly overrides = new Map<string, Override>();
   /** For a call from code that has no options. */
   readonly plainCall: readonly Binding[];
   current: Policy;
-  /** Otherwise only the app's code calls it. */
+  /** False if only the app's code calls the policy. */
   limitsRequests = false;
   changes: PolicyChanges = {};
   private readonly listeners: (() => void)[] = [];
@@ -74,9 +73,11 @@ export class PolicyEntry {
     if (!this.current.holdsSlots) this.require('slots', requireNoSlots(this.name));
   }
 
-  /** Puts a live change in force. */
-  change(policy: Policy): void {
-    this.current = policy;
+  /** Puts live changes in force. Throws if they are not valid. */
+  apply(changes: PolicyChanges): void {
+    this.current = this.compile(changes);
+    this.changes = changes;
+    for (const override of this.overrides.values()) override.ruleChoice = undefined;
     for (const listener of this.listeners) listener();
   }
 
@@ -91,7 +92,7 @@ export class PolicyEntry {
     return prefix;
   }
 
-  /** Checks now, and before every live change. One requirement of each kind is enough. */
+  /** Checks a requirement now, and before every live change. A second of the same kind is ignored. */
   require(kind: string, requirement: Requirement): void {
     if (this.requirements.has(kind)) return;
     requirement(this.current);
@@ -99,11 +100,7 @@ export class PolicyEntry {
   }
 
   choiceOf(override: Override): RuleChoice {
-    const policy = this.current;
-    if (!override.ruleChoice || override.parsedUnder !== policy) {
-      override.ruleChoice = policy.overriddenBy(override.limit);
-      override.parsedUnder = policy;
-    }
+    override.ruleChoice ??= this.current.overriddenBy(override.limit);
     return override.ruleChoice;
   }
 

@@ -91,7 +91,7 @@ export interface KnownCaller {
   tier: string | undefined;
 }
 
-/** One customer's terms. */
+/** One customer's limit, with a block and a mode of its own. */
 export interface PlanOptions {
   limit: LimitOptions;
   /** Default: the policy's. */
@@ -100,7 +100,7 @@ export interface PlanOptions {
   mode?: PolicyMode | null;
 }
 
-/** Nothing leaves the caller with its tier's limit, or the policy's. */
+/** With `false`, `null` or `undefined`, the caller gets its tier's limit, or the policy's. */
 export type PlanAnswer = LimitOptions | PlanOptions | false | null | undefined;
 
 /** Who is counted, against which limits, and how. */

@@ -10,10 +10,10 @@ const MAX_NAME_LENGTH = 200;
 /** Every policy of the app, by name. */
 export class PolicyRegistry {
   private readonly entries = new Map<string, PolicyEntry>();
-  /** Most calls name the policy of the one before. */
+  /** Most calls name the same policy as the call before. */
   private latest: PolicyEntry | undefined;
 
-  /** @param requirementAt What the module's options demand of a policy written at a place. */
+  /** @param requirementAt Gives what the module's options demand of the policy at a place. */
   constructor(
     readonly catalog: AlgorithmCatalog,
     private readonly outage: OutageMode | undefined,
@@ -26,11 +26,8 @@ export class PolicyRegistry {
 
   add(name: string, options: PolicyOptions, place: string, inline: boolean): PolicyEntry {
     if (!inline && (name.trim() === '' || name.length > MAX_NAME_LENGTH)) {
-      throw mistake(
-        'A key of policies',
-        name,
-        `give a name of 1 to ${MAX_NAME_LENGTH} characters.`,
-      );
+      const fix = `give a name of 1 to ${MAX_NAME_LENGTH} characters.`;
+      throw mistake('A key of policies', name, fix);
     }
     const context = { name, place, inline, catalog: this.catalog, outage: this.outage };
     const entry = new PolicyEntry(options, context, this.requirementAt(place));
@@ -43,20 +40,12 @@ export class PolicyRegistry {
   }
 
   get(name: string, place = 'The policy'): PolicyEntry {
-    if (this.latest && this.latest.name === name) return this.latest;
-    const entry = this.entries.get(name);
-    if (entry) return (this.latest = entry);
+    if (this.latest?.name !== name) this.latest = this.entries.get(name);
+    if (this.latest) return this.latest;
     const text = typeof name === 'string' ? name : '';
-    if (/^\d.*\//.test(text))
-      throw mistake(
-        place,
-        name,
-        `that is a limit, not a policy's name. Write { limit: '${text}' }.`,
-      );
-    throw mistake(
-      place,
-      name,
-      `no policy has that name. ${suggestion(text, [...this.entries.keys()])}`,
-    );
+    const fix = /^\d.*\//.test(text)
+      ? `that is a limit, not a policy's name. Write { limit: '${text}' }.`
+      : `no policy has that name. ${suggestion(text, [...this.entries.keys()])}`;
+    throw mistake(place, name, fix);
   }
 }

@@ -1,98 +1,61 @@
 import { LRUCache } from 'lru-cache';
 import type { AlgorithmCatalog } from '../algorithms/algorithm-catalog.js';
-import type { RangeTest } from '../util/address-ranges.js';
 import {
-  MAX_QUOTA,
   NO_RULE,
   ruleOf,
   weightOf,
-  type Lease,
   type Limit,
   type OutageMode,
   type Rule,
 } from '../model/limit.js';
-import { checkCounting, checkLease, checkSync } from './parse/combinations.js';
+import type { RangeTest } from '../util/address-ranges.js';
+import { mistake } from '../util/errors.js';
+import { canSync, leaseFor, syncFor } from './allowances.js';
+import { memoize } from './memoize.js';
+import { parseCountry } from './parse/countries.js';
 import { parseDuration } from './parse/duration.js';
-import {
-  combineLimits,
-  parseAlgorithmName,
-  parseLimits,
-  type LimitContext,
-} from './parse/limits.js';
+import { combineLimits, parseAlgorithm, parseLimits, type LimitContext } from './parse/limits.js';
+import { parseObject, type ParsedObject } from './parse/object.js';
 import {
   parseBy,
-  parseCountries,
-  parseLease,
-  parseNearLimit,
-  parseTiers,
+  parseEntries,
+  parseMode,
+  POLICY_FIELDS,
+  tierName,
+  type Cost,
 } from './parse/policy-fields.js';
-import { parseSync, type SyncFor } from './parse/sync.js';
-import { parseRanges } from './parse/ranges.js';
-import {
-  isRecord,
-  matchChoice,
-  optional,
-  parseBoolean,
-  parseChoice,
-  parseCount,
-  parseFields,
-  parseFunction,
-  withoutBlanks,
-} from './parse/values.js';
-import {
-  LIVE_FIELDS,
-  type CallerKey,
-  type PolicyMode,
-  type PolicyOptions,
-  type RequestFunction,
-} from './policy-options.js';
+import { asGiven, isRecord, matchChoice } from './parse/values.js';
+import type { CallerKey, PolicyMode, PolicyOptions } from './policy-options.js';
 
-export const OUTAGE_MODES = ['local', 'split', 'allow', 'deny'] as const;
-const FIELDS = [
-  ...LIVE_FIELDS,
-  'by',
-  'plan',
-  'skip',
-  'count',
-  'failed',
-  'resetOnSuccess',
-  'perRoute',
-  'events',
-] as const;
-const MAX_CACHED_RULES = 10_000;
+export { OUTAGE_MODES, parseCost, type Cost } from './parse/policy-fields.js';
 
-export type Cost = number | RequestFunction<unknown>;
+const MAX_CACHED = 10_000;
+const PLAN_FIELDS = { limit: asGiven, block: parseDuration, mode: parseMode };
+
 /** What a policy has for one caller. */
 export type RuleChoice = Rule | 'unlimited' | 'deny';
 
-interface Planned {
+interface ParsedPlan {
   readonly ruleChoice: RuleChoice;
   readonly mode?: PolicyMode;
 }
 
 export interface PolicyContext {
   readonly name: string;
-  /** Where it is written, for messages. */
+  /** Where the policy is declared, for error messages. */
   readonly place: string;
   readonly inline: boolean;
   readonly catalog: AlgorithmCatalog;
   readonly outage: OutageMode | undefined;
 }
 
-export function parseCost(value: unknown, place: string): Cost {
-  return typeof value === 'function' ? (value as Cost) : parseCount(value, place, 0, MAX_QUOTA);
-}
-
-function parseMode(value: unknown, place: string): PolicyMode {
-  return parseChoice(value, place, ['enforce', 'shadow', 'off'] as const);
-}
-
-/** A policy's options, checked and parsed. A live change makes a new one. */
+/** A policy's parsed options, and the rules that follow from them. A live change makes a new one. */
 export class Policy {
   readonly by: readonly CallerKey[];
   readonly mode: PolicyMode;
   readonly cost: Cost | undefined;
-  readonly skip: RequestFunction<unknown> | undefined;
+  readonly plan: PolicyOptions['plan'];
+  readonly skip: PolicyOptions['skip'];
   readonly exempt: RangeTest | undefined;
   readonly count: NonNullable<PolicyOptions['count']>;
   readonly failed: PolicyOptions['failed'];
@@ -101,183 +64,167 @@ export class Policy {
   readonly perRoute: boolean;
   readonly events: NonNullable<PolicyOptions['events']>;
   readonly blockMs: number;
-  readonly plan: PolicyOptions['plan'];
   readonly hasTiers: boolean;
   readonly hasCountries: boolean;
-  /** Whether any of its limits is on concurrency. */
+  /** True if the policy has a concurrency limit for any caller. */
   readonly holdsSlots: boolean;
-  /** That of its heaviest rule. */
+  /** The weight of the heaviest rule that a caller can get. */
   readonly weight: number;
-  /** Whether it has to know when and how a request ends. */
+  /** True if the policy has to know when and how a request ends. */
   readonly needsEnd: boolean;
-  /** The rule of every caller without an override, if it is enforced and there is only one. */
+  /** Set if the policy is enforced, and all callers without an override get this one rule. */
   readonly fixedRule: Rule | undefined;
-  private readonly outage: OutageMode;
-  private readonly lease: ((limits: readonly Limit[]) => Lease) | undefined;
-  private readonly sync: SyncFor | undefined;
+  private readonly options: ParsedObject<PolicyOptions, typeof POLICY_FIELDS>;
   private readonly limitContext: LimitContext;
   private readonly base: Rule | 'unlimited';
   private readonly tiers: ReadonlyMap<string, Rule | 'unlimited'>;
   private readonly countries: ReadonlyMap<string, readonly Limit[] | 'deny'>;
-  private readonly countryRules = new WeakMap<Rule, Map<readonly Limit[], Rule>>();
-  /** Rules for an override, a plan or a call, by their JSON. */
-  private derived: LRUCache<string, Planned> | undefined;
+  private readonly countryRules = memoize((own: Rule) =>
+    memoize((extra: readonly Limit[]) => this.withCountryLimits(own, extra)),
+  );
+  private cache: LRUCache<string, object> | undefined;
 
   constructor(
     given: PolicyOptions,
     readonly context: PolicyContext,
   ) {
-    const { place, catalog } = context;
-    const options = withoutBlanks(parseFields(given, place, FIELDS));
-    const field = <Name extends keyof PolicyOptions, Parsed>(
-      name: Name,
-      parse: (value: unknown, place: string) => Parsed,
-    ): Parsed | undefined => optional(options[name], (value) => parse(value, `${place}.${name}`));
-
+    const { name, place, inline, catalog } = context;
+    const options = parseObject(given, place, POLICY_FIELDS, { skipBlanks: true });
+    this.options = options;
     this.by = parseBy(given.by ?? 'ip', `${place}.by`);
-    this.mode = field('mode', parseMode) ?? 'enforce';
-    this.cost = field('cost', parseCost);
-    this.plan = parseFunction(options.plan, `${place}.plan`);
-    this.skip = parseFunction(options.skip, `${place}.skip`);
-    this.exempt = field('exempt', parseRanges);
-    this.count =
-      field('count', (value, at) =>
-        parseChoice(value, at, ['all', 'failures', 'successes'] as const),
-      ) ?? 'all';
-    this.failed = parseFunction(options.failed, `${place}.failed`);
-    this.resetOnSuccess = field('resetOnSuccess', parseBoolean) ?? false;
-    this.nearLimit = field('nearLimit', parseNearLimit) ?? 0.8;
-    this.perRoute = field('perRoute', parseBoolean) ?? false;
-    this.events =
-      field('events', (value, at) => parseChoice(value, at, ['wait', 'drop'] as const)) ?? 'wait';
-    this.blockMs = field('block', parseDuration) ?? 0;
-    this.outage =
-      field('outage', (value, at) => parseChoice(value, at, OUTAGE_MODES)) ??
-      context.outage ??
-      (this.by[0] === 'global' ? 'split' : 'local');
-    this.lease = field('lease', parseLease);
-    this.sync = field('sync', parseSync);
-    this.limitContext = {
-      catalog,
-      algorithm: field('algorithm', (value, at) => parseAlgorithmName(value, at, catalog)),
-      publicName: context.inline ? undefined : context.name,
-    };
+    this.mode = options.mode;
+    this.cost = options.cost;
+    this.plan = options.plan;
+    this.skip = options.skip;
+    this.exempt = options.exempt;
+    this.count = options.count;
+    this.failed = options.failed;
+    this.resetOnSuccess = options.resetOnSuccess;
+    this.nearLimit = options.nearLimit;
+    this.perRoute = options.perRoute;
+    this.events = options.events;
+    this.blockMs = options.block ?? 0;
 
+    const algorithm = parseAlgorithm(options.algorithm, `${place}.algorithm`, catalog);
+    this.limitContext = { catalog, algorithm, publicName: inline ? undefined : name };
     this.base = this.parseRule(given.limit, `${place}.limit`);
-    this.tiers =
-      field('tiers', (value, at) =>
-        parseTiers(value, at, (limit, where) => this.parseRule(limit, where)),
-      ) ?? new Map();
-    this.countries =
-      field('countries', (value, at) => parseCountries(value, at, this.limitContext)) ?? new Map();
+    this.tiers = parseEntries(options.tiers, `${place}.tiers`, tierName, this.parseRule.bind(this));
+    this.countries = parseEntries(
+      options.countries,
+      `${place}.countries`,
+      parseCountry,
+      (limit, at) => matchChoice(limit, ['deny']) ?? parseLimits(limit, at, this.limitContext),
+    );
     this.hasTiers = this.tiers.size > 0;
     this.hasCountries = this.countries.size > 0;
     const varies = this.hasTiers || this.hasCountries || this.plan || this.mode !== 'enforce';
     this.fixedRule = varies || this.base === 'unlimited' ? undefined : this.base;
-    const limitLists = [
-      ...this.countries.values(),
-      ...[this.base, ...this.tiers.values()].map((rule) =>
-        rule === 'unlimited' ? [] : rule.limits,
-      ),
-    ];
-    this.holdsSlots = limitLists.some(
-      (limits) => limits !== 'deny' && limits.some((limit) => limit.concurrent),
-    );
-    this.weight = this.heaviest();
+
+    const rules = [this.base, ...this.tiers.values()].filter((rule) => rule !== 'unlimited');
+    const extras = [...this.countries.values()].filter((limits) => limits !== 'deny');
+    const limits = [...rules.flatMap((rule) => rule.limits), ...extras.flat()];
+    this.weight =
+      Math.max(0, ...rules.map(({ weight }) => weight)) + Math.max(0, ...extras.map(weightOf));
+    this.holdsSlots = limits.some((limit) => limit.concurrent);
     this.needsEnd = this.holdsSlots || this.count !== 'all';
-    checkCounting(this, options, place);
-    if (this.lease) checkLease(this, options, place);
-    if (this.sync) checkSync(this, options, place, limitLists, this.lease !== undefined);
+    this.rejectConflicts(given, limits);
   }
 
   get tierNames(): string[] {
     return [...this.tiers.keys()];
   }
 
-  /** @param limit The JSON of a limit that one caller has been given. */
-  overriddenBy(limit: string): RuleChoice {
-    const parse = (): RuleChoice => this.parseRuleChoice(JSON.parse(limit), `The override's limit`);
-    return this.derive(limit, () => ({ ruleChoice: parse() })).ruleChoice;
-  }
-
-  /** @param text The JSON of a plan, or of a limit that a call brings. */
-  planned(text: string, place?: string): Planned {
-    return this.derive(`plan ${text}`, () => this.parsePlan(text, place));
-  }
-
-  /** The same, without a cache. */
-  parsePlan(text: string, place = 'Its limit'): Planned {
-    const given: unknown = JSON.parse(text);
-    const { limit, block, mode } =
-      isRecord(given) && ['limit', 'block', 'mode'].some((field) => field in given)
-        ? parseFields(given, 'the plan', ['limit', 'block', 'mode'])
-        : { limit: given };
-    const blockMs = optional(block, (value) => parseDuration(value, 'Its block'));
-    return {
-      ruleChoice: this.parseRuleChoice(limit, place, blockMs),
-      mode: optional(mode, (value) => parseMode(value, 'Its mode')),
-    };
-  }
-
   choiceFor(tier: string | undefined): RuleChoice {
     return (tier === undefined ? undefined : this.tiers.get(tier)) ?? this.base;
   }
 
-  /** A country's limits hold on top of a caller's own. */
+  /** Adds a country's limits to a caller's own. */
   inCountry(ruleChoice: RuleChoice, country: string | undefined): RuleChoice {
     const extra = country === undefined ? undefined : this.countries.get(country);
     if (!extra) return ruleChoice;
     if (extra === 'deny' || ruleChoice === 'deny') return 'deny';
-    const own = ruleChoice === 'unlimited' ? NO_RULE : ruleChoice;
-    let rules = this.countryRules.get(own);
-    if (!rules) this.countryRules.set(own, (rules = new Map()));
-    let rule = rules.get(extra);
-    if (!rule) {
-      const limits = combineLimits([...own.limits, ...extra]);
-      // Credits extend the caller's own quota, and never a country's.
-      const { id, quota } = own.limits[own.credited] ?? {};
-      const credited = limits.findIndex((limit) => limit.id === id && limit.quota === quota);
-      rules.set(extra, (rule = { ...this.ruleWith(limits, own.blockMs || undefined), credited }));
-    }
-    return rule;
+    return this.countryRules(ruleChoice === 'unlimited' ? NO_RULE : ruleChoice)(extra);
   }
 
   denies(country: string | undefined): boolean {
     return country !== undefined && this.countries.get(country) === 'deny';
   }
 
-  private parseRuleChoice(limit: unknown, place: string, blockMs?: number): RuleChoice {
-    return matchChoice(limit, ['deny'] as const) ?? this.parseRule(limit, place, blockMs);
+  /** @param text The JSON of an override's limit. */
+  overriddenBy(text: string): RuleChoice {
+    return this.cached(`override ${text}`, () => ({
+      ruleChoice: this.parseChoice(JSON.parse(text), "The override's limit"),
+    })).ruleChoice;
   }
 
-  private heaviest(): number {
-    const rules = [this.base, ...this.tiers.values()].filter((rule) => rule !== 'unlimited');
-    const extras = [...this.countries.values()].filter((limits) => limits !== 'deny');
-    return Math.max(0, ...rules.map(({ weight }) => weight)) + Math.max(0, ...extras.map(weightOf));
+  /** @param text The JSON of a plan, or of a limit that a call brings. */
+  planned(text: string, place?: string): ParsedPlan {
+    return this.cached(`limit ${text}`, () => this.parsePlan(text, place));
   }
 
-  private derive(key: string, make: () => Planned): Planned {
-    this.derived ??= new LRUCache({ maxSize: MAX_CACHED_RULES, sizeCalculation: () => 1 });
-    let planned = this.derived.get(key);
-    if (!planned) this.derived.set(key, (planned = make()));
-    return planned;
+  /** Like `planned`, but not cached. */
+  parsePlan(text: string, place = 'Its limit'): ParsedPlan {
+    const given: unknown = JSON.parse(text);
+    const isLongForm = isRecord(given) && Object.keys(PLAN_FIELDS).some((field) => field in given);
+    if (!isLongForm) return { ruleChoice: this.parseChoice(given, place) };
+    const plan = parseObject(given, 'the plan', PLAN_FIELDS, { placeOf: (name) => `Its ${name}` });
+    return { ruleChoice: this.parseChoice(plan.limit, place, plan.block), mode: plan.mode };
+  }
+
+  /** Caches what overrides, plans and calls parse, so that equal limits share one rule. */
+  cached<Value extends object>(key: string, make: () => Value): Value {
+    this.cache ??= new LRUCache({ maxSize: MAX_CACHED, sizeCalculation: () => 1 });
+    const known = this.cache.get(key);
+    if (known) return known as Value;
+    const value = make();
+    this.cache.set(key, value);
+    return value;
+  }
+
+  private parseChoice(limit: unknown, place: string, blockMs?: number): RuleChoice {
+    return matchChoice(limit, ['deny']) ?? this.parseRule(limit, place, blockMs);
   }
 
   private parseRule(limit: unknown, place: string, blockMs?: number): Rule | 'unlimited' {
-    return (
-      matchChoice(limit, ['unlimited'] as const) ??
-      this.ruleWith(parseLimits(limit, place, this.limitContext), blockMs)
-    );
+    if (matchChoice(limit, ['unlimited'])) return 'unlimited';
+    return this.ruleWith(parseLimits(limit, place, this.limitContext), blockMs);
+  }
+
+  private withCountryLimits(own: Rule, extra: readonly Limit[]): Rule {
+    const limits = combineLimits([...own.limits, ...extra]);
+    // Credits extend the caller's own quota, and never a country's.
+    const { id, quota } = own.limits[own.credited] ?? {};
+    const credited = limits.findIndex((limit) => limit.id === id && limit.quota === quota);
+    return { ...this.ruleWith(limits, own.blockMs || undefined), credited };
   }
 
   private ruleWith(limits: readonly Limit[], blockMs = this.blockMs): Rule {
+    const { outage, lease, sync } = this.options;
     return ruleOf(this.context.name, limits, {
       blockMs,
-      outage: this.outage,
-      // An override or a plan can bring a block or a concurrency limit to a policy with a lease.
-      lease:
-        blockMs > 0 || limits.some((limit) => limit.concurrent) ? undefined : this.lease?.(limits),
-      sync: blockMs > 0 ? undefined : this.sync?.(limits),
+      outage: outage ?? this.context.outage ?? (this.by[0] === 'global' ? 'split' : 'local'),
+      // A plan can bring a block to a policy with `lease` or `sync`. Redis then decides each request.
+      lease: lease && blockMs === 0 ? leaseFor(limits, lease) : undefined,
+      sync: sync && blockMs === 0 ? syncFor(limits, sync) : undefined,
     });
+  }
+
+  /** Throws for options that are each valid, but do not work together. */
+  private rejectConflicts(given: PolicyOptions, limits: readonly Limit[]): void {
+    const { count, failed, resetOnSuccess, lease, sync } = this.options;
+    const reject = (field: keyof PolicyOptions, fix: string): never => {
+      throw mistake(`${this.context.place}.${field}`, given[field], fix);
+    };
+    const notWith = (others: string): string =>
+      `it cannot be combined with ${others}. Move those to a policy of their own.`;
+    const needsRedis = this.needsEnd || this.blockMs > 0;
+
+    if (resetOnSuccess && (count !== 'failures' || this.holdsSlots))
+      reject('resetOnSuccess', "it needs count: 'failures', and a policy without { concurrent }.");
+    if (failed && count === 'all') reject('failed', "it needs count: 'failures' or 'successes'.");
+    if (lease && needsRedis) reject('lease', notWith('{ concurrent }, block or count'));
+    if (sync && lease) reject('sync', 'it cannot be combined with lease. Keep one.');
+    if (sync && (needsRedis || !limits.every(canSync)))
+      reject('sync', notWith("{ concurrent }, block, count or an app's own algorithm"));
   }
 }

@@ -15,7 +15,7 @@ export const NAMED_RANGES = new Map(
 const DOT = 46;
 const ZERO = 48;
 
-/** Nearly every request comes through here, and ipaddr.js is slow to parse. */
+/** Parses by hand, since nearly every request comes here and ipaddr.js is slow. */
 function ipv4Number(address: string): number {
   let number = 0;
   let octet = 0;
@@ -31,7 +31,7 @@ function numberOf(address: Range[0]): bigint {
   return address.toByteArray().reduce((number, byte) => (number << 8n) | BigInt(byte), 0n);
 }
 
-/** In rising order: the first address of a span, the first after it, and so on. */
+/** Merges the ranges into a sorted list: a range's first address, the first after it, and so on. */
 function edgesOf(ranges: readonly Range[], kind: 'ipv4' | 'ipv6'): bigint[] {
   const spans = ranges
     .filter(([base]) => base.kind() === kind)
@@ -60,7 +60,7 @@ function isWithin<Edge>(edges: readonly Edge[], address: Edge): boolean {
   return passed % 2 === 1;
 }
 
-/** It takes about as long for a cloud's thousands of ranges as for one. */
+/** The test is a binary search, so a cloud's thousands of ranges cost little more than one. */
 export function rangeTest(ranges: readonly Range[]): RangeTest {
   const ipv4 = edgesOf(ranges, 'ipv4').map(Number);
   const ipv6 = edgesOf(ranges, 'ipv6');

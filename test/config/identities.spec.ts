@@ -27,7 +27,7 @@ describe('identities of any length or alphabet', () => {
 
   it('spread as Redis hashes their ids, which decides their keys on Cluster', () => {
     const identities = [...ALIKE, ...ODD, ...RANDOM].map((text) => Identity.of('user', text));
-    expect(identities.map(({ spread }) => spread)).toEqual(
+    expect(identities.map(({ hashSlot }) => hashSlot)).toEqual(
       identities.map(({ id }) => calculateSlot(id)),
     );
   });

@@ -14,12 +14,9 @@ export function countryCode(value: unknown): string | undefined {
 export function parseCountry(value: string, place: string): string {
   const code = countryCode(value);
   if (code === TOR) return code;
-  if (
-    code === undefined ||
-    !new Intl.DisplayNames('en', { type: 'region', fallback: 'none' }).of(code)
-  ) {
+  const names = new Intl.DisplayNames('en', { type: 'region', fallback: 'none' });
+  if (code === undefined || !names.of(code))
     throw mistake(place, value, "use a two-letter ISO 3166 code, such as 'DE'.");
-  }
   const current = new Intl.Locale(`und-${code}`).region;
   if (current !== code) throw mistake(place, value, `the ISO 3166 code is '${current}'.`);
   return code;

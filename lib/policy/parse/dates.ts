@@ -1,9 +1,7 @@
 import { mistake } from '../../util/errors.js';
 import { MEAN_MONTH_MS, Periods } from '../../calendar/periods.js';
 import { DAY_MS, TimeZone } from '../../calendar/time-zone.js';
-import type { RateOptions } from '../policy-options.js';
 import { formatDuration } from './duration.js';
-import { optional } from './values.js';
 
 const ISO =
   /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?) ?(Z|[+-]\d\d(?::?\d\d)?)?)?$/;
@@ -14,7 +12,7 @@ function offsetMs(offset: string): number {
   return (offset[0] === '-' ? -60_000 : 60_000) * (+digits.slice(0, 2) * 60 + +digits.slice(2));
 }
 
-/** A Date or ISO text as a wall time in `zone`, which text without an offset is already. Else NaN. */
+/** Reads a Date or ISO text as a wall time in `zone`, or gives NaN. Text without an offset is local. */
 export function wallTimeOf(value: unknown, zone: TimeZone): number {
   const isDate = typeof (value as Date | null)?.toISOString === 'function';
   const text = isDate ? (value as Date).toJSON() : value;
@@ -36,27 +34,21 @@ function parseTimeZone(value: unknown, place: string): TimeZone {
   }
 }
 
-/** Nothing for a limit with neither an anchor nor a time zone. */
+/** Gives `undefined` for a limit with neither an anchor nor a time zone. */
 export function parsePeriods(
-  { anchor, timeZone }: RateOptions,
+  { anchor, timeZone }: { anchor?: unknown; timeZone?: unknown },
   window: number,
   place: string,
 ): Periods | undefined {
   if (anchor === undefined && timeZone === undefined) return undefined;
   if (window !== MEAN_MONTH_MS && window % DAY_MS !== 0) {
-    throw mistake(
-      `${place}.window`,
-      formatDuration(window),
-      "an anchor or a timeZone needs 'calendar-month', 'calendar-day' or whole days, such as '7d'.",
-    );
+    const fix =
+      "an anchor or a timeZone needs 'calendar-month', 'calendar-day' or whole days, such as '7d'.";
+    throw mistake(`${place}.window`, formatDuration(window), fix);
   }
-  const zone =
-    optional(timeZone, (name) => parseTimeZone(name, `${place}.timeZone`)) ?? TimeZone.UTC;
+  const zone = timeZone === undefined ? TimeZone.UTC : parseTimeZone(timeZone, `${place}.timeZone`);
   const wallTime = anchor === undefined ? 0 : wallTimeOf(anchor, zone);
   if (!Number.isNaN(wallTime)) return new Periods(window, wallTime, zone);
-  throw mistake(
-    `${place}.anchor`,
-    anchor,
-    "give a Date, or ISO text such as '2030-01-31' or '2030-01-31T09:00:00Z'.",
-  );
+  const fix = "give a Date, or ISO text such as '2030-01-31' or '2030-01-31T09:00:00Z'.";
+  throw mistake(`${place}.anchor`, anchor, fix);
 }

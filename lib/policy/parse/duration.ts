@@ -2,10 +2,10 @@ import { mistake } from '../../util/errors.js';
 import { DAY_MS } from '../../calendar/time-zone.js';
 import { AMBIGUOUS_POINT } from './values.js';
 
-const MAX_DURATION_MS = 732 * DAY_MS;
+export const MAX_DURATION_MS = 732 * DAY_MS;
 const MAX_TEXT_LENGTH = 100;
 
-/** Longest first. The first spelling of each is the one that we write. */
+/** Each unit's length, its spellings, and the spelling that we write. The longest comes first. */
 const UNITS: readonly (readonly [number, RegExp, string])[] = [
   [365 * DAY_MS, /^(?:y|yrs?|years?)$/, 'y'],
   [7 * DAY_MS, /^(?:w|wks?|weeks?)$/, 'w'],
@@ -17,59 +17,42 @@ const UNITS: readonly (readonly [number, RegExp, string])[] = [
 ];
 const PARTS = /(\d+(?:\.\d+)?)?\s*([a-z]+)\.?\s*/gi;
 
-function unitMs(unit: string, value: string, place: string): number {
-  if (unit === 'M') {
-    throw mistake(place, value, "'M' could be minutes or months. Write 'm' or 'calendar-month'.");
-  }
+function unitMs(unit: string, text: string, place: string): number {
+  if (unit === 'M')
+    throw mistake(place, text, "'M' could be minutes or months. Write 'm' or 'calendar-month'.");
   if (/^(?:mo|mon|months?)$/i.test(unit)) {
-    throw mistake(
-      place,
-      value,
-      "a month could be the calendar's or 30 days. Write 'calendar-month' or '30d'.",
-    );
+    const fix = "a month could be the calendar's or 30 days. Write 'calendar-month' or '30d'.";
+    throw mistake(place, text, fix);
   }
   return UNITS.find(([, spelling]) => spelling.test(unit.toLowerCase()))?.[0] ?? NaN;
 }
 
-/** Milliseconds. A unit alone, as in `'100/m'`, means one of it. */
-export function parseDuration(value: unknown, place: string): number {
-  if (typeof value === 'number' || (typeof value === 'string' && /^\s*\d+\s*$/.test(value))) {
-    const count = Number(value);
-    throw mistake(
-      place,
-      value,
-      `that could be seconds or milliseconds. Write '${count}s' or '${count}ms'.`,
-    );
-  }
-  let total = NaN;
-  if (typeof value === 'string' && value.length <= MAX_TEXT_LENGTH) {
-    if (AMBIGUOUS_POINT.test(value)) {
-      throw mistake(
-        place,
-        value,
-        'the point could mark thousands or decimals. Write it without one.',
-      );
-    }
-    total = 0;
-    const text = value.trim().replace(/(?<=\d)[,_](?=\d{3}(?!\d))/g, '');
-    const rest = text.replace(
-      PARTS,
-      (_part, amount: string | undefined, unit: string, offset: number) => {
-        total += Number(amount ?? (offset === 0 ? 1 : NaN)) * unitMs(unit, value, place);
-        return '';
-      },
-    );
-    if (rest !== '' || Math.abs(total - Math.round(total)) > 1e-3) total = NaN;
-  }
-  if (total >= 1 && total <= MAX_DURATION_MS) return Math.round(total);
-  throw mistake(
-    place,
-    value,
-    "write a duration from 1 ms to 2 years, such as '500ms', '15m' or '1h30m'.",
-  );
+/** Adds up parts such as `1h 30m`. Gives NaN for other text. */
+function sumOfParts(text: string, place: string): number {
+  if (AMBIGUOUS_POINT.test(text))
+    throw mistake(place, text, 'the point could mark thousands or decimals. Write it without one.');
+  const ungrouped = text.trim().replace(/(?<=\d)[,_](?=\d{3}(?!\d))/g, '');
+  let total = 0;
+  for (const { 1: amount, 2: unit, index } of ungrouped.matchAll(PARTS))
+    total += Number(amount ?? (index === 0 ? 1 : NaN)) * unitMs(unit, text, place);
+  return ungrouped.replace(PARTS, '') === '' ? total : NaN;
 }
 
-/** For the few places where a number is taken as milliseconds, because programs compute it. */
+/** Gives milliseconds. A unit alone, as in `'100/m'`, means one of it. */
+export function parseDuration(value: unknown, place: string): number {
+  if (typeof value === 'number' || (typeof value === 'string' && /^\s*\d+\s*$/.test(value))) {
+    const fix = `that could be seconds or milliseconds. Write '${Number(value)}s' or '${Number(value)}ms'.`;
+    throw mistake(place, value, fix);
+  }
+  const isText = typeof value === 'string' && value.length <= MAX_TEXT_LENGTH;
+  const ms = isText ? sumOfParts(value, place) : NaN;
+  const isWhole = Math.abs(ms - Math.round(ms)) <= 1e-3;
+  if (isWhole && ms >= 1 && ms <= MAX_DURATION_MS) return Math.round(ms);
+  const fix = "write a duration from 1 ms to 2 years, such as '500ms', '15m' or '1h30m'.";
+  throw mistake(place, value, fix);
+}
+
+/** Like `parseDuration`, but takes a number as milliseconds, since programs compute waits. */
 export function parseWait(value: unknown, place: string): number {
   if (typeof value !== 'number') return parseDuration(value, place);
   if (value >= 0) return value;

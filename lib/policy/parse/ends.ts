@@ -1,15 +1,14 @@
-// When something ends, in milliseconds since the epoch.
+// Parses the end of a pause or of credits, into milliseconds since the epoch.
 import { mistake } from '../../util/errors.js';
-import { DAY_MS, TimeZone } from '../../calendar/time-zone.js';
+import { TimeZone } from '../../calendar/time-zone.js';
 import { wallTimeOf } from './dates.js';
-import { parseDuration } from './duration.js';
+import { MAX_DURATION_MS, parseDuration } from './duration.js';
 
-const MAX_PAUSE_MS = 732 * DAY_MS;
 const SECONDS = /^\s*\d+(?:\.\d+)?\s*$/;
 /** All three forms of an HTTP date start with the day of the week, and are in GMT. */
 const HTTP_DATE = /^\s*(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? .* \d\d:\d\d:\d\d /i;
 
-/** A Date, ISO text, or a duration from now. */
+/** Takes a Date, ISO text, or a duration from now. */
 export function parseEnd(value: unknown, place: string, now: number): number {
   const end = wallTimeOf(value, TimeZone.UTC);
   if (!Number.isNaN(end)) return end;
@@ -26,9 +25,9 @@ function endOfPause(value: unknown, now: number): number {
   return parseEnd(value, 'The pause', now);
 }
 
-/** As `parseEnd`, or the value of a Retry-After header. */
+/** Takes what `parseEnd` does, or the value of a Retry-After header. */
 export function parsePause(value: unknown, now: number): number {
   const end = endOfPause(value, now);
-  if (end <= now + MAX_PAUSE_MS) return end;
+  if (end <= now + MAX_DURATION_MS) return end;
   throw mistake('The pause', value, 'give a time that is at most 2 years away.');
 }

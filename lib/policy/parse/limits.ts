@@ -1,5 +1,6 @@
 import type { AlgorithmCatalog } from '../../algorithms/algorithm-catalog.js';
-import { mistake } from '../../util/errors.js';
+import { MEAN_MONTH_MS } from '../../calendar/periods.js';
+import { DAY_MS } from '../../calendar/time-zone.js';
 import {
   MAX_QUOTA,
   MAX_RULE_WEIGHT,
@@ -8,44 +9,61 @@ import {
   withQuota,
   type Limit,
 } from '../../model/limit.js';
-import { MEAN_MONTH_MS } from '../../calendar/periods.js';
-import { DAY_MS } from '../../calendar/time-zone.js';
-import type { ConcurrencyOptions, RateOptions } from '../policy-options.js';
+import { mistake } from '../../util/errors.js';
 import { parsePeriods } from './dates.js';
 import { formatDuration, parseDuration } from './duration.js';
+import { parseObject, required, type ParsedObject } from './object.js';
 import {
+  asGiven,
   isRecord,
   listOf,
   matchChoice,
-  optional,
   parseBoolean,
   parseChoice,
-  parseCount,
-  parseFields,
+  wholeNumber,
 } from './values.js';
 
-const DEFAULT_ENTRIES = 32;
-const MAX_ENTRIES = 1024;
+const DEFAULT_LOG_ENTRIES = 32;
+const MAX_LOG_ENTRIES = 1024;
 const MAX_LIMITS = 16;
 const MAX_TEXT_LENGTH = 500;
 const CALENDAR_WINDOWS = { 'calendar-day': DAY_MS, 'calendar-month': MEAN_MONTH_MS };
 const RATE = /^([^/]+?)\s*(?:(?:req(?:uest)?s?|calls?|r)\s*)?(?:\/|\bper\b)\s*(.+)$/i;
 /** A comma after a unit separates limits. One between digits groups thousands. */
 const BETWEEN_LIMITS = /(?<=[a-z]\s*)[,;]/i;
+/** The fields that only one of the built-in algorithms has. */
+const ALGORITHM_FIELDS = [
+  ['burst', 'token-bucket'],
+  ['slots', 'sliding-log'],
+] as const;
+
+const CONCURRENCY_FIELDS = { concurrent: required(wholeNumber(0, MAX_QUOTA)), name: parseName };
+const RATE_FIELDS = {
+  quota: required(wholeNumber(0, MAX_QUOTA)),
+  window: required(parseWindow),
+  algorithm: asGiven,
+  burst: wholeNumber(1, MAX_QUOTA),
+  slots: wholeNumber(1, MAX_LOG_ENTRIES),
+  name: parseName,
+  anchor: asGiven,
+  timeZone: asGiven,
+  soft: parseBoolean,
+};
 
 export interface LimitContext {
   readonly catalog: AlgorithmCatalog;
   /** The policy's `algorithm`. */
   readonly algorithm: string | undefined;
-  /** The name of a policy from the module's options. That of an inline one holds a class name. */
+  /** The policy's name, if clients may see it. An inline policy's name would give a class away. */
   readonly publicName: string | undefined;
 }
 
-export function parseAlgorithmName(
+export function parseAlgorithm(
   value: unknown,
   place: string,
   catalog: AlgorithmCatalog,
-): string {
+): string | undefined {
+  if (value === undefined) return undefined;
   const names = catalog.all.map(({ name }) => name).filter((name) => name !== 'concurrent');
   return parseChoice(value, place, names);
 }
@@ -55,179 +73,130 @@ function parseName(value: unknown, place: string): string {
   throw mistake(place, value, 'give a name of up to 64 characters.');
 }
 
-function parseConcurrency(
-  options: ConcurrencyOptions,
-  place: string,
-  { catalog, publicName }: LimitContext,
-): Limit {
-  const { concurrent, name } = parseFields(options, place, ['concurrent', 'name']);
-  const quota = parseCount(concurrent, `${place}.concurrent`, 0, MAX_QUOTA);
+function parseWindow(value: unknown, place: string): { ms: number; calendar?: string } {
+  const calendar = matchChoice(value, ['calendar-day', 'calendar-month']);
+  return { ms: calendar ? CALENDAR_WINDOWS[calendar] : parseDuration(value, place), calendar };
+}
+
+function parseConcurrency(given: object, place: string, context: LimitContext): Limit {
+  const { catalog, publicName } = context;
+  const { concurrent, name } = parseObject(given, place, CONCURRENCY_FIELDS);
   const algorithm = catalog.named('concurrent');
-  const shape = {
+  const limit = {
     id: catalog.limitId(algorithm, SLOT_LIFETIME_MS),
-    name:
-      optional(name, (given) => parseName(given, `${place}.name`)) ??
-      (publicName ? `${publicName}-concurrent` : 'concurrent'),
+    name: name ?? (publicName ? `${publicName}-concurrent` : 'concurrent'),
     algorithm,
     concurrent: true,
     window: SLOT_LIFETIME_MS,
-    maxEntries: DEFAULT_ENTRIES,
+    maxEntries: DEFAULT_LOG_ENTRIES,
     monthly: false,
     periods: undefined,
     soft: false,
     provisional: false,
   };
-  return withQuota(shape, quota, quota);
+  return withQuota(limit, concurrent, concurrent);
 }
 
 function chooseAlgorithm(
-  options: RateOptions,
+  rate: ParsedObject<unknown, typeof RATE_FIELDS>,
   place: string,
   onCalendar: boolean,
-  context: LimitContext,
+  { catalog, algorithm: ofPolicy }: LimitContext,
 ): string {
-  const own = optional(options.algorithm, (name) =>
-    parseAlgorithmName(name, `${place}.algorithm`, context.catalog),
-  );
-  if (onCalendar && (own ?? 'fixed-window') !== 'fixed-window') {
-    throw mistake(
-      `${place}.algorithm`,
-      own,
-      "a calendar window is always 'fixed-window'. Leave the algorithm out.",
-    );
+  const own = parseAlgorithm(rate.algorithm, `${place}.algorithm`, catalog);
+  if (onCalendar && own && own !== 'fixed-window') {
+    const fix = "a calendar window is always 'fixed-window'. Leave the algorithm out.";
+    throw mistake(`${place}.algorithm`, own, fix);
   }
-  // A field that only one algorithm has chooses it, whatever the policy's other limits use.
-  const implied =
-    options.burst !== undefined
-      ? 'token-bucket'
-      : options.slots !== undefined
-        ? 'sliding-log'
-        : undefined;
-  const inherited =
-    context.algorithm && implied && context.catalog.isBuiltIn(context.algorithm)
-      ? undefined
-      : context.algorithm;
-  const name = onCalendar ? 'fixed-window' : (own ?? inherited ?? implied ?? 'sliding-log');
-  for (const [field, owner] of [
-    ['burst', 'token-bucket'],
-    ['slots', 'sliding-log'],
-  ] as const) {
-    if (options[field] !== undefined && name !== owner && context.catalog.isBuiltIn(name)) {
-      throw mistake(
-        `${place}.${field}`,
-        options[field],
-        `'${name}' has no ${field}. Remove it, or use '${owner}'.`,
-      );
-    }
+  const given = ALGORITHM_FIELDS.filter(([field]) => rate[field] !== undefined);
+  // Such a field chooses its algorithm over the policy's, unless that is one of the app's own.
+  const implied = ofPolicy && !catalog.isBuiltIn(ofPolicy) ? undefined : given[0]?.[1];
+  const name = onCalendar ? 'fixed-window' : (own ?? implied ?? ofPolicy ?? 'sliding-log');
+  for (const [field, owner] of given) {
+    if (name === owner || !catalog.isBuiltIn(name)) continue;
+    const fix = `'${name}' has no ${field}. Remove it, or use '${owner}'.`;
+    throw mistake(`${place}.${field}`, rate[field], fix);
   }
   return name;
 }
 
-function parseRate(given: RateOptions, place: string, context: LimitContext, text?: string): Limit {
-  const options = parseFields(given, place, [
-    'quota',
-    'window',
-    'algorithm',
-    'burst',
-    'slots',
-    'name',
-    'anchor',
-    'timeZone',
-    'soft',
-  ]);
+/** @param text The short form, such as `'100/m'`, if the rate was written that way. */
+function parseRate(given: object, place: string, context: LimitContext, text?: string): Limit {
+  const { catalog, publicName } = context;
   const placeOf = (field: string): string =>
     text === undefined ? `${place}.${field}` : `In ${place} ('${text}'), the ${field}`;
-  const quota = parseCount(options.quota, placeOf('quota'), 0, MAX_QUOTA);
-  const calendar = matchChoice(options.window, ['calendar-day', 'calendar-month'] as const);
-  const window = calendar
-    ? CALENDAR_WINDOWS[calendar]
-    : parseDuration(options.window, placeOf('window'));
-  const periods = parsePeriods(options, window, place);
-  const algorithm = context.catalog.named(
-    chooseAlgorithm(options, place, (calendar ?? periods) !== undefined, context),
-  );
-  const burst =
-    optional(options.burst, (value) => parseCount(value, `${place}.burst`, 1, MAX_QUOTA)) ?? quota;
-  const shape = {
-    id: context.catalog.limitId(algorithm, window),
-    name:
-      optional(options.name, (name) => parseName(name, `${place}.name`)) ??
-      `${context.publicName ?? `${quota}-per`}-${calendar ?? formatDuration(window)}`,
+  const rate = parseObject(given, place, RATE_FIELDS, { placeOf });
+  const { quota, burst = quota } = rate;
+  const { ms: window, calendar } = rate.window;
+  const periods = parsePeriods(rate, window, place);
+  const onCalendar = calendar !== undefined || periods !== undefined;
+  const algorithm = catalog.named(chooseAlgorithm(rate, place, onCalendar, context));
+  const limit = {
+    id: catalog.limitId(algorithm, window),
+    name: rate.name ?? `${publicName ?? `${quota}-per`}-${calendar ?? formatDuration(window)}`,
     algorithm,
     concurrent: false,
     window,
-    maxEntries:
-      optional(options.slots, (value) => parseCount(value, `${place}.slots`, 1, MAX_ENTRIES)) ??
-      DEFAULT_ENTRIES,
+    maxEntries: rate.slots ?? DEFAULT_LOG_ENTRIES,
     monthly: calendar === 'calendar-month',
     periods,
-    soft: optional(options.soft, (value) => parseBoolean(value, `${place}.soft`)) ?? false,
+    soft: rate.soft ?? false,
     provisional: false,
   };
-  return withQuota(shape, quota, quota === 0 ? 0 : burst);
+  return withQuota(limit, quota, quota === 0 ? 0 : burst);
 }
 
 function parseLimit(value: unknown, place: string, context: LimitContext): Limit {
-  if (isRecord(value)) {
-    return 'concurrent' in value
-      ? parseConcurrency(value as unknown as ConcurrencyOptions, place, context)
-      : parseRate(value as unknown as RateOptions, place, context);
-  }
+  if (isRecord(value) && 'concurrent' in value) return parseConcurrency(value, place, context);
+  if (isRecord(value)) return parseRate(value, place, context);
   const rate = typeof value === 'string' ? RATE.exec(value) : null;
   if (rate) return parseRate({ quota: rate[1], window: rate[2] }, place, context, rate[0]);
-  throw mistake(
-    place,
-    value,
-    "write a limit such as '100/m', { quota: 100, window: '1m' } or { concurrent: 5 }.",
-  );
+  const fix = "write a limit such as '100/m', { quota: 100, window: '1m' } or { concurrent: 5 }.";
+  throw mistake(place, value, fix);
 }
 
-function stricterOf(limit: Limit, other: Limit): Limit {
-  if (other.soft !== limit.soft) return other.soft ? limit : other;
-  const stricter = other.quota < limit.quota ? other : limit;
-  return withQuota(stricter, stricter.quota, Math.min(limit.burst, other.burst));
+/** The result keeps the periods of `first`. */
+function stricterOf(first: Limit, second: Limit): Limit {
+  const hard = first.soft ? second : first;
+  if (first.soft !== second.soft) return { ...hard, periods: first.periods };
+  const stricter = first.quota < second.quota ? first : second;
+  const burst = Math.min(first.burst, second.burst);
+  return withQuota({ ...stricter, periods: first.periods }, stricter.quota, burst);
 }
 
-/** Limits with one algorithm and window share their usage, so the stricter stands for both, in the first one's periods. */
+/** Limits with the same algorithm and window share their usage, so only the stricter is kept. */
 export function combineLimits(limits: readonly Limit[]): Limit[] {
   const byId = new Map<number, Limit>();
   for (const limit of limits) {
-    const other = byId.get(limit.id) ?? limit;
-    const stricter = stricterOf(limit, other);
-    const { periods } = other;
-    byId.set(limit.id, stricter.periods === periods ? stricter : { ...stricter, periods });
+    const earlier = byId.get(limit.id);
+    byId.set(limit.id, earlier ? stricterOf(earlier, limit) : limit);
   }
   return [...byId.values()];
 }
 
 export function isCalendar({ algorithm, window, monthly, periods }: Limit): boolean {
-  return (
-    monthly || periods !== undefined || (algorithm.name === 'fixed-window' && window === DAY_MS)
-  );
+  const isUtcDay = algorithm.name === 'fixed-window' && window === DAY_MS;
+  return monthly || periods !== undefined || isUtcDay;
 }
 
 export function parseLimits(value: unknown, place: string, context: LimitContext): Limit[] {
   const given = [value].flat();
-  if (given.some((item) => typeof item === 'string' && item.length > MAX_TEXT_LENGTH)) {
+  if (given.some((item) => typeof item === 'string' && item.length > MAX_TEXT_LENGTH))
     throw mistake(place, value, `a limit has at most ${MAX_TEXT_LENGTH} characters.`);
-  }
   const items = given.length > MAX_LIMITS ? given : listOf(given, BETWEEN_LIMITS);
-  if (items.length === 0 || items.length > MAX_LIMITS) {
+  if (items.length === 0 || items.length > MAX_LIMITS)
     throw mistake(place, value, `give from 1 to ${MAX_LIMITS} limits, such as '100/m'.`);
-  }
+
   const placeOf = (index: number): string => (Array.isArray(value) ? `${place}[${index}]` : place);
   const parsed = items.map((item, index) => parseLimit(item, placeOf(index), context));
-  if (parsed.some(({ id, soft }) => soft && parsed.some((other) => other.id === id && !other.soft)))
-    throw mistake(
-      place,
-      value,
-      'a soft and a hard limit cannot share a window. Put the hard one in a policy of its own.',
-    );
+  const softIds = parsed.filter(({ soft }) => soft).map(({ id }) => id);
+  if (parsed.some(({ id, soft }) => !soft && softIds.includes(id))) {
+    const fix =
+      'a soft and a hard limit cannot share a window. Put the hard one in a policy of its own.';
+    throw mistake(place, value, fix);
+  }
   const limits = combineLimits(parsed);
   if (weightOf(limits) <= MAX_RULE_WEIGHT) return limits;
-  throw mistake(
-    `The sum of the slots in ${place}`,
-    weightOf(limits),
-    `keep it to ${MAX_RULE_WEIGHT}, or one check would hold Redis up. Each limit counts as at least 32.`,
-  );
+  const fix = `keep it to ${MAX_RULE_WEIGHT}, or one check would hold Redis up. Each limit counts as at least 32.`;
+  throw mistake(`The sum of the slots in ${place}`, weightOf(limits), fix);
 }

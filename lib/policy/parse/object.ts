@@ -1,4 +1,4 @@
-import { parseFields, withoutBlanks, type Parser } from './values.js';
+import { isRecord, parseBoolean, parseFields, withoutBlanks, type Parser } from './values.js';
 
 /** A field that is parsed even when it is left out. */
 interface Always<Parsed> {
@@ -15,7 +15,7 @@ type Result<Parsed, Shape, Name> = unknown extends Parsed
     : unknown
   : Parsed;
 
-type ParsedObject<Shape, Fields> = {
+export type ParsedObject<Shape, Fields> = {
   [Name in keyof Fields]: Fields[Name] extends Always<infer Parsed>
     ? Result<Parsed, Shape, Name>
     : Fields[Name] extends Parser<infer Parsed, never>
@@ -62,4 +62,14 @@ export function parseObject<Shape, Fields extends Record<string, Field>>(
     else if (given[name] !== undefined) parsed[name] = field(given[name] as never, placeOf(name));
   }
   return parsed as ParsedObject<Shape, Fields>;
+}
+
+/** For an option that is an object, `true` for the object's defaults, or `false`. */
+export function orBoolean<Fields extends Record<string, Field>>(
+  fields: Fields,
+): Parser<ParsedObject<unknown, Fields> | undefined> {
+  return (value, place) => {
+    if (isRecord(value)) return parseObject<unknown, Fields>(value, place, fields);
+    return parseBoolean(value, place) ? parseObject<unknown, Fields>({}, place, fields) : undefined;
+  };
 }

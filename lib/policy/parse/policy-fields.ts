@@ -1,146 +1,146 @@
+import { MAX_QUOTA } from '../../model/limit.js';
 import { mistake } from '../../util/errors.js';
-import { MAX_QUOTA, type Lease, type Limit } from '../../model/limit.js';
-import type { CallerKey, FieldKey } from '../policy-options.js';
-import { parseCountry } from './countries.js';
+import type { CallerKey, FieldKey, RequestFunction } from '../policy-options.js';
 import { parseDuration } from './duration.js';
-import { parseLimits, type LimitContext } from './limits.js';
+import { orBoolean, withDefault } from './object.js';
+import { parseRanges } from './ranges.js';
 import {
+  asGiven,
   isRecord,
   listOf,
   matchChoice,
-  optional,
+  oneOf,
   parseBoolean,
   parseChoice,
   parseCount,
   parseFields,
+  parseFunction,
   parseRecord,
+  wholeNumber,
+  type Parser,
 } from './values.js';
 
+export const OUTAGE_MODES = ['local', 'split', 'allow', 'deny'] as const;
 const CALLER_KINDS = ['user', 'org', 'apiKey', 'ip', 'country', 'server', 'global'] as const;
 const MAX_ENTRIES = 1000;
-const MAX_DEFAULT_LEASE_SIZE = 100_000;
-const MAX_DEFAULT_LEASE_MS = 1000;
+const MAX_SYNC_INTERVAL_MS = 60_000;
+const MAX_OVERSHOOT = 0.5;
+
+export type Cost = number | RequestFunction<unknown>;
+
+export function parseCost(value: unknown, place: string): Cost {
+  return typeof value === 'function' ? (value as Cost) : parseCount(value, place, 0, MAX_QUOTA);
+}
 
 /** `user[email]`, as forms and Passport write it, is `user.email`. */
-function parseFieldKey(value: Record<string, unknown>, place: string): FieldKey {
+function parseCallerKey(value: unknown, place: string): CallerKey {
+  if (typeof value === 'function') return value as CallerKey;
+  if (!isRecord(value)) return parseChoice(value, place, CALLER_KINDS);
   const { field } = parseFields(value, place, ['field']);
   const path = typeof field === 'string' ? field.trim().replace(/\[([^[\]]+)\]/g, '.$1') : '';
   if (path.length <= 200 && /^[^.[\]]+(?:\.[^.[\]]+)*$/.test(path)) return { field: path };
   throw mistake(`${place}.field`, field, "give a name or a dotted path, such as 'user.email'.");
 }
 
-function parseCallerKey(value: unknown, place: string): CallerKey {
-  if (typeof value === 'function') return value as CallerKey;
-  return isRecord(value) ? parseFieldKey(value, place) : parseChoice(value, place, CALLER_KINDS);
-}
-
 export function isField(key: CallerKey): key is FieldKey {
   return typeof key === 'object';
+}
+
+/** All callers share one counter under these keys. */
+export function isShared(key: unknown): boolean {
+  return key === 'server' || key === 'global';
 }
 
 export function parseBy(value: unknown, place: string): CallerKey[] {
   const keys = listOf(value, /[,;]/).map((item) => parseCallerKey(item, place));
   if (keys.length === 0)
     throw mistake(place, value, "name at least one kind of caller, such as 'ip'.");
-  const always = keys.findIndex((key) => key === 'server' || key === 'global' || key === 'ip');
-  // A microservice has no address, so something shared may follow 'ip'.
-  const unreachable =
-    always >= 0 &&
-    keys
-      .slice(always + 1)
-      .some((key) => keys[always] !== 'ip' || (key !== 'server' && key !== 'global'));
-  if (unreachable) {
-    throw mistake(
-      place,
-      value,
-      `a list gives the first that a caller has, and every caller has '${String(keys[always])}'. Put it last.`,
-    );
-  }
-  return keys;
+  const always = keys.findIndex((key) => key === 'ip' || isShared(key));
+  const later = always < 0 ? [] : keys.slice(always + 1);
+  // A microservice has no address, so a shared key may follow 'ip'.
+  if (later.every((key) => keys[always] === 'ip' && isShared(key))) return keys;
+  const fix = `a list gives the first that a caller has, and every caller has '${String(keys[always])}'. Put it last.`;
+  throw mistake(place, value, fix);
 }
 
-/** Tier names match whatever their case and the spaces around them. */
+/** Normalises a tier's name, which matches in any case and with spaces around it. */
 export function tierName(value: unknown): string | undefined {
   return typeof value === 'string' || typeof value === 'number'
     ? String(value).trim().toLowerCase()
     : undefined;
 }
 
-function parseEntries<Value>(
+/** Parses `tiers` or `countries`. */
+export function parseEntries<Value>(
   value: unknown,
   place: string,
-  parseKey: (key: string) => string,
-  parseValue: (value: unknown, place: string) => Value,
+  parseKey: Parser<string | undefined, string>,
+  parseValue: Parser<Value>,
 ): Map<string, Value> {
-  const entries = Object.entries(parseRecord(value, place));
+  const entries = Object.entries(parseRecord(value ?? {}, place));
   if (entries.length > MAX_ENTRIES)
     throw mistake(place, value, `give at most ${MAX_ENTRIES} entries.`);
   const parsed = new Map<string, Value>();
+  const keyPlace = `A key of ${place}`;
   for (const [key, given] of entries) {
-    const name = parseKey(key);
+    const name = parseKey(key, keyPlace) as string;
     if (parsed.has(name))
-      throw mistake(
-        `A key of ${place}`,
-        key,
-        'another key differs only in case or spaces. Keep one.',
-      );
+      throw mistake(keyPlace, key, 'another key differs only in case or spaces. Keep one.');
     parsed.set(name, parseValue(given, `${place}.${key}`));
   }
   return parsed;
 }
 
-export function parseTiers<Value>(
-  value: unknown,
-  place: string,
-  parseLimit: (limit: unknown, place: string) => Value,
-): Map<string, Value> {
-  return parseEntries(value, place, (key) => tierName(key) as string, parseLimit);
-}
-
-export function parseCountries(
-  value: unknown,
-  place: string,
-  context: LimitContext,
-): Map<string, Limit[] | 'deny'> {
-  return parseEntries(
-    value,
-    place,
-    (key) => parseCountry(key, `A key of ${place}`),
-    (limit, at) => matchChoice(limit, ['deny'] as const) ?? parseLimits(limit, at, context),
-  );
-}
-
 /** Reads 0.8 and '80%' alike. */
-export function shareOf(value: unknown): number {
+function shareOf(value: unknown): number {
   const text = typeof value === 'object' ? '' : String(value).trim();
   return text.endsWith('%') ? Number(text.slice(0, -1)) / 100 : Number(text);
 }
 
-export function parseNearLimit(value: unknown, place: string): number {
+function parseNearLimit(value: unknown, place: string): number {
   if (value === false || matchChoice(value, ['false', 'off'])) return Infinity;
   const share = shareOf(value);
   if (share > 0 && share <= 1) return share;
   throw mistake(place, value, "give a share of the quota, such as 0.8 or '80%', or false.");
 }
 
-/** By default a block is at most 1% of the quota, and lasts at most a tenth of the window. */
-export function parseLease(
-  value: unknown,
-  place: string,
-): ((limits: readonly Limit[]) => Lease) | undefined {
-  if (!isRecord(value) && !parseBoolean(value, place)) return undefined;
-  const options = isRecord(value) ? parseFields(value, place, ['size', 'ttl']) : {};
-  const size = optional(options.size, (given) => parseCount(given, `${place}.size`, 2, MAX_QUOTA));
-  const ttlMs = optional(options.ttl, (given) => parseDuration(given, `${place}.ttl`));
-  return (limits) => ({
-    size:
-      size ??
-      Math.min(
-        MAX_DEFAULT_LEASE_SIZE,
-        ...limits.map(({ burst }) => Math.max(2, Math.floor(burst / 100))),
-      ),
-    ttlMs:
-      ttlMs ??
-      Math.min(MAX_DEFAULT_LEASE_MS, ...limits.map(({ window }) => Math.ceil(window / 10))),
-  });
+function parseSyncInterval(value: unknown, place: string): number {
+  const everyMs = parseDuration(value, place);
+  if (everyMs <= MAX_SYNC_INTERVAL_MS) return everyMs;
+  throw mistake(place, value, "give at most '1m'.");
 }
+
+function parseOvershoot(value: unknown, place: string): number {
+  const share = shareOf(value);
+  if (share > 0 && share <= MAX_OVERSHOOT) return share;
+  throw mistake(place, value, "give a share of the quota up to a half, such as 0.05 or '5%'.");
+}
+
+export const parseMode = oneOf(['enforce', 'shadow', 'off']);
+
+/** The options of a policy. `Policy` itself parses those that depend on others. */
+export const POLICY_FIELDS = {
+  limit: asGiven,
+  algorithm: asGiven,
+  tiers: asGiven,
+  countries: asGiven,
+  by: asGiven,
+  cost: parseCost,
+  exempt: parseRanges,
+  block: parseDuration,
+  mode: withDefault(parseMode, 'enforce'),
+  outage: oneOf(OUTAGE_MODES),
+  lease: orBoolean({ size: wholeNumber(2, MAX_QUOTA), ttl: parseDuration }),
+  sync: orBoolean({
+    every: withDefault(parseSyncInterval, '1s'),
+    overshoot: withDefault(parseOvershoot, 0.05),
+  }),
+  nearLimit: withDefault(parseNearLimit, 0.8),
+  plan: parseFunction,
+  skip: parseFunction,
+  count: withDefault(oneOf(['all', 'failures', 'successes']), 'all'),
+  failed: parseFunction,
+  resetOnSuccess: withDefault(parseBoolean, false),
+  perRoute: withDefault(parseBoolean, false),
+  events: withDefault(oneOf(['wait', 'drop']), 'wait'),
+};

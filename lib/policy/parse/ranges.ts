@@ -23,11 +23,8 @@ function rangeIn(text: string): Range[] | undefined {
   const prefix = mask === undefined ? bits : prefixIn(mask, bits);
   if (prefix < 1 || prefix > bits) return undefined;
   const isMapped = base instanceof ipaddr.IPv6 && base.isIPv4MappedAddress();
-  return [
-    isMapped && prefix >= MAPPED_BITS
-      ? [base.toIPv4Address(), prefix - MAPPED_BITS]
-      : [base, prefix],
-  ];
+  if (isMapped && prefix >= MAPPED_BITS) return [[base.toIPv4Address(), prefix - MAPPED_BITS]];
+  return [[base, prefix]];
 }
 
 function parseRange(value: unknown, place: string): Range[] {

@@ -12,7 +12,7 @@ export type Parser<Parsed, Given = unknown> = (value: Given, place: string) => P
 /** `1.000` is one to some readers and a thousand to others. */
 export const AMBIGUOUS_POINT = /(?<![\d.])[1-9]\d{0,2}(?:\.\d{3})+(?!\d)/;
 
-/** A name with the differences of case, spacing and separators taken out. */
+/** Removes differences of case, spacing and separators. */
 function folded(name: string): string {
   return name.toLowerCase().replace(/[\s_-]/g, '');
 }
@@ -21,7 +21,7 @@ export function quoted(names: readonly string[]): string {
   return names.map((name) => `'${name}'`).join(', ');
 }
 
-/** The end of a message about a name that is not among `known`. */
+/** Suggests what was meant by a name that is not among `known`. */
 export function suggestion(name: string, known: readonly string[]): string {
   if (known.length === 0) return 'There are none to choose from.';
   const typed = folded(name.slice(0, 100));
@@ -31,7 +31,7 @@ export function suggestion(name: string, known: readonly string[]): string {
   return `Use one of ${quoted(known.slice(0, 20))}.`;
 }
 
-export function matchChoice<Choice extends string>(
+export function matchChoice<const Choice extends string>(
   value: unknown,
   choices: readonly Choice[],
 ): Choice | undefined {
@@ -47,11 +47,8 @@ export function parseChoice<Choice extends string>(
 ): Choice {
   const choice = matchChoice(value, choices);
   if (choice !== undefined) return choice;
-  throw mistake(
-    place,
-    value,
-    `that is not a known value. ${suggestion(typeof value === 'string' ? value : '', choices)}`,
-  );
+  const meant = suggestion(typeof value === 'string' ? value : '', choices);
+  throw mistake(place, value, `that is not a known value. ${meant}`);
 }
 
 export function parseBoolean(value: unknown, place: string): boolean {
@@ -65,11 +62,8 @@ function numberIn(text: string, place: string): number {
   if (/^\d+$/.test(text)) return Number(text);
   if (GROUPED_DIGITS.test(text)) return Number(text.replace(/\D/g, ''));
   if (AMBIGUOUS_POINT.test(text)) {
-    throw mistake(
-      place,
-      text,
-      `the point could mark thousands or decimals. Write ${text.replaceAll('.', '')} or a whole number.`,
-    );
+    const fix = `the point could mark thousands or decimals. Write ${text.replaceAll('.', '')} or a whole number.`;
+    throw mistake(place, text, fix);
   }
   const scaled = SCALED_NUMBER.exec(text);
   return scaled ? Number(scaled[1] + (SCALES[scaled[2]] ?? scaled[2])) : NaN;
@@ -116,7 +110,7 @@ export function requireKnownFields(value: object, place: string, known: readonly
   }
 }
 
-/** An object with no fields but `known`. One that is `null` counts as left out. */
+/** Rejects any field that is not `known`, and drops those that are `null`. */
 export function parseFields<Shape extends object>(
   value: Shape,
   place: string,
@@ -135,7 +129,7 @@ export function withoutBlanks<Shape extends object>(options: Shape): Shape {
   ) as Shape;
 }
 
-/** A list, a single item, or text with commas between the items. */
+/** Reads a list, a single item, or text with commas between the items. */
 export function listOf<Item>(value: Item | readonly Item[], separator = /[\s,;]+/): Item[] {
   return ([value].flat() as Item[]).flatMap((item) =>
     typeof item === 'string'
