@@ -5,30 +5,31 @@ import { tierName } from '../policy/parse/policy-fields.js';
 import type { ApiKeyAccount, CallerSource } from './caller.js';
 import type { IdentifyConfig } from './identify-config.js';
 import { ID_FORMS, idText, isNothing, kindOfValue } from './ids.js';
-import type { Lookup, LookupCache } from './lookup-cache.js';
+import type { LookupCache } from './lookup-cache.js';
+import type { Lookup } from './lookup.js';
 
 /** A verified API key. */
 export interface Account {
   readonly identity: Identity;
   readonly id: string;
-  /** The id, unless it is the secret or a part of it. */
+  /** The id, unless showing it would give the key away. */
   readonly shownId: string | undefined;
   readonly org: string | undefined;
   readonly tier: string | undefined;
 }
 
 export function accountOf(key: string, answer: unknown): Account | undefined {
-  // A query that found no rows has found no key.
+  // An empty list is a query that found no rows.
   if (!answer || (Array.isArray(answer) && answer.length === 0)) return undefined;
   const given = answer as Partial<ApiKeyAccount>;
   const id = idText(given.id) ?? key;
   const shownId = id.includes(key) || (id.length >= 16 && key.includes(id)) ? undefined : id;
-  const identity = Identity.of('apiKey', id, shownId);
+  const org = idText(given.org ?? given.orgId);
   return {
-    identity,
+    identity: Identity.of('apiKey', id, shownId),
     id,
     shownId,
-    org: idText(given.org ?? given.orgId),
+    org,
     tier: tierName(given.tier),
   };
 }
@@ -54,10 +55,10 @@ export class Accounts {
     return key === undefined ? undefined : accountOf(key, true);
   }
 
-  /** Without a look-up, which a refused request must not be able to cause. */
+  /** Reads only the cache, since a refused request must not be able to cause a look-up. */
   known(source: CallerSource): Account | undefined {
     const key = this.verify && source.apiKey();
-    return key ? this.cache.known(key) : undefined;
+    return key ? this.cache.peek(key) : undefined;
   }
 
   lookUp(source: CallerSource): Lookup<Account> | undefined {
@@ -67,13 +68,13 @@ export class Accounts {
     return this.cache.get({
       key,
       load: () => verify(key),
-      read: (answer) => this.read(key, answer),
-      about: (account) => idsOfKey(key, account),
+      parse: (answer) => this.parse(key, answer),
+      callerIds: (account) => idsOfKey(key, account),
       secret: key,
     });
   }
 
-  private read(key: string, answer: unknown): Account | undefined {
+  private parse(key: string, answer: unknown): Account | undefined {
     for (const field of ['id', 'org', 'orgId'] as const) {
       const value = (answer as Partial<ApiKeyAccount> | undefined)?.[field];
       if (isNothing(value) || idText(value) !== undefined) continue;

@@ -5,13 +5,13 @@ import { Identity } from '../model/identity.js';
 
 const WITH_PORT = /^(?:\[(.+)\](?::\d{1,5})?|(.+):\d{1,5})$/;
 const MAX_TEXT_LENGTH = 100;
-/** The named ranges, those of carriers' NAT, and the unspecified addresses. */
+/** The named ranges, carrier-grade NAT, and the unspecified addresses. */
 const isPrivate = rangeTest([
   ...[...NAMED_RANGES.values()].flat(),
   ...['100.64.0.0/10', '0.0.0.0/8', '::/128'].map((range) => ipaddr.parseCIDR(range)),
 ]);
 
-/** One address, however it was spelled. It counts as its network. */
+/** A client's address. An IPv6 address is counted by its network. */
 export class Address extends Identity {
   constructor(
     readonly text: string,
@@ -26,7 +26,7 @@ export class Address extends Identity {
 }
 
 function ipv6Address(text: string, prefix: number): Address {
-  const { parts } = ipaddr.IPv6.parse(text.split('%')[0]);
+  const { parts } = ipaddr.IPv6.parse(text);
   const [first, second, third, fourth, fifth, sixth, high, low] = parts;
   const mapped = (first | second) === 0 && sixth === 0xffff;
   // A NAT64 gateway puts all of its IPv4 clients in one prefix.
@@ -37,23 +37,16 @@ function ipv6Address(text: string, prefix: number): Address {
   const network = parts.map(
     (part, index) => part & (0xffff0000 >>> Math.min(16, Math.max(0, prefix - index * 16))),
   );
-  return new Address(text.split('%')[0], `${new ipaddr.IPv6(network).toString()}/${prefix}`);
+  return new Address(text, `${new ipaddr.IPv6(network).toString()}/${prefix}`);
 }
 
 /** Reads an address as a socket or a proxy gives it, with or without brackets and a port. */
 export function parseAddress(given: string, ipv6Prefix: number): Address | undefined {
   if (given.length > MAX_TEXT_LENGTH) return undefined;
   if (isIPv4(given)) return new Address(given);
-  let text = given.trim();
-  let version = isIP(text);
-  if (version === 0) {
-    const host = WITH_PORT.exec(text);
-    text = host?.[1] ?? host?.[2] ?? '';
-    version = isIP(text);
-  }
-  return version === 4
-    ? new Address(text)
-    : version === 6
-      ? ipv6Address(text, ipv6Prefix)
-      : undefined;
+  const trimmed = given.trim();
+  const host = isIP(trimmed) ? null : WITH_PORT.exec(trimmed);
+  const text = host ? (host[1] ?? host[2]) : trimmed;
+  if (isIPv4(text)) return new Address(text);
+  return isIP(text) ? ipv6Address(text.split('%')[0], ipv6Prefix) : undefined;
 }

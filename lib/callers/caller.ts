@@ -66,7 +66,7 @@ export type CountryLookup = (
   ip: string,
 ) => string | null | undefined | PromiseLike<string | null | undefined>;
 
-/** Where the facts come from: a request, or an argument. Each is asked for only when needed. */
+/** Gives the facts of a caller, from a request or from an argument. Each is read only when needed. */
 export interface CallerSource {
   stage: Stage;
   readonly request: unknown;
@@ -75,9 +75,9 @@ export interface CallerSource {
   readonly tier: string | undefined;
   /** An account that the app vouches for, in place of a key. */
   readonly account: string | undefined;
-  /** Nothing if the policy skips this call. */
+  /** Gives `undefined` if the policy skips this call. */
   costUnder(binding: Binding): MaybePromise<number | undefined>;
-  /** Nothing if the policy is not meant for such a caller. */
+  /** Gives `undefined` if the policy does not apply to such a caller. */
   identityUnder(binding: Binding): MaybePromise<Identity | undefined>;
   user(): MaybePromise<string | undefined>;
   /** An organisation that needs no look-up of a key. */

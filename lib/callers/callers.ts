@@ -9,10 +9,8 @@ import { Accounts, type Account } from './accounts.js';
 import { parseAddress, type Address } from './addresses.js';
 import type { CallerSource } from './caller.js';
 import type { IdentifyConfig } from './identify-config.js';
-import { LookupCache, type LookupSettings } from './lookup-cache.js';
+import { LookupCache, type LookupCacheOptions } from './lookup-cache.js';
 import { Refreshes } from './refreshes.js';
-
-const MAX_ANSWERS = 50_000;
 
 export interface CallerConfig {
   readonly identify: IdentifyConfig;
@@ -51,32 +49,21 @@ export class Callers {
     const { server, verify } = config.identify;
     this.server = Identity.of('server', server);
     this.warn = occasionalWarning(log);
-    const keys = this.newCache<Account>('identify.apiKey.verify', 'the key counts as unknown', {
-      keepsImmediate: true,
+    const keys = this.newCache<Account>({
+      name: 'identify.apiKey.verify',
+      fallback: 'the key counts as unknown',
+      cachesSync: true,
     });
     this.accounts = new Accounts(verify, keys, this.warn);
-    this.countries = this.newCache('identify.country', 'the country counts as unknown');
+    this.countries = this.newCache({
+      name: 'identify.country',
+      fallback: 'the country counts as unknown',
+    });
   }
 
-  /** @param outcome What a caller gets while the look-up at `place` fails. */
-  newCache<Value>(
-    place: string,
-    outcome: string,
-    own?: Partial<LookupSettings>,
-  ): LookupCache<Value> {
-    const cache = new LookupCache<Value>({
-      clock: this.clock,
-      timeoutMs: this.config.timeoutMs,
-      refreshes: this.refreshes,
-      maxEntries: MAX_ANSWERS,
-      keepsImmediate: false,
-      onFailure: (cause) =>
-        this.warn(
-          `${place} failed (${cause}), so unless an earlier answer is known, ${outcome}.`,
-          place,
-        ),
-      ...own,
-    });
+  newCache<Value>(options: LookupCacheOptions): LookupCache<Value> {
+    const { refreshes, clock, config, warn } = this;
+    const cache = new LookupCache<Value>(options, refreshes, clock, config.timeoutMs, warn);
     this.caches.push(cache);
     return cache;
   }
@@ -109,12 +96,12 @@ export class Callers {
     return this.countries.get({
       key: address.text,
       load: () => countryOf(address.text),
-      read: countryCode,
-      about: () => [address.id],
+      parse: countryCode,
+      callerIds: () => [address.id],
     }).value;
   }
 
-  /** For events. */
+  /** The customer that events name. */
   customerOf(source: CallerSource): MaybePromise<Customer> {
     const account = this.accounts.known(source);
     return andThen(allOf([source.org(), source.user()]), ([org = account?.org, user]) => ({
@@ -151,10 +138,8 @@ export class Callers {
     switch (key) {
       case 'ip':
         return source.address;
-      case 'user': {
-        const user = source.user();
-        return typeof user === 'string' ? Identity.of('user', user) : identityOf('user', user);
-      }
+      case 'user':
+        return identityOf('user', source.user());
       case 'org':
         return this.orgIdentity(source.org(), policy, source);
       case 'apiKey':

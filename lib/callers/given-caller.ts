@@ -1,9 +1,9 @@
 import { mistake, RateLimitConfigError } from '../util/errors.js';
-import { Identity, idOf, idsOfNames } from '../model/identity.js';
+import { Identity, idOf, idsOfNames, type CallerKind } from '../model/identity.js';
 import { andThen, type MaybePromise } from '../util/maybe-promise.js';
 import { costIn, type Binding, type Stage } from '../policy/binding.js';
 import { countryCode } from '../policy/parse/countries.js';
-import { isField, tierName } from '../policy/parse/policy-fields.js';
+import { isField, isShared, tierName } from '../policy/parse/policy-fields.js';
 import { quoted, requireKnownFields } from '../policy/parse/values.js';
 import type { PolicyEntry } from '../policy/policy-entry.js';
 import { accountOf, idsOfKey } from './accounts.js';
@@ -23,9 +23,13 @@ function givenId(value: unknown, field: string): string | undefined {
   );
 }
 
-/** A policy without `by` that only the app's code calls has no other way to know its callers. */
+/** A string names a caller if the policy counts by a function or a field, or has no `by` and only code calls it. */
 function takesOwnKeys({ current, code, limitsRequests }: PolicyEntry): boolean {
   return current.by.some((key) => typeof key !== 'string') || (!code.by && !limitsRequests);
+}
+
+function countsBy(entry: PolicyEntry, kind: CallerKind): boolean {
+  return kind === 'key' ? takesOwnKeys(entry) : entry.current.by.includes(kind);
 }
 
 /** A caller that the app names in a call to `RateLimiter` or `RateLimitPolicies`. */
@@ -35,18 +39,19 @@ export class GivenCaller implements CallerSource {
   readonly address: Address | undefined;
   private readonly facts: CallerFacts = NO_FACTS;
 
-  /** @param charging Whether quota is at stake, so that an unknown key must not get one. */
+  /** @param charging True if the call spends quota, which an unknown API key must not get. */
   constructor(
     private readonly caller: Caller,
     private readonly callers: Callers,
     private readonly charging = false,
   ) {
     if (typeof caller !== 'object' || caller === null) return;
-    // An instance of a class may be an id itself.
+    // An object such as an ObjectId is itself a key, not a set of facts.
     if (caller.constructor !== Object && idText(caller) !== undefined) return;
-    // An `id` may come with all else that an event or `topCallers` shows.
+    // A caller from an event or from `topCallers` has other fields beside its `id`.
     if (caller.id === undefined) requireKnownFields(caller, 'the caller', CALLER_FIELDS);
-    const { ip } = (this.facts = caller);
+    this.facts = caller;
+    const { ip } = caller;
     if (ip === undefined || ip === null) return;
     this.address = callers.address(String(ip));
     if (!this.address) throw mistake("The caller's ip", ip, 'give an IPv4 or IPv6 address.');
@@ -92,28 +97,22 @@ export class GivenCaller implements CallerSource {
   }
 
   identityUnder({ entry }: Pick<Binding, 'entry'>): MaybePromise<Identity> {
-    const { by } = entry.current;
     if (this.facts.id !== undefined) return this.byId(entry, this.facts.id);
-    const isShared = by[0] === 'global' || by[0] === 'server';
-    const own = this.facts === NO_FACTS && !isShared ? idText(this.caller) : undefined;
-    if (own !== undefined) return this.byOwnKey(entry, own);
+    const own = this.facts === NO_FACTS ? idText(this.caller) : undefined;
+    if (own !== undefined && !isShared(entry.current.by[0])) return this.byOwnKey(entry, own);
     const found = this.callers.identify(entry.current, this);
-    return found instanceof Identity
-      ? found
-      : andThen(found, (identity) => identity ?? this.lastResort(entry));
+    if (found instanceof Identity) return found;
+    return andThen(found, (identity) => identity ?? this.lastResort(entry));
   }
 
-  /** Whether a policy has a counter for just this caller, not one that others share or fall back on. */
+  /** True if the policy has a counter for this caller alone, not a shared one or a fallback. */
   async isCountedBy(entry: PolicyEntry): Promise<boolean> {
-    const { by } = entry.current;
     if (this.facts === NO_FACTS) return takesOwnKeys(entry);
     const { id } = this.facts;
     const identity =
       id === undefined ? await this.callers.identify(entry.current, this) : Identity.fromId(id);
     const kind = identity?.kind;
-    if (kind === undefined || kind === 'global' || kind === 'server' || kind === 'country')
-      return false;
-    return kind === 'key' ? takesOwnKeys(entry) : by.includes(kind);
+    return kind !== undefined && kind !== 'country' && !isShared(kind) && countsBy(entry, kind);
   }
 
   /** Every id that the caller goes by. Throws if there is none. */
@@ -127,11 +126,8 @@ export class GivenCaller implements CallerSource {
       ...[this.address, Identity.fromId(String(this.facts.id))].flatMap((known) => known?.id ?? []),
     ];
     if (ids.length > 0) return ids;
-    throw mistake(
-      'The caller',
-      Object.keys(this.facts),
-      'it names nobody. Give one such as { org } or { user }.',
-    );
+    const fix = 'it names nobody. Give one such as { org } or { user }.';
+    throw mistake('The caller', Object.keys(this.facts), fix);
   }
 
   private byId(entry: PolicyEntry, id: unknown): Identity {
@@ -141,27 +137,25 @@ export class GivenCaller implements CallerSource {
       throw mistake("The caller's id", id, fix);
     }
     const { kind } = identity;
-    const isCounted =
-      kind === 'key' ? takesOwnKeys(entry) : kind === 'ip' || entry.current.by.includes(kind);
-    // An override stays within reach when its policy comes to count by something else.
-    if (isCounted || entry.overrides.has(identity.id)) return identity;
+    // An override can still be removed after its policy has come to count by something else.
+    if (kind === 'ip' || countsBy(entry, kind) || entry.overrides.has(identity.id)) return identity;
     throw mistake("The caller's id", id, `policy '${entry.name}' never counts by ${kind}.`);
   }
 
   private byOwnKey(entry: PolicyEntry, key: string): Identity {
     const { by } = entry.current;
     if (takesOwnKeys(entry)) return Identity.of('key', by.some(isField) ? typedName(key) : key);
-    // What was meant as an API key must not reach a log.
+    // The text may be an API key, which must not reach a log.
     const shown = by.includes('apiKey') ? "'...'" : quoted([key.slice(0, 80)]);
-    const forms = by.flatMap((kind) =>
-      kind === 'global' || kind === 'server' ? [] : `{ ${String(kind)}: ${shown} }`,
-    );
+    const forms = by
+      .filter((kind) => !isShared(kind))
+      .map((kind) => `{ ${String(kind)}: ${shown} }`);
     throw new RateLimitConfigError(
       `The caller is a key of your own, which policy '${entry.name}' never counts by. Write ${forms.join(' or ')}.`,
     );
   }
 
-  /** For an operator, a key that `verify` does not know may be the id of an account. */
+  /** In a call that spends no quota, a key that `verify` does not know is taken for an account's id. */
   private lastResort(entry: PolicyEntry): Identity {
     const { name, current } = entry;
     const key = current.by.includes('apiKey') ? this.apiKey() : undefined;

@@ -1,29 +1,26 @@
 import { validateHeaderName } from 'node:http';
 import { hostname } from 'node:os';
-import { mistake } from '../util/errors.js';
-import {
-  isRecord,
-  optional,
-  parseFields,
-  parseFunction,
-  withoutBlanks,
-} from '../policy/parse/values.js';
+import { parseObject, required, withDefault } from '../policy/parse/object.js';
+import { isRecord, parseFunction } from '../policy/parse/values.js';
 import type { Requirement } from '../policy/policy-entry.js';
+import { mistake } from '../util/errors.js';
 import type { CountryLookup, IdentifyOptions } from './caller.js';
 import { openCountryDatabase } from './country-database.js';
 import { idText } from './ids.js';
 
-/** The `identify` option, checked. */
+type ApiKeyOptions = NonNullable<IdentifyOptions['apiKey']>;
+
+/** The `identify` option, parsed. */
 export interface IdentifyConfig extends Pick<IdentifyOptions, 'user' | 'org' | 'tier'> {
   readonly ipHeader?: string;
   readonly apiKeyHeader: string;
-  readonly verify: NonNullable<IdentifyOptions['apiKey']>['verify'];
+  readonly verify: ApiKeyOptions['verify'];
   readonly countryHeader?: string;
   readonly countryOf?: CountryLookup;
   readonly server: string;
 }
 
-function parseHeaderName(value: unknown, place: string): string {
+function parseHeader(value: unknown, place: string): string {
   try {
     const name = (value as string).trim().toLowerCase();
     validateHeaderName(name);
@@ -33,62 +30,66 @@ function parseHeaderName(value: unknown, place: string): string {
   }
 }
 
-function parseIpSource(value: NonNullable<IdentifyOptions['ip']>): string {
-  if (!isRecord(value)) throw mistake('identify.ip', value, "write { header: 'x-real-ip' }.");
-  const { header } = parseFields(value, 'identify.ip', ['header']);
-  return parseHeaderName(header, 'identify.ip.header');
+function parseIp(value: unknown, place: string): string {
+  if (!isRecord(value)) throw mistake(place, value, "write { header: 'x-real-ip' }.");
+  return parseObject(value, place, { header: required(parseHeader) }).header;
 }
 
-function parseCountrySource(
-  value: NonNullable<IdentifyOptions['country']>,
-): Pick<IdentifyConfig, 'countryHeader' | 'countryOf'> {
-  const place = 'identify.country';
-  if (typeof value === 'function') return { countryOf: value };
-  const { header, mmdb } = parseFields(value as { header?: string; mmdb?: string }, place, [
-    'header',
-    'mmdb',
-  ]);
-  if (header === undefined && mmdb === undefined)
-    throw mistake(place, value, 'give { header }, { mmdb } or a function.');
-  return {
-    countryHeader: optional(header, (name) => parseHeaderName(name, `${place}.header`)),
-    countryOf: optional(mmdb, (path) => openCountryDatabase(String(path).trim(), `${place}.mmdb`)),
-  };
+function parseApiKey(value: ApiKeyOptions, place: string): ApiKeyOptions & { header: string } {
+  return parseObject(value, place, {
+    header: withDefault(parseHeader, 'x-api-key'),
+    verify: (verify: unknown, at) => verify !== false && parseFunction(verify, at),
+  });
+}
+
+function parseCountry(value: unknown, place: string): { header?: string; lookUp?: CountryLookup } {
+  if (typeof value === 'function') return { lookUp: value as CountryLookup };
+  const { header, mmdb } = parseObject(value, place, {
+    header: parseHeader,
+    mmdb: openCountryDatabase,
+  });
+  if (header || mmdb) return { header, lookUp: mmdb };
+  throw mistake(place, value, 'give { header }, { mmdb } or a function.');
+}
+
+function parseServer(value: unknown, place: string): string {
+  const server = idText(value);
+  if (server !== undefined) return server;
+  throw mistake(place, value, "give this instance's name.");
 }
 
 export function parseIdentify(given: IdentifyOptions): IdentifyConfig {
-  const options = withoutBlanks(
-    parseFields(given, 'identify', ['user', 'org', 'ip', 'apiKey', 'tier', 'country', 'server']),
-  );
-  const { header = 'x-api-key', verify } = parseFields(options.apiKey ?? {}, 'identify.apiKey', [
-    'header',
-    'verify',
-  ]);
-  const server = idText(options.server ?? hostname());
-  if (server === undefined)
-    throw mistake('identify.server', options.server, "give this instance's name.");
+  const fields = {
+    user: parseFunction,
+    org: parseFunction,
+    ip: parseIp,
+    apiKey: withDefault(parseApiKey, {}),
+    tier: parseFunction,
+    country: parseCountry,
+    server: withDefault(parseServer, hostname()),
+  };
+  const options = parseObject(given, 'identify', fields, { skipBlanks: true });
   return {
-    user: parseFunction(options.user, 'identify.user'),
-    org: parseFunction(options.org, 'identify.org'),
-    ipHeader: optional(options.ip, parseIpSource),
-    tier: parseFunction(options.tier, 'identify.tier'),
-    apiKeyHeader: parseHeaderName(header, 'identify.apiKey.header'),
-    verify: verify === false ? false : parseFunction(verify, 'identify.apiKey.verify'),
-    ...optional(options.country, parseCountrySource),
-    server,
+    user: options.user,
+    org: options.org,
+    tier: options.tier,
+    ipHeader: options.ip,
+    apiKeyHeader: options.apiKey.header,
+    verify: options.apiKey.verify,
+    countryHeader: options.country?.header,
+    countryOf: options.country?.lookUp,
+    server: options.server,
   };
 }
 
-/** Without a check on keys, each made-up one would get a quota of its own. */
+/** Rejects `by: 'apiKey'` without `verify`. */
 export function requireVerifiedKeys({ verify }: IdentifyConfig, place: string): Requirement {
   return ({ by }) => {
     if (verify !== undefined || !by.includes('apiKey')) return;
-    throw mistake(
-      `${place}.by`,
-      'apiKey',
+    const fix =
       'each made-up key would get a quota of its own. Add one of these to the module options:\n' +
-        '  identify: { apiKey: { verify: (key) => accounts.byKey(key) } }  // look each key up\n' +
-        '  identify: { apiKey: { verify: false } }  // unknown keys are rejected before the limiter runs',
-    );
+      '  identify: { apiKey: { verify: (key) => accounts.byKey(key) } }  // look each key up\n' +
+      '  identify: { apiKey: { verify: false } }  // unknown keys are rejected before the limiter runs';
+    throw mistake(`${place}.by`, 'apiKey', fix);
   };
 }

@@ -1,14 +1,14 @@
-// What can stand for a caller, whichever source it comes from.
+// Turns the values that name a caller into text.
 
 /** A string, a number, or an object whose `toString` gives its value, such as an ObjectId. */
 export type Id = string | number | bigint | object;
 
-/** Databases and mail servers pass over these when they compare names. */
+/** Databases and mail servers ignore these characters when they compare names. */
 const INVISIBLE = /[\p{Default_Ignorable_Code_Point}\p{Control}]/gu;
 
 export const ID_FORMS = 'a string, a number, or an object whose toString gives its value';
 
-/** What a function gives when it has found nobody, as in `req.user && req.user.id`. */
+/** True for what a function gives when it has found nobody, as in `req.user && req.user.id`. */
 export function isNothing(value: unknown): boolean {
   return value === undefined || value === null || value === '' || value === false;
 }
@@ -21,26 +21,26 @@ function objectText(value: object): string | undefined {
   return typeof text === 'string' && /^[^[{]/.test(text) ? text : undefined;
 }
 
-/** Nothing for a value that is no id. */
+/** Gives `undefined` for a value that cannot be an id. */
 export function idText(value: unknown): string | undefined {
   if (typeof value === 'string') return value === '' ? undefined : value;
   if (typeof value === 'object') return value === null ? undefined : objectText(value);
   return Number.isFinite(value) || typeof value === 'bigint' ? String(value) : undefined;
 }
 
-/** For a message about a value that is no id, which may hold a secret. */
+/** Describes a value in an error message without showing it, since it may hold a secret. */
 export function kindOfValue(value: unknown): string {
   if (Array.isArray(value)) return 'an array';
   if (typeof value === 'object') return 'an object';
   return typeof value === 'number' ? String(value) : `a ${typeof value}`;
 }
 
-/** One spelling for a name that people type. Lower case can take a letter apart, hence NFKC twice. */
+/** Normalises a name that people type. Lower-casing can decompose a letter, so NFKC runs twice. */
 export function typedName(text: string): string {
   return text.replace(INVISIBLE, '').normalize('NFKC').toLowerCase().normalize('NFKC').trim();
 }
 
-/** An API key, with or without the scheme of an Authorization header. */
+/** Removes `Bearer` from an API key that came in an Authorization header. */
 export function bareKey(text: string | undefined): string | undefined {
   return idText(text?.trim().replace(/^bearer\s+/i, ''));
 }

@@ -1,97 +1,53 @@
-// Asks the app what a caller has paid for: a policy's `plan`, and `identify.tier`.
 import { idsOfNames, type Identity } from '../model/identity.js';
-import { allOf, andThen, type MaybePromise } from '../util/maybe-promise.js';
 import { tierName } from '../policy/parse/policy-fields.js';
 import { Plan } from '../policy/plan.js';
 import type { PolicyEntry } from '../policy/policy-entry.js';
 import type { KnownCaller } from '../policy/policy-options.js';
+import { allOf, andThen, type MaybePromise } from '../util/maybe-promise.js';
 import type { Account } from './accounts.js';
 import type { CallerSource } from './caller.js';
 import type { Callers } from './callers.js';
+import { FactReads, watched } from './fact-reads.js';
 import { isNothing } from './ids.js';
-import type { Home, Lookup, LookupCache, Question } from './lookup-cache.js';
-import { watched } from './watched.js';
+import type { LookupCache, LookupHolder } from './lookup-cache.js';
+import type { Lookup } from './lookup.js';
 
 const MAX_PLANS = 200_000;
+const FALLBACK = 'the caller gets the base limit';
 
 export interface PlanOrTier {
   readonly plan: Plan | undefined;
   readonly tier: string | undefined;
-  /** The cached answers that they rest on. */
+  /** The cache entries that the plan or the tier came from. */
   readonly lookups: readonly Lookup<unknown>[];
 }
 
-/** The table of counters, as the home of plans. */
+/** The table of counters, where most plans are cached. */
 interface Counters {
-  of(prefix: string, identity: Identity): Home;
-  list(counter: Home): Home;
+  of(prefix: string, identity: Identity): LookupHolder;
+  list(counter: LookupHolder): LookupHolder;
 }
-
-type Fact = keyof KnownCaller;
-
-/** The facts that the counter's id stands for, which never differ between its requests. */
-const OWN_FACTS: Partial<Record<Identity['kind'], Fact>> = {
-  user: 'user',
-  org: 'org',
-  apiKey: 'apiKey',
-  key: 'key',
-  country: 'country',
-};
 
 function idsOf({ user, org, apiKey }: KnownCaller, identity: Identity): string[] {
   return [identity.id, ...idsOfNames({ user, org, apiKey })];
 }
 
-function readTier(answer: unknown): string | undefined {
+function parseTier(answer: unknown): string | undefined {
   if (typeof answer !== 'object' || answer === null) return tierName(answer);
   throw new TypeError("it gave an object, not a tier's name");
 }
 
-/** A function's answers. One is shared by the callers of a counter who agree in all that it has read. */
-interface Answers<Value> {
-  readonly cache: LookupCache<Value>;
-  /** The facts that the function has read so far. */
-  readonly reads: Fact[];
-}
-
-/** The part of a question that follows what a function reads of a caller. */
-function asking(
-  reads: Fact[],
-  caller: KnownCaller,
-  { kind }: Identity,
-  key: string,
-  ask: (caller: KnownCaller, onUse: () => void) => unknown,
-): Pick<Question<unknown>, 'key' | 'load'> {
-  const own = OWN_FACTS[kind];
-  const varying = reads.filter((fact) => fact !== own && caller[fact] !== undefined);
-  const known = reads.length;
-  // A caller that is named by a hashed id has lost its text, and must not answer for those who have it.
-  const id = own && caller[own] === undefined ? `?${key}` : key;
-  return {
-    key: varying.length === 0 ? id : id + JSON.stringify(caller, varying),
-    load: (onUse) => {
-      const noteRead = (property: unknown): void => {
-        const fact = property as Fact;
-        if (fact === own || !Object.hasOwn(caller, fact)) return;
-        if (!reads.includes(fact)) reads.push(fact);
-        // The key of this answer lacks that fact.
-        if (reads.indexOf(fact) >= known) onUse();
-      };
-      return ask(watched(caller, noteRead), onUse);
-    },
-  };
-}
-
+/** Asks the app what a caller has paid for, through a policy's `plan` and `identify.tier`. */
 export class PlanLookup {
-  private readonly tiers: Answers<string>;
-  private readonly plans = new Map<PolicyEntry, Answers<Plan>>();
+  private readonly tiers: LookupCache<string>;
+  private readonly tierReads = new FactReads(['user', 'org', 'apiKey']);
+  private readonly plans = new Map<PolicyEntry, { cache: LookupCache<Plan>; reads: FactReads }>();
 
   constructor(
     private readonly callers: Callers,
     private readonly counters: Counters,
   ) {
-    const cache = callers.newCache<string>('identify.tier', 'the caller gets the base limit');
-    this.tiers = { cache, reads: ['user', 'org', 'apiKey'] };
+    this.tiers = callers.newCache({ name: 'identify.tier', fallback: FALLBACK });
   }
 
   find(
@@ -100,13 +56,15 @@ export class PlanLookup {
     identity: Identity,
     counter = this.counters.of(entry.prefix, identity),
   ): MaybePromise<PlanOrTier> {
-    const { plan } = entry.current;
-    if (!plan && source.tier !== undefined) return { plan, tier: source.tier, lookups: [] };
+    if (!entry.current.plan && source.tier !== undefined)
+      return { plan: undefined, tier: source.tier, lookups: [] };
     const verified = this.callers.accounts.lookUp(source);
-    const ready = plan && this.readyPlan(entry, identity, counter);
+    // The quick path: most plans depend on the organisation alone, so no other fact is needed.
+    const plans = identity.kind === 'org' ? this.plans.get(entry) : undefined;
+    const ready = plans?.reads.facts.length === 1 ? plans.cache.ready(counter) : undefined;
     if (!(ready?.value instanceof Plan))
       return this.lookUp(entry, source, identity, counter, verified);
-    // This plan does not rest on the key, so a failure to verify that leaves it sure.
+    // This plan does not depend on the API key, so a failure to verify the key does not matter.
     const lookups = verified && !verified.failed ? [verified, ready] : [ready];
     return { plan: ready.value, tier: undefined, lookups };
   }
@@ -117,20 +75,20 @@ export class PlanLookup {
     identity: Identity,
     account: Account | undefined,
   ): MaybePromise<string | undefined> {
-    return andThen(this.factsOf(source, identity, account), (caller) =>
-      this.tierOf(source, caller, identity, []),
-    );
+    const caller = this.factsOf(source, identity, account);
+    return andThen(caller, (facts) => this.tierOf(source, facts, identity, []));
   }
 
   private lookUp(
     entry: PolicyEntry,
     source: CallerSource,
     identity: Identity,
-    counter: Home,
+    counter: LookupHolder,
     verified: Lookup<Account> | undefined,
   ): MaybePromise<PlanOrTier> {
-    const { plan, hasTiers } = entry.current;
+    const { plan: hasPlan, hasTiers } = entry.current;
     const { accounts, config } = this.callers;
+    const asksTier = hasTiers && config.identify.tier && source.tier === undefined;
     const lookups: Lookup<unknown>[] = verified ? [verified] : [];
     return andThen(verified ? verified.value : accounts.of(source), (account) => {
       const withTier = (tier = source.tier ?? account?.tier): PlanOrTier => ({
@@ -138,15 +96,13 @@ export class PlanLookup {
         tier,
         lookups,
       });
-      const asksTier = hasTiers && config.identify.tier && source.tier === undefined;
-      if (!plan && !asksTier) return withTier();
+      if (!hasPlan && !asksTier) return withTier();
 
       return andThen(this.factsOf(source, identity, account), (caller) =>
-        andThen(plan && this.planOf(entry, caller, identity, counter, lookups), (found) => {
-          if (found) return { plan: found, tier: undefined, lookups };
-          return asksTier
-            ? andThen(this.tierOf(source, caller, identity, lookups), withTier)
-            : withTier();
+        andThen(hasPlan && this.planOf(entry, caller, identity, counter, lookups), (plan) => {
+          if (plan) return { plan, tier: undefined, lookups };
+          if (!asksTier) return withTier();
+          return andThen(this.tierOf(source, caller, identity, lookups), withTier);
         }),
       );
     });
@@ -177,64 +133,42 @@ export class PlanLookup {
   ): MaybePromise<string | undefined> {
     const { request } = source;
     const { tier } = this.callers.config.identify;
-    // An answer that was given without a request must not stand for one that reads it.
-    const key = `${request !== undefined} ${identity.id}`;
-    const answered = this.tiers.cache.answered({
-      ...asking(this.tiers.reads, caller, identity, key, (facts, onUse) =>
-        tier?.(facts, watched(request, onUse)),
-      ),
-      read: readTier,
-      about: () => idsOf(caller, identity),
+    const reads = this.tierReads;
+    return this.tiers.answer(lookups, {
+      // An answer that was given without a request must not serve a call that has one.
+      key: `${request !== undefined} ${reads.keyOf(caller, identity)}`,
+      load: (makePrivate) =>
+        tier?.(reads.watch(caller, identity, makePrivate), watched(request, makePrivate)),
+      parse: parseTier,
+      callerIds: () => idsOf(caller, identity),
       secret: source.apiKey(),
     });
-    return andThen(answered, ({ lookup, value }) => (lookups.push(lookup), value));
-  }
-
-  /** Most plans depend on the organisation alone, and then nothing else has to be found out. */
-  private readyPlan(
-    entry: PolicyEntry,
-    identity: Identity,
-    counter: Home,
-  ): Lookup<Plan> | undefined {
-    const { cache, reads } = this.plansOf(entry);
-    return identity.kind === 'org' && reads.length === 1 ? cache.ready(counter) : undefined;
   }
 
   private planOf(
     entry: PolicyEntry,
     caller: KnownCaller,
     identity: Identity,
-    counter: Home,
+    counter: LookupHolder,
     lookups: Lookup<unknown>[],
   ): MaybePromise<Plan | undefined> {
-    const { cache, reads } = this.plansOf(entry);
-    const { id } = identity;
-    const { key, load } = asking(reads, caller, identity, id, (facts) =>
-      entry.current.plan?.(facts),
-    );
-    // An answer that is the same for all of a counter's requests is kept with the counter.
-    const home = key === id ? this.counters.list(counter) : undefined;
-    const answered = cache.answered({
-      key,
-      home,
-      load,
-      read: (answer, previous) =>
-        isNothing(answer) ? undefined : Plan.of(answer, entry.current, previous),
-      about: () => idsOf(caller, identity),
-    });
-    return andThen(answered, ({ lookup, value }) => (lookups.push(lookup), value));
-  }
-
-  private plansOf(entry: PolicyEntry): Answers<Plan> {
     let plans = this.plans.get(entry);
     if (!plans) {
-      const cache = this.callers.newCache<Plan>(
-        `The plan of '${entry.name}'`,
-        'the caller gets the base limit',
-        { maxEntries: MAX_PLANS, keepsImmediate: true },
-      );
-      this.plans.set(entry, (plans = { cache, reads: ['org'] }));
+      const name = `The plan of '${entry.name}'`;
+      const options = { name, fallback: FALLBACK, maxEntries: MAX_PLANS, cachesSync: true };
+      plans = { cache: this.callers.newCache(options), reads: new FactReads(['org']) };
+      this.plans.set(entry, plans);
     }
-    return plans;
+    const { cache, reads } = plans;
+    const key = reads.keyOf(caller, identity);
+    return cache.answer(lookups, {
+      key,
+      // An answer that is the same for all of a counter's requests is kept with the counter.
+      holder: key === identity.id ? this.counters.list(counter) : undefined,
+      load: (makePrivate) => entry.current.plan?.(reads.watch(caller, identity, makePrivate)),
+      parse: (answer, previous) =>
+        isNothing(answer) ? undefined : Plan.of(answer, entry.current, previous),
+      callerIds: () => idsOf(caller, identity),
+    });
   }
 }

@@ -1,13 +1,13 @@
 const MAX_IDS = 10_000;
 
-/** Which callers have been refreshed, and in what order. A cache asks when it next uses an answer. */
+/** Numbers each `refresh` of a caller. A cache checks here before it uses an answer. */
 export class Refreshes {
-  /** Goes up with each refresh. */
+  /** The number of the latest refresh. */
   latest = 0;
   private readonly byId = new Map<string, number>();
   private everyone = 0;
 
-  /** Past its bound it refreshes everyone, which costs look-ups and loses nothing. */
+  /** When the map is full, all callers count as refreshed. That costs look-ups, but misses nobody. */
   add(id: string): void {
     this.byId.set(id, ++this.latest);
     if (this.byId.size <= MAX_IDS) return;
@@ -15,7 +15,7 @@ export class Refreshes {
     this.everyone = this.latest;
   }
 
-  anySince(moment: number, ids: readonly string[]): boolean {
-    return this.everyone > moment || ids.some((id) => (this.byId.get(id) ?? 0) > moment);
+  anySince(number: number, ids: readonly string[]): boolean {
+    return this.everyone > number || ids.some((id) => (this.byId.get(id) ?? 0) > number);
   }
 }
