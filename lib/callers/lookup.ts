@@ -36,7 +36,7 @@ export class Lookup<Value> {
   }
 
   /** Expires the answer early, since a caller who has run out may be about to upgrade. */
-  doubt(): void {
+  recheck(): void {
     if (this.failed) return;
     this.ttlMs = this.loadsInARow > QUICK_RECHECKS ? RECHECK_INTERVAL_MS : 0;
   }

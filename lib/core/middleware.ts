@@ -6,7 +6,7 @@ import type { Decision } from '../model/decision.js';
 import type { Binding } from '../policy/binding.js';
 import { optional, parseFields } from '../policy/parse/values.js';
 import type { PolicyOptions } from '../policy/policy-options.js';
-import { parseCost } from '../policy/policy.js';
+import { parseCost } from '../policy/parse/policy-fields.js';
 import { mistake, RateLimitConfigError } from '../util/errors.js';
 import { RequestGate, type GateParts } from './request-gate.js';
 

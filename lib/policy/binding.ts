@@ -1,5 +1,6 @@
+import type { Cost } from './parse/policy-fields.js';
 import type { PolicyEntry } from './policy-entry.js';
-import type { Cost, RuleChoice } from './policy.js';
+import type { RuleChoice } from './policy.js';
 
 /** Where a policy is bound. A higher level is nearer to the handler. */
 export const Level = { edge: 0, global: 1, class: 2, method: 3 } as const;

@@ -1,6 +1,7 @@
 import type { AlgorithmCatalog } from '../algorithms/algorithm-catalog.js';
 import { mistake } from '../util/errors.js';
 import type { OutageMode } from '../model/limit.js';
+import { Level, type Binding } from './binding.js';
 import { suggestion } from './parse/values.js';
 import { PolicyEntry, type Requirement } from './policy-entry.js';
 import type { PolicyOptions } from './policy-options.js';
@@ -11,7 +12,7 @@ const MAX_NAME_LENGTH = 200;
 export class PolicyRegistry {
   private readonly entries = new Map<string, PolicyEntry>();
   /** Most calls name the same policy as the call before. */
-  private latest: PolicyEntry | undefined;
+  private latestCall: readonly Binding[] | undefined;
 
   /** @param requirementAt Gives what the module's options demand of the policy at a place. */
   constructor(
@@ -39,9 +40,20 @@ export class PolicyRegistry {
     return this.entries.get(name);
   }
 
+  /** The bindings of a call from code that has no options. */
+  plainCall(name: string): readonly Binding[] {
+    if (this.latestCall?.[0].entry.name === name) return this.latestCall;
+    const entry = this.get(name);
+    const { prefix } = entry;
+    this.latestCall = [
+      { entry, prefix, cost: undefined, level: Level.method, ruleChoice: undefined },
+    ];
+    return this.latestCall;
+  }
+
   get(name: string, place = 'The policy'): PolicyEntry {
-    if (this.latest?.name !== name) this.latest = this.entries.get(name);
-    if (this.latest) return this.latest;
+    const entry = this.entries.get(name);
+    if (entry) return entry;
     const text = typeof name === 'string' ? name : '';
     const fix = /^\d.*\//.test(text)
       ? `that is a limit, not a policy's name. Write { limit: '${text}' }.`

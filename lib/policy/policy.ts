@@ -27,7 +27,7 @@ import {
 import { asGiven, isRecord, matchChoice } from './parse/values.js';
 import type { CallerKey, PolicyMode, PolicyOptions } from './policy-options.js';
 
-export { OUTAGE_MODES, parseCost, type Cost } from './parse/policy-fields.js';
+export { parseCost } from './parse/policy-fields.js';
 
 const MAX_CACHED = 10_000;
 const PLAN_FIELDS = { limit: asGiven, block: parseDuration, mode: parseMode };

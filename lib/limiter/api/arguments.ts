@@ -57,8 +57,7 @@ export function bindingsOf(
   policies: string | readonly string[],
   options = NO_OPTIONS,
 ): readonly Binding[] {
-  if (options === NO_OPTIONS && typeof policies === 'string')
-    return registry.get(policies).plainCall;
+  if (options === NO_OPTIONS && typeof policies === 'string') return registry.plainCall(policies);
   if (options !== NO_OPTIONS) requireOptions(options);
   const { cost, limit } = options;
   if (!Array.isArray(policies) && !isRecord(cost))

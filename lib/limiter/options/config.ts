@@ -17,7 +17,7 @@ import {
   parseRecord,
   wholeNumber,
 } from '../../policy/parse/values.js';
-import { OUTAGE_MODES } from '../../policy/policy.js';
+import { OUTAGE_MODES } from '../../policy/parse/policy-fields.js';
 import type { BackendConfig } from '../../stores/backend.js';
 import type { Clock } from '../../util/clock.js';
 import { mistake } from '../../util/errors.js';

@@ -2,11 +2,10 @@
 import type { IdentifyConfig } from '../../callers/identify-config.js';
 import { MAX_CHECKS_PER_REQUEST, requireLightEnough } from '../../model/limit.js';
 import { Level, type Binding } from '../../policy/binding.js';
-import { isField } from '../../policy/parse/policy-fields.js';
+import { isField, type Cost } from '../../policy/parse/policy-fields.js';
 import { listOf } from '../../policy/parse/values.js';
 import type { PolicyEntry } from '../../policy/policy-entry.js';
 import type { PolicyRegistry } from '../../policy/policy-registry.js';
-import type { Cost } from '../../policy/policy.js';
 import { mistake, RateLimitConfigError } from '../../util/errors.js';
 import type { Config } from './config.js';
 

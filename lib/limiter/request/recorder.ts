@@ -58,7 +58,7 @@ export class Recorder {
       else if (this.events.refused.observed) this.emitRefusal(check, caller);
       // A caller who has run out may be about to upgrade, so its plan is looked up again soon.
       if (planOrTier && (!fits || isUsedUp(check)))
-        for (const lookup of planOrTier.lookups) lookup.doubt();
+        for (const lookup of planOrTier.lookups) lookup.recheck();
     }
   }
 

@@ -1,12 +1,12 @@
-import { isRecord, parseBoolean, parseFields, withoutBlanks, type Parser } from './values.js';
+import { isRecord, parseBoolean, parseRecord, requireKnownFields, type Parser } from './values.js';
 
 /** A field that is parsed even when it is left out. */
-interface Always<Parsed> {
+export interface AlwaysParsed<Parsed> {
   readonly parse: Parser<Parsed, never>;
   readonly fallback?: unknown;
 }
 
-type Field = Parser<unknown, never> | Always<unknown>;
+type Field = Parser<unknown, never> | AlwaysParsed<unknown>;
 
 /** A parser that only checks, such as `parseFunction`, leaves a field with its declared type. */
 type Result<Parsed, Shape, Name> = unknown extends Parsed
@@ -16,7 +16,7 @@ type Result<Parsed, Shape, Name> = unknown extends Parsed
   : Parsed;
 
 export type ParsedObject<Shape, Fields> = {
-  [Name in keyof Fields]: Fields[Name] extends Always<infer Parsed>
+  [Name in keyof Fields]: Fields[Name] extends AlwaysParsed<infer Parsed>
     ? Result<Parsed, Shape, Name>
     : Fields[Name] extends Parser<infer Parsed, never>
       ? Result<Parsed, Shape, Name> | undefined
@@ -31,7 +31,7 @@ interface ObjectOptions {
 }
 
 /** A missing value goes to `parse` too, whose error says what to give. */
-export function required<Parsed>(parse: Parser<Parsed, never>): Always<Parsed> {
+export function required<Parsed>(parse: Parser<Parsed, never>): AlwaysParsed<Parsed> {
   return { parse };
 }
 
@@ -39,7 +39,7 @@ export function required<Parsed>(parse: Parser<Parsed, never>): Always<Parsed> {
 export function withDefault<Parsed>(
   parse: Parser<Parsed, never>,
   fallback: unknown,
-): Always<Parsed> {
+): AlwaysParsed<Parsed> {
   return { parse, fallback };
 }
 
@@ -53,13 +53,16 @@ export function parseObject<Shape, Fields extends Record<string, Field>>(
   fields: Fields,
   { placeOf = (field) => `${place}.${field}`, skipBlanks = false }: ObjectOptions = {},
 ): ParsedObject<Shape, Fields> {
-  const known = parseFields(value as Record<string, unknown>, place, Object.keys(fields));
-  const given = skipBlanks ? withoutBlanks(known) : known;
+  const record = parseRecord(value, place);
+  requireKnownFields(record, place, Object.keys(fields));
   const parsed: Record<string, unknown> = {};
   for (const [name, field] of Object.entries(fields)) {
+    const own = Object.hasOwn(record, name) ? record[name] : undefined;
+    const isBlank = skipBlanks && typeof own === 'string' && own.trim() === '';
+    const given = isBlank || own === null ? undefined : own;
     if (typeof field !== 'function')
-      parsed[name] = field.parse((given[name] ?? field.fallback) as never, placeOf(name));
-    else if (given[name] !== undefined) parsed[name] = field(given[name] as never, placeOf(name));
+      parsed[name] = field.parse((given ?? field.fallback) as never, placeOf(name));
+    else if (given !== undefined) parsed[name] = field(given as never, placeOf(name));
   }
   return parsed as ParsedObject<Shape, Fields>;
 }

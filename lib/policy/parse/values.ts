@@ -121,14 +121,6 @@ export function parseFields<Shape extends object>(
   return Object.fromEntries(Object.entries(record).filter(([, given]) => given !== null)) as Shape;
 }
 
-/** For options that come from the environment, where a variable set to nothing is not set. */
-export function withoutBlanks<Shape extends object>(options: Shape): Shape {
-  const isBlank = (value: unknown): boolean => typeof value === 'string' && value.trim() === '';
-  return Object.fromEntries(
-    Object.entries(options).filter(([, value]) => !isBlank(value)),
-  ) as Shape;
-}
-
 /** Reads a list, a single item, or text with commas between the items. */
 export function listOf<Item>(value: Item | readonly Item[], separator = /[\s,;]+/): Item[] {
   return ([value].flat() as Item[]).flatMap((item) =>
