@@ -1,6 +1,6 @@
--- Comes before each algorithm that needs it. Twin of lib/algorithms/arithmetic.ts.
+-- Helpers, which are put before each part that calls them. Twin of lib/algorithms/arithmetic.ts.
 
--- A count after a refund, or after a charge that is not refused.
+-- Adds a settlement's cost to a count, within 0 and the largest count.
 local function corrected(count, cost)
   return count + cost > MAX_COUNT and count or math.max(0, count + cost)
 end

@@ -1,11 +1,17 @@
--- Parts a mixed counter into a plain one and the rest. Twin of lib/stores/memory/arrange.ts.
+-- Splits a counter into a plain one and its extras, and joins them again. Twin of
+-- lib/stores/memory/arrange.ts. The extras are:
 --
--- The rest is a block, a lead, and the segments of limits that the rule does not have, which another
--- tier or an earlier state of the policy has left. A counter gets a lead when the clock steps back
--- behind its last change: from then on its own time runs that far ahead, as if there had been no step.
+--   former      the live segments of limits that the rule does not have, left by another tier or an
+--               earlier version of the policy
+--   blocked_ms  the time left of a block, which is a pause if `paused` is set
+--   now         the counter's own time, which is Redis's time plus the skew
+--
+-- A counter gets a skew when the clock steps back behind its last change. Its own time then carries
+-- on as if there had been no step.
 
-local BLOCK_ID, LEAD_ID = 0, 1
-local MAX_LEAD, MAX_OTHERS = 60000, 32
+-- A longer step back is probably an error. Its correction would look like elapsed time, and refill quotas.
+local MAX_SKEW = 60000
+local MAX_FORMER_LIMITS = 32
 
 -- A rule's counter before its first hit.
 local function blank(rule)
@@ -23,11 +29,11 @@ local function is_plain(counter, rule)
     if from > #counter then
       return false
     end
-    local id, _, time, _, size, text_from = unpack_at(HEADER, counter, from)
+    local id, _, time, _, size, data_from = unpack_at(HEADER, counter, from)
     if id ~= rule[position].id or time > now + CLOCK_JITTER then
       return false
     end
-    from = text_from + size
+    from = data_from + size
   end
   return from == #counter + 1
 end
@@ -36,24 +42,24 @@ local function segments_of(counter)
   local segments, from = {}, FIRST_SEGMENT_AT
   repeat
     local segment = {}
-    segment.id, segment.expires_at, segment.time, segment.count, segment.text, from = unpack_at(SEGMENT, counter, from)
+    segment.id, segment.expires_at, segment.time, segment.count, segment.data, from = unpack_at(SEGMENT, counter, from)
     segments[#segments + 1] = segment
   until from > #counter
   return segments
 end
 
 local function packed(segment)
-  return pack(HEADER, segment.id, segment.expires_at, segment.time, segment.count, #segment.text) .. segment.text
+  return pack(HEADER, segment.id, segment.expires_at, segment.time, segment.count, #segment.data) .. segment.data
 end
 
--- Gives the lead, and whether it has just grown.
-local function lead_of(segments)
+-- Returns the skew, and whether it has just grown.
+local function skew_of(segments)
   local stored, ahead, latest_expiry = 0, 0, 0
   for _, segment in ipairs(segments) do
     latest_expiry = math.max(latest_expiry, segment.expires_at)
-    if segment.id == LEAD_ID then
+    if segment.id == SKEW_ID then
       stored = segment.count
-    elseif segment.id < FIRST_CUSTOM_ID and segment.time - now <= MAX_LEAD then
+    elseif segment.id < FIRST_CUSTOM_ID and segment.time - now <= MAX_SKEW then
       ahead = math.max(ahead, segment.time - now)
     end
   end
@@ -67,60 +73,60 @@ local function is_later(one, other)
   return one.time > other.time or one.time == other.time and one.id < other.id
 end
 
--- The rest has the counter's own time as `now`.
+-- Returns the plain counter and the extras.
 local function take_apart(counter, rule)
   counter = counter or blank(rule)
-  local rest = { now = now, blocked_ms = 0, paused = false }
+  local extras = { now = now, blocked_ms = 0, paused = false }
   if is_plain(counter, rule) then
-    return counter, rest
+    return counter, extras
   end
 
-  local segments, own, others = segments_of(counter), {}, {}
-  local lead, stepped = lead_of(segments)
-  rest.now, rest.stepped, rest.others = now + lead, stepped, others
+  local segments, own, former = segments_of(counter), {}, {}
+  local skew, skew_grew = skew_of(segments)
+  extras.now, extras.skew_grew, extras.former = now + skew, skew_grew, former
   for _, limit in ipairs(rule) do
-    own[limit.id] = { id = limit.id, expires_at = 0, time = 0, count = 0, text = '' }
+    own[limit.id] = { id = limit.id, expires_at = 0, time = 0, count = 0, data = '' }
   end
   for _, segment in ipairs(segments) do
-    if segment.expires_at > rest.now then
+    if segment.expires_at > extras.now then
       if segment.id == BLOCK_ID then
-        rest.blocked_ms, rest.paused = segment.expires_at - rest.now, segment.count > 0
+        extras.blocked_ms, extras.paused = segment.expires_at - extras.now, segment.count > 0
       elseif own[segment.id] then
         own[segment.id] = segment
       else
-        others[#others + 1] = segment
+        former[#former + 1] = segment
       end
     end
   end
-  table.sort(others, is_later)
+  table.sort(former, is_later)
 
   local plain = { sub(counter, 1, FIRST_SEGMENT_AT - 1) }
   for position, limit in ipairs(rule) do
-    plain[position + 1] = packed(with_usage_carried(limit.without_credits or limit, own[limit.id], others, rest.now))
+    plain[position + 1] = packed(with_usage_carried(limit.without_credits or limit, own[limit.id], former, extras.now))
   end
-  return table.concat(plain), rest
+  return table.concat(plain), extras
 end
 
--- Puts the rest back after what `apply` has made of `plain`. Gives the TTL and the counter.
-local function put_together(plain, rest, ttl, updated)
-  if not rest.others and rest.blocked_ms == 0 then
+-- Appends the extras to `updated`, which `apply` has made from `plain`. Returns the TTL and the counter.
+local function put_together(plain, extras, ttl, updated)
+  if not extras.former and extras.blocked_ms == 0 then
     return ttl, updated
   end
   local parts = { updated or sub(plain, 1, FIRST_SEGMENT_AT - 1) }
-  for index, other in ipairs(rest.others or {}) do
-    if index <= MAX_OTHERS then
-      parts[#parts + 1], ttl = packed(other), math.max(ttl, other.expires_at - rest.now)
+  for index, other in ipairs(extras.former or {}) do
+    if index <= MAX_FORMER_LIMITS then
+      parts[#parts + 1], ttl = packed(other), math.max(ttl, other.expires_at - extras.now)
     end
   end
-  if rest.blocked_ms > 0 then
-    parts[#parts + 1] = pack(HEADER, BLOCK_ID, rest.now + rest.blocked_ms, 0, rest.paused and 1 or 0, 0)
-    ttl = math.max(ttl, rest.blocked_ms)
+  if extras.blocked_ms > 0 then
+    parts[#parts + 1] = pack(HEADER, BLOCK_ID, extras.now + extras.blocked_ms, 0, extras.paused and 1 or 0, 0)
+    ttl = math.max(ttl, extras.blocked_ms)
   end
   if not updated and #parts == 1 then
     return 0, false
-  elseif rest.now > now then
-    parts[#parts + 1] = pack(HEADER, LEAD_ID, 0, 0, rest.now - now, 0)
+  elseif extras.now > now then
+    parts[#parts + 1] = pack(HEADER, SKEW_ID, 0, 0, extras.now - now, 0)
   end
-  -- The counter stays until Redis's clock has left its windows too, or it could start one of them again.
-  return ttl + rest.now - now, table.concat(parts)
+  -- The TTL includes the skew. Otherwise a window could start a second time on Redis's clock.
+  return ttl + extras.now - now, table.concat(parts)
 end

@@ -1,15 +1,12 @@
--- Spends credits, which extend a rule's longest limit. Twin of lib/stores/memory/purse.ts.
--- Most batches have none, so this is built only when one does.
+-- Spends credits, which extend a rule's longest limit. Twin of lib/stores/memory/credit-balance.ts.
+-- Returns a table of functions. `load_credits()` builds it only when a batch meets credits.
 --
--- Credits are the first segment of a counter. Its text is the lots, soonest expiry first. A lot is an
--- expiry time and an amount.
-
-local LOT, LOT_SIZE, LAPSED_MS = '<I6I6', 12, 86400000
+-- For each counter, call `open`, apply the rule that it returns, then call `spend` and `put`.
 
 local credits = {}
--- For the counter at hand: its balance, what its longest limit has drawn, what a refund has returned,
--- and what credits have paid for without Redis.
-local balance, drawn, refunded, paid
+-- Of the open counter: its balance, the credits that the operation needs, those that it refunds, and
+-- those that were already spent on it during an outage.
+local balance, needed, refunded, paid
 
 function credits.sum_of(lots)
   local sum = 0
@@ -20,52 +17,54 @@ function credits.sum_of(lots)
   return sum
 end
 
--- The limit, drawing on the balance for what its quota lacks.
-local function drawing(limit)
-  local decide, unasked = limit.decide, { at = now, cost = 0 }
-  local function draw(state, at, _, cost, taken, time, count, from, size, ends_at)
+-- Wraps a limit, so that credits pay for the part of a cost that its quota cannot.
+local function with_credits(limit)
+  local decide, unrefusable = limit.decide, { at = now, cost = 0 }
+  local function decide_with_credits(state, at, _, cost, taken, time, count, from, size, ends_at)
     cost = cost < 0 and math.min(0, cost + refunded) or cost
-    local wait, remaining, reset, refill, text, new_time, new_count =
+    local wait, remaining, reset, refill, data, new_time, new_count =
       decide(state, at, limit, cost, taken, time, count, from, size, ends_at)
-    local short = wait > 0 and cost - remaining or -remaining
-    short = short < cost and short or cost
-    if short > 0 and taken then
-      -- What is written back after its window is not counted, and so needs no credits.
-      short = math.min(short, select(2, decide(state, at, limit, 0, taken, time, count, from, size, ends_at)) - remaining)
+    local shortfall = wait > 0 and cost - remaining or -remaining
+    shortfall = shortfall < cost and shortfall or cost
+    if shortfall > 0 and taken then
+      -- A use that is written back after its window is not counted, and so needs no credits.
+      local _, remaining_before = decide(state, at, limit, 0, taken, time, count, from, size, ends_at)
+      shortfall = math.min(shortfall, remaining_before - remaining)
     end
     if paid > 0 then
-      short = math.max(short, math.min(cost, paid))
+      shortfall = math.max(shortfall, math.min(cost, paid))
     end
-    local covered = short < 0 and 0 or short < balance and short or balance
-    drawn = cost > 0 and covered or drawn
+    local covered = shortfall < 0 and 0 or shortfall < balance and shortfall or balance
+    needed = cost > 0 and covered or needed
     if wait > 0 and balance > 0 and covered == cost then
-      -- The refusal has changed nothing, which is just what a charge that credits pay for does.
+      -- Credits pay for all of it, so the refusal's unchanged state is the right one.
       wait = 0
     elseif covered > 0 then
-      taken = taken or covered == short and unasked or nil
+      taken = taken or covered == shortfall and unrefusable or nil
       return decide(state, at, limit, cost - covered, taken, time, count, from, size, ends_at)
     end
-    return wait, remaining, reset, refill, text, new_time, new_count
+    return wait, remaining, reset, refill, data, new_time, new_count
   end
-  return { id = limit.id, window = limit.window, decide = draw, without_credits = limit }
+  return { id = limit.id, window = limit.window, decide = decide_with_credits, without_credits = limit }
 end
 
--- Gives the rule to apply to a counter that has these lots.
+-- Returns the rule to apply to a counter that has these lots.
 function credits.open(lots, rule, returned, paid_before)
-  balance, drawn, refunded, paid = credits.sum_of(lots), 0, returned ~= '' and credits.sum_of(returned) or 0, paid_before
+  balance, needed, paid = credits.sum_of(lots), 0, paid_before
+  refunded = returned ~= '' and credits.sum_of(returned) or 0
   if not rule.with_credits then
     rule.with_credits = { block = rule.block, unpack(rule) }
     if rule.credited > 0 then
-      rule.with_credits[rule.credited] = drawing(rule[rule.credited])
+      rule.with_credits[rule.credited] = with_credits(rule[rule.credited])
     end
   end
   return rule.with_credits
 end
 
--- Adds the balance to the answer at `answer_at`, and the lots that were drawn on if they are `spent`.
--- Gives the lots that are left.
+-- Adds the balance to the answer at `answer_at`. If `spent` is true, it first takes the needed credits,
+-- and adds those to the answer too. Returns the lots that are left.
 function credits.spend(lots, answer_at, spent)
-  local amount, count_at = spent and drawn or 0, replied + 2
+  local amount, count_at = spent and needed or 0, replied + 2
   reply[answer_at] = reply[answer_at] + WITH_CREDITS
   reply[count_at - 1], reply[count_at], replied = balance - amount, 0, count_at
   while amount > 0 do
@@ -79,14 +78,15 @@ function credits.spend(lots, answer_at, spent)
   return lots
 end
 
--- Puts lots ahead of a counter's other segments. Gives the TTL and the counter, which is false if it is empty.
+-- Stores lots as a counter's first segment. Returns the TTL and the counter, which is false if it is empty.
 function credits.put(ttl, generation, lots, segments)
   if lots == '' then
     return ttl, segments ~= '' and pack(GENERATION, generation) .. segments
   end
   local expires_at = unpack_at(LOT, lots, #lots - LOT_SIZE + 1)
-  local kept_ms = expires_at + LAPSED_MS - now
-  return kept_ms > ttl and kept_ms or ttl, pack(FIRST_HEADER, generation, CREDITS_ID, expires_at, 0, 0, #lots) .. lots .. segments
+  local kept_ms = expires_at + LOT_GRACE_MS - now
+  local header = pack(FIRST_HEADER, generation, CREDITS_ID, expires_at, 0, 0, #lots)
+  return kept_ms > ttl and kept_ms or ttl, header .. lots .. segments
 end
 
 return credits

@@ -1,6 +1,8 @@
--- Windows aligned to the epoch, to the months of the UTC calendar, or to the edges that a limit brings.
--- State: the time of the last change, and the count of its window. It has a text while its period is
--- only the guess of a provisional limit, which the caller's own limit is not bound by.
+-- Windows aligned to the epoch, to the months of the UTC calendar, or to a limit's billing periods.
+-- Returns a `decide` function: see rules.lua. Twin of lib/algorithms/fixed-window.ts.
+--
+-- The state is the time of the last change and the count of its window. It has data if a provisional
+-- limit began the period. The caller's real limit may then move the period's end.
 
 local DAY, GUESSED = 86400000, 1
 
@@ -20,7 +22,7 @@ local function month_bounds(at)
   return month_start(month), month_start(month + 1)
 end
 
--- The edges are those of three periods around the sender's idea of now.
+-- The start and the end of the window that contains `at`. `edges` bound three periods around now.
 local function bounds(at, limit)
   local edges, window = limit.edges, limit.window
   if edges then
@@ -38,7 +40,7 @@ local function bounds(at, limit)
   return at - at % window, at - at % window + window
 end
 
--- When the period that ends at `ends_at` began, for a limit that does not know the caller's dates.
+-- Estimates the start of the period that ends at `ends_at`, without the caller's billing dates.
 local function start_before(ends_at, limit)
   if not limit.monthly then
     return ends_at - limit.window
@@ -55,16 +57,16 @@ return function(_, now, limit, cost, taken, saved_at, used, _, size, ends_at)
   if limit.monthly or limit.edges then
     start, finish = bounds(at, limit)
   end
-  local provisional, text = limit.provisional and limit.window >= DAY, nil
-  -- One that only counts joins a period that is under way and begins none. It leaves the time as it is,
-  -- or the count of a former plan would pass for recent use.
-  local only_joins = provisional and quota >= MAX_COUNT
+  local provisional, data = limit.provisional and limit.window >= DAY, nil
+  -- A count-only limit never starts a billing period. It also keeps the state's time, or carry-over
+  -- would take the count of a former plan for recent usage.
+  local count_only = provisional and quota >= MAX_COUNT
   if provisional and ends_at == 0 then
-    text, cost = pack('<I6', GUESSED), only_joins and 0 or cost
+    data, cost = pack('<I6', GUESSED), count_only and 0 or cost
   elseif size > 0 and not provisional then
-    text = ''
+    data = ''
   end
-  -- After a change of anchor or zone, the period that is under way keeps its usage and its end.
+  -- After a change of anchor or zone, the current period keeps its usage and its end.
   local moved = ends_at ~= finish and ends_at > at and limit.window >= DAY and size == 0
   if moved and provisional then
     start, finish = math.min(saved_at, start_before(ends_at, limit)), ends_at
@@ -85,12 +87,12 @@ return function(_, now, limit, cost, taken, saved_at, used, _, size, ends_at)
     used = used + cost
   end
 
-  -- It takes in a short stretch up to the next edge, which would otherwise get a whole quota.
+  -- Extend the period over a short gap before the next one, or that gap would get a whole quota.
   if moved and cost > 0 and wait == 0 and not provisional then
     local _, edge = bounds(finish - 1, limit)
     finish = edge - finish < limit.window / 2 and edge or finish
   end
 
   local reset = used > 0 and finish - now or 0
-  return wait, quota - used, reset, quota > 0 and reset or 0, text, only_joins and saved_at or at, used
+  return wait, quota - used, reset, quota > 0 and reset or 0, data, count_only and saved_at or at, used
 end

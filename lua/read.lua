@@ -1,17 +1,17 @@
--- Reads all of the batch's keys. write.lua writes those that have changed.
+-- Reads all of the batch's keys into `counters`. A batch that has run before returns its old reply.
 --
--- The last key of a batch with a number is its record, which keeps its reply. So a batch that arrives
--- twice runs once, and a sender that has missed the reply can ask for it, with an empty batch of the
--- same number. If that comes first it takes the record, and the real batch can never run.
+-- The last key of a numbered batch is its record, which stores the reply and makes the batch
+-- idempotent. A sender that has missed the reply asks for it with an empty batch of the same number.
+-- If that arrives first, it takes the record, and the real batch can never run.
 
--- In the order of KEYS. A key of another type reads as absent, and is overwritten.
 local keys = KEYS
+-- In the order of KEYS. A key of another type reads as absent, and is overwritten.
 local counters = call('MGET', unpack(keys))
--- A counter that has changed has a TTL.
+-- The new TTL of each counter that has changed. write.lua writes only those.
 local ttls = { false }
 
-local record = number > 0 and counters[#keys]
+local record = batch_number > 0 and counters[#keys]
 local recorded_number = record and unpack_at('<d', record) or -1
-if recorded_number >= number then
-  return recorded_number == number and record or pack('<ddd', number, redis_now, LATE)
+if recorded_number >= batch_number then
+  return recorded_number == batch_number and record or pack('<ddd', batch_number, redis_now, LATE)
 end

@@ -1,32 +1,44 @@
--- Reads a batch's rules. driver.lua has their layout.
+-- Reads the batch's rules into `rules`. A rule is a list of limits, with `block` and `credited`.
+--
+-- A limit's `decide` is its algorithm, which `algorithm(code)` builds. Each is a pure function:
+--
+--   decide(counter, now, limit, cost, taken, time, count, from, size, expires_at)
+--     counter     the stored bytes, or false if the limit has no live segment
+--     cost        0 only reads. With `taken` it is never refused, and below 0 it is a refund
+--     taken       the earlier charge that a settlement corrects: { at, cost }
+--     time, count, expires_at     the segment's fields
+--     from, size  where the segment's data is in `counter`. It can be long, so it is not copied out
+--   returns wait, remaining, reset, refill, the new data or nothing if it is unchanged, time, count
 
+-- A limit's kind is one of the first three or 0, plus the last two as flags.
 local MONTHLY, CONCURRENT, WITH_EDGES, SOFT, PROVISIONAL = 1, 2, 3, 4, 8
--- A limit's id is its algorithm's code times this, plus its window.
-local WINDOWS = 2 ^ 36
 
--- A table that starts with a place for its first item is much quicker to fill.
+-- The `false` reserves room for the first item, which makes filling the table much faster.
 local rules = { false }
 do
-  -- Each customer may have a rule of its own, and they all share their algorithms.
-  local unread, built = rules_at, {}
+  -- Each algorithm is built once, however many rules use it.
+  local cursor, built = rules_at, {}
   for index = 1, rule_count do
     local block, credited, limit_count
-    block, credited, limit_count, unread = unpack_at('<dBB', batch, unread)
+    block, credited, limit_count, cursor = unpack_at('<dBB', batch, cursor)
     local rule = { false, block = block, credited = credited }
     for position = 1, limit_count do
       local id, quota, burst, max_entries, slice, kind
-      id, quota, burst, max_entries, slice, kind, unread = unpack_at('<dddddB', batch, unread)
+      id, quota, burst, max_entries, slice, kind, cursor = unpack_at('<dddddB', batch, cursor)
       local window = id % WINDOWS
       local code = (id - window) / WINDOWS
       local decide = built[code] or algorithm(code)
       built[code] = decide
-      -- With the one field that its kind adds, it fits the smaller size of table.
-      local limit =
-        { id = id, quota = quota, window = window, burst = burst, max_entries = max_entries, slice = slice, decide = decide }
+      -- Seven fields here and one for the kind fit a table of eight, so add no more.
+      local limit = {
+        id = id, quota = quota, window = window, burst = burst,
+        max_entries = max_entries, slice = slice, decide = decide,
+      }
       if kind >= PROVISIONAL then
         kind, limit.provisional = kind - PROVISIONAL, true
       end
       if kind >= SOFT then
+        -- A soft limit is charged like a settlement, so it never refuses.
         kind = kind - SOFT
         limit.decide = function(state, at, limit, cost, taken, ...)
           return decide(state, at, limit, cost, taken or { at = at, cost = 0 }, ...)
@@ -34,7 +46,7 @@ do
       end
       if kind == WITH_EDGES then
         local before, start, finish, after
-        before, start, finish, after, unread = unpack_at('<dddd', batch, unread)
+        before, start, finish, after, cursor = unpack_at('<dddd', batch, cursor)
         limit.edges = { before, start, finish, after }
       elseif kind > 0 then
         limit[kind == MONTHLY and 'monthly' or 'concurrent'] = true

@@ -1,7 +1,9 @@
 -- The two-counter estimate: the previous window, weighted by its overlap, plus the current one.
--- State: the time of the last change, and the count of its window. The text is that of the one before.
+-- Returns a `decide` function: see rules.lua. Twin of lib/algorithms/sliding-window.ts.
+--
+-- The state is the time of the last change and the count of its window. The data is the previous count.
 
--- How long after the current window's end the estimate has fallen to `used`. Below 0 is before it.
+-- When the estimate falls to `used`, relative to the end of the current window. It can be negative.
 local function falls_to(used, current, previous, window)
   if current <= used then
     return -mul_div(used - current, window, previous)

@@ -1,7 +1,10 @@
 -- Refills the quota each window, up to the burst.
--- State: the time of the last change and the whole tokens missing then. The text is the part of the
--- next token already refilled, in 1/window of one. Whole numbers leave no rounding to add up.
+-- Returns a `decide` function: see rules.lua. Twin of lib/algorithms/token-bucket.ts.
+--
+-- The state is the time of the last change and the whole tokens missing then. The data is the refilled
+-- part of the next token, in units of 1/window. With whole numbers, no rounding error adds up.
 
+-- The time that `tokens` take to refill, if `part` of the first one has refilled already.
 local function refill_time(tokens, part, rate, window)
   local ms, rest = mul_div(tokens, window, rate)
   ms = ms + math.ceil((rest - part) / rate)
@@ -27,7 +30,7 @@ return function(counter, now, limit, cost, taken, at, used, from)
   end
 
   if cost < 0 then
-    -- Tokens that have refilled since were given back already.
+    -- Tokens that have refilled since the charge are not refunded again.
     local held = taken.cost - mul_div(math.max(0, at - taken.at), rate, window)
     used = used - math.max(0, math.min(-cost, held))
   end
@@ -39,7 +42,7 @@ return function(counter, now, limit, cost, taken, at, used, from)
   if not taken and used + cost > burst then
     wait = cost > burst and NEVER or at - now + refill_time(used + cost - burst, part, rate, window)
   elseif cost > 0 and used + cost <= MAX_COUNT then
-    -- A charge from before the last change counts from that change, unless it is too old to matter.
+    -- An older write-back counts from the last change, unless it would have refilled by then.
     if not taken or at - now < refill_time(math.max(burst, cost), 0, rate, window) then
       used = used + cost
     end

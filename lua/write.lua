@@ -1,20 +1,21 @@
--- Writes what has changed, and gives the reply. Nothing is written before this, since a script that
--- fails is not rolled back.
+-- Writes the record and the changed counters, and returns the reply. No earlier file writes, because
+-- Redis does not roll back a script that fails.
 
 local RECORD_TTL = '86400000'
 
 local is_empty = checks_end < checks_at
 local packed_reply = pack('<' .. string.rep('d', replied), unpack(reply, 1, replied))
-if number == 0 and is_empty then
-  -- Redis answers PING when it is full or read-only, or when its ACL refuses one of these.
+if batch_number == 0 and is_empty then
+  -- The probe writes, because PING succeeds even if Redis is full or read-only, or its ACL refuses these.
   call('PSETEX', keys[1], 1000, '')
   call('DEL', keys[1])
-elseif number > 0 and (ttls[1] or next(ttls, 1) or is_empty) then
-  -- First, since a Redis that refuses writes refuses the first. A batch that changes nothing needs none.
+elseif batch_number > 0 and (ttls[1] or next(ttls, 1) or is_empty) then
+  -- The record goes first, so a Redis that refuses writes fails before any counter has changed.
+  -- A batch that changes nothing needs no record.
   call('PSETEX', keys[#keys], RECORD_TTL, packed_reply)
 end
 
--- A test clock may stand still while Redis's own runs out the TTL.
+-- A test clock may stand still while Redis's own clock expires the key.
 local min_ttl = test_time < 0 and 1 or 10000
 -- Redis formats a number slowly, and most TTLs of a batch are the same.
 local ttl_value, ttl_text

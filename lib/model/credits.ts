@@ -5,7 +5,7 @@ export const NEVER_EXPIRES = 2 ** 47;
 /** How many different expiry times a caller's credits can have. */
 export const MAX_LOTS = 64;
 /** How long an expired lot is kept. It can still pay for a use that was made in its time and is written back late. */
-export const LAPSED_MS = 86_400_000;
+export const LOT_GRACE_MS = 86_400_000;
 /** How long a grant's id is remembered. */
 export const GRANT_ID_MS = 400 * 86_400_000;
 

@@ -1,6 +1,6 @@
 // Twin of lua/credits.lua and lua/lots.lua.
 import type { AlgorithmResult, Taken } from '../../model/algorithm.js';
-import { LAPSED_MS, MAX_LOTS, splitLots, sumOf, type Lot } from '../../model/credits.js';
+import { LOT_GRACE_MS, MAX_LOTS, splitLots, sumOf, type Lot } from '../../model/credits.js';
 import type { Limit } from '../../model/limit.js';
 import { decide, type Segment } from './segments.js';
 
@@ -24,7 +24,7 @@ export class CreditBalance {
   ) {
     this.lots = liveAt(all, usedAt);
     const expired = all.slice(0, all.length - this.lots.length).slice(-MAX_LOTS);
-    this.expired = liveAt(expired, now - LAPSED_MS);
+    this.expired = liveAt(expired, now - LOT_GRACE_MS);
   }
 
   get left(): number {

@@ -6,7 +6,7 @@ import type { Limit } from '../../../model/limit.js';
 import { ignore } from '../../../util/maybe-promise.js';
 import type { Check } from '../../check.js';
 
-/** As in lua/preamble.lua. A write-back is a settlement that only adds use. */
+/** As in lua/batch.lua. A write-back is a settlement that only adds use. */
 export const Action = { consume: 1, writeBack: 2, peek: 3, settle: 4, reset: 5, grant: 6 } as const;
 
 function isBuiltInRate({ concurrent, id }: Limit): boolean {

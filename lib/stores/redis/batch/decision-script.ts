@@ -29,7 +29,7 @@ end`;
 
 /**
  * Redis builds a script's functions anew on every call, so a call builds only the parts that its batch
- * needs. They stand in one script, since a second could be missing from Redis's cache and run out of turn.
+ * needs. It is still one script: a second could be missing from Redis's cache, and then run out of order.
  */
 export function decisionScript(catalog: AlgorithmCatalog): string {
   const driver = [
@@ -41,14 +41,15 @@ export function decisionScript(catalog: AlgorithmCatalog): string {
     LUA.driver,
   ];
   return [
-    LUA.preamble,
+    LUA.format,
+    LUA.batch,
     algorithmLoader(catalog),
     LUA.rules,
     CREDITS_LOADER,
-    LUA.segments,
+    LUA.apply,
     LUA.read,
-    LUA['usual-case'],
-    `if head < checks_end then\n${driver.join('\n')}\nend`,
+    LUA['fast-path'],
+    `if request_at < checks_end then\n${driver.join('\n')}\nend`,
     LUA.write,
   ].join('\n');
 }

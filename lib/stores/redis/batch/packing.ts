@@ -1,4 +1,4 @@
-// Packs a batch into the script's one binary argument. lua/driver.lua describes the format.
+// Packs a batch into the script's one binary argument. lua/batch.lua describes the format.
 import { Buffer } from 'node:buffer';
 import { NO_GENERATION, type Settlement } from '../../../model/answer.js';
 import { afterRefund } from '../../../model/credits.js';

@@ -1,4 +1,4 @@
-// Unpacks the script's binary reply. lua/driver.lua describes the format.
+// Unpacks the script's binary reply. lua/batch.lua describes the format.
 import { Buffer } from 'node:buffer';
 import { outcomeOf } from '../../../model/answer.js';
 import { GRANT_RESULTS, type Credits, type GrantResult, type Lot } from '../../../model/credits.js';

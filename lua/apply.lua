@@ -1,34 +1,19 @@
--- How a counter is laid out: its generation, then a segment for each limit. A segment is an id, an
--- expiry time, and the algorithm's state, which is a time, a count and a text led by its size.
+-- Runs a cost through each limit of one counter, and adds the answer to the reply.
+-- Twin of `decideAll` and `commit` in lib/stores/memory/draft.ts.
 --
--- A plain counter holds any live credits, a segment for each limit of its rule, in order, and nothing
--- else. Nearly all are plain. arrange.lua deals with the rest, which are mixed.
-
-local GENERATION, FIRST_SEGMENT_AT = '<I2', 3
-local HEADER, SEGMENT = '<I6I6I6I6I2', '<I6I6I6I6I2c0'
--- The same, with the generation before them.
-local FIRST_HEADER, FIRST_SEGMENT = '<I2I6I6I6I6I2', '<I2I6I6I6I6I2c0'
--- `pack` copies a text byte by byte, so one of this size is quicker to join on.
-local LONG_TEXT = 80
--- No small number, so that a search for its bytes rules out nearly every other counter.
-local CREDITS_ID = 206360949
--- A state whose time is further ahead than this was written before the clock stepped back. An app's
--- own algorithm may mean anything by its time.
-local CLOCK_JITTER, FIRST_CUSTOM_ID = 50, 2 ^ 40
-
--- Runs a cost through each limit of a counter, and adds the answer to the reply. Gives the TTL and
--- the new counter, which is false if it is empty. Gives nothing if a limit has to wait, or if the
--- counter is neither plain nor known to be `arranged`.
+-- The counter has to be plain: any live credits, then one segment for each limit of the rule, in
+-- order, and no other. Nearly all counters are. arrange.lua makes the others plain first, and then
+-- `arranged` is true.
 --
--- A text can be long and seldom changes, so it is not copied out. An algorithm gets the counter and
--- where its text lies, and gives a text back only if it has changed.
+-- Returns the TTL and the new counter, which is false if it is empty.
+-- Returns nothing if a limit refuses, or if the counter is not plain.
 local function apply(counter, rule, cost, slots, taken, at, arranged)
   local reply, answer_at, ttl, updated, lots = reply, replied + 1, 0, false, false
   local generation, id, expires_at, time, count, size, from
   if counter then
     generation, id, expires_at, time, count, size, from = unpack_at(FIRST_HEADER, counter)
   else
-    -- The generation tells this counter from the one that stood under its key before a reset.
+    -- A new generation, so that a charge from before a reset is not refunded from this counter.
     microseconds = microseconds + 1
     generation, expires_at, from = microseconds % 65536, 0, 0
   end
@@ -53,6 +38,7 @@ local function apply(counter, rule, cost, slots, taken, at, arranged)
       if id ~= limit.id or position == limit_count and stop ~= #counter then
         return
       elseif time > now + CLOCK_JITTER and id < FIRST_CUSTOM_ID and not arranged then
+        -- The clock has stepped back. The time of an app's own algorithm proves nothing.
         return
       end
     end
@@ -60,7 +46,7 @@ local function apply(counter, rule, cost, slots, taken, at, arranged)
       state, id, time, count, size, expires_at = false, limit.id, 0, 0, 0, 0
     end
 
-    local wait, remaining, reset, refill, text, time, count =
+    local wait, remaining, reset, refill, data, time, count =
       limit.decide(state, at, limit, limit.concurrent and slots or cost, taken, time, count, from, size, expires_at)
     if wait > 0 and not taken then
       return
@@ -68,13 +54,13 @@ local function apply(counter, rule, cost, slots, taken, at, arranged)
     reply[last + 1], reply[last + 2], reply[last + 3], last = remaining, reset, refill, last + 3
 
     if reset > 0 then
-      text = text or size == 0 and '' or sub(counter, from, stop)
+      data = data or size == 0 and '' or sub(counter, from, stop)
       if updated then
-        updated = updated .. pack(HEADER, id, at + reset, time, count, #text) .. text
-      elseif #text < LONG_TEXT then
-        updated = pack(FIRST_SEGMENT, generation, id, at + reset, time, count, #text, text)
+        updated = updated .. pack(HEADER, id, at + reset, time, count, #data) .. data
+      elseif #data < LONG_DATA then
+        updated = pack(FIRST_SEGMENT, generation, id, at + reset, time, count, #data, data)
       else
-        updated = pack(FIRST_HEADER, generation, id, at + reset, time, count, #text) .. text
+        updated = pack(FIRST_HEADER, generation, id, at + reset, time, count, #data) .. data
       end
       ttl = reset > ttl and reset or ttl
     end

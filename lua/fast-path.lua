@@ -1,0 +1,51 @@
+-- Charges requests for as long as they fit and their counters are plain, which nearly all do.
+-- If that is the whole batch, the files from carry-over.lua to driver.lua never run.
+
+-- The position of the next request in the batch, and the last index of the reply that is final.
+local request_at, answered = checks_at, replied
+
+-- Returns or raises an error at the first request that it cannot handle, and leaves that one unchanged.
+-- It takes arguments in place of upvalues, which Redis would allocate on every call.
+local function fast_path(batch, checks_end, rules, counters, ttls, apply)
+  local byte, operand_at, cost, made_at = string.byte, 0, 0, 0
+  -- The key, TTL and counter of a request's earlier checks, until its last check fits too.
+  local staged, staged_count = nil, 0
+  for at = request_at, checks_end, CHECK_SIZE do
+    local action, more, times, key, rule, high, low = byte(batch, at, at + CHECK_SIZE - 1)
+    if action > WRITE_BACK then
+      return
+    elseif high * 256 + low ~= operand_at then
+      operand_at = high * 256 + low
+      cost, made_at = unpack_at('<dd', batch, operand_at)
+      made_at = made_at < now and made_at or now
+    end
+
+    local ttl, counter = apply(counters[key], rules[rule], cost * times, times, action == WRITE_BACK, made_at)
+    if not counter then
+      return
+    elseif made_at < now then
+      -- A write-back is counted at its own time, but answered with the current figures.
+      replied = answered
+      if not select(2, apply(counter, rules[rule], 0, 1, false, now)) then
+        return
+      end
+      ttl, replied = ttl - (now - made_at), replied + 1
+      reply[answered + 1], reply[replied] = reply[answered + 1] + WITH_TIME, made_at
+    end
+
+    if more > 0 then
+      staged = staged or {}
+      staged[staged_count + 1], staged[staged_count + 2], staged[staged_count + 3] = key, ttl, counter
+      staged_count = staged_count + 3
+    else
+      ttls[key], counters[key], request_at, answered = ttl, counter, at + CHECK_SIZE, replied
+      while staged_count > 0 do
+        key = staged[staged_count - 2]
+        ttls[key], counters[key], staged_count = staged[staged_count - 1], staged[staged_count], staged_count - 3
+      end
+    end
+  end
+end
+
+pcall(fast_path, batch, checks_end, rules, counters, ttls, apply)
+replied = answered

@@ -1,0 +1,40 @@
+-- The first file of the decision script. lib/stores/redis/batch/decision-script.ts joins the files,
+-- and they read best in its order:
+--
+--   format, batch            how a counter is stored, and what the script takes and returns
+--   the algorithms, rules    the limits of this batch
+--   credits, apply           running a cost through one counter
+--   read, fast-path          reading the keys, and the requests that simply fit
+--   carry-over, arrange, counter, lots, driver     every other request
+--   write                    writing the keys, and returning the reply
+--
+-- Redis creates a script's functions and upvalues again on every call. So a call builds only the
+-- parts that it needs, and the build replaces each upper-case constant with its literal.
+--
+-- This file declares the stored format: see docs/stored-format.md.
+
+-- A counter is a generation, then its segments. The generation changes on a reset.
+local GENERATION, FIRST_SEGMENT_AT = '<I2', 3
+-- A segment is an id, an expiry time, a time, a count, the size of its data, and the data.
+local HEADER, SEGMENT = '<I6I6I6I6I2', '<I6I6I6I6I2c0'
+-- The first segment together with the generation.
+local FIRST_HEADER, FIRST_SEGMENT = '<I2I6I6I6I6I2', '<I2I6I6I6I6I2c0'
+
+-- The id of a limit's segment is its algorithm's code times WINDOWS, plus its window.
+local WINDOWS, FIRST_CUSTOM_ID = 2 ^ 36, 2 ^ 40
+local SLIDING_LOG, SLIDING_WINDOW, CONCURRENCY = 1, 2, 5
+-- The other segments. CREDITS_ID has unusual bytes, so a search for them rules out most counters.
+local BLOCK_ID, SKEW_ID, CREDITS_ID = 0, 1, 206360949
+
+-- The data of a sliding log is a sum, then entries of a time and a count.
+local SUM, ENTRY, SUM_AND_ENTRY, SUM_SIZE, ENTRY_SIZE = '<I6', '<I6I6', '<I6I6I6', 6, 12
+-- The data of the credits is lots of an expiry time and an amount, soonest expiry first. An expired
+-- lot is kept for a day, so that it can pay for a use that is written back late.
+local LOT, LOT_SIZE, LOT_GRACE_MS = '<I6I6', 12, 86400000
+
+-- Debts and waits stop growing here, so that they fit six bytes.
+local MAX_COUNT, MAX_MS = 1e14, 1e13
+-- A segment that is further in the future than this was written before the clock stepped back.
+local CLOCK_JITTER = 50
+-- `pack` copies data byte by byte. From this size on, concatenation is faster.
+local LONG_DATA = 80
