@@ -255,7 +255,7 @@ export class RedisStore implements Store {
   private onSettled(call: Call, isComplete: boolean): void {
     const [check] = call.checks;
     const isReset = call.action === Action.reset;
-    if (isReset || makesRoom(call.order as Settlement, check))
+    if (isReset || makesRoom(call.operand as Settlement, check))
       this.channel.announceFreed(check.counter.key);
     if (isComplete && !isReset) this.lastAnswers.note(call);
   }

@@ -53,7 +53,7 @@ export class BatchQueues extends EventEmitter<{ recovered: [] }> {
       this.announceRecovery();
     });
     // Housekeeping reaches only one shard, so it would not notice the loss of another.
-    connection.on('nodeLost', () => {
+    connection.on('lost', () => {
       if (this.isUp) void this.probe();
     });
   }
@@ -81,7 +81,7 @@ export class BatchQueues extends EventEmitter<{ recovered: [] }> {
   }
 
   /** For a closing instance: asks about unconfirmed calls, and returns whether to keep trying. */
-  async lastChance(): Promise<boolean> {
+  async probeWhileClosing(): Promise<boolean> {
     const breakers = this.queues
       .map(({ breaker }) => breaker)
       .filter(({ failure, unconfirmed }) => failure || unconfirmed.size > 0);

@@ -1,6 +1,6 @@
 import { MAX_REQUEST_WEIGHT, type Limit } from '../../../model/limit.js';
 import type { Counter } from '../../counters/counter.js';
-import { Action, AlgorithmFailure, Unconfirmed, type Call, type Fate } from './call.js';
+import { Action, AlgorithmFailure, Unconfirmed, type Call, type CallResult } from './call.js';
 import type { BatchRecord } from './records.js';
 import { malformed, ONE_BY_ONE, type Reply } from './reply.js';
 
@@ -115,11 +115,11 @@ export class Batch {
     for (const first of this.calls) {
       first.isAnswered = false;
       for (const call of first.repeats ?? [first]) {
-        const outcome = inquiry?.then((known): Fate => {
+        const result = inquiry?.then((known): CallResult => {
           if (!known) return 'unknown';
           return first.isAnswered ? call.checks : 'not run';
         });
-        call.failure = outcome ? new Unconfirmed(error, outcome) : error;
+        call.failure = result ? new Unconfirmed(error, result) : error;
       }
     }
     this.end();

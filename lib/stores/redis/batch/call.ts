@@ -20,15 +20,15 @@ export function actionFor({ generation, rule }: Check, settlement: Settlement): 
   return onlyAddsUse && rule.limits.every(isBuiltInRate) ? Action.writeBack : Action.settle;
 }
 
-/** The outcome of a call whose reply was lost. If Redis has run it, these are its answered checks. */
-export type Fate = readonly Check[] | 'not run' | 'unknown';
+/** The result of a call whose reply was lost. If Redis has run it, these are its answered checks. */
+export type CallResult = readonly Check[] | 'not run' | 'unknown';
 
 /** A call was sent and not answered, so Redis may or may not have run it. After any other failure it has not. */
 export class Unconfirmed extends RateLimitStoreError {
-  /** @param fate Resolves when Redis answers again. */
+  /** @param result Resolves when Redis answers again. */
   constructor(
     cause: Error,
-    readonly fate: Promise<Fate>,
+    readonly result: Promise<CallResult>,
   ) {
     super(cause.message);
   }
@@ -63,14 +63,14 @@ export class Call<Result = unknown> {
 
   /**
    * @param listener Called once, with the checks answered or `failure` set.
-   * @param order The settlement or the grant, for the actions that need one.
+   * @param operand The settlement or the grant, for the actions that need one.
    * @param charge The charge that a settlement corrects.
    */
   constructor(
     readonly action: (typeof Action)[keyof typeof Action],
     public checks: readonly Check[],
     readonly listener: (call: Call) => Result,
-    readonly order?: Settlement | Grant,
+    readonly operand?: Settlement | Grant,
     readonly charge?: Check,
   ) {}
 

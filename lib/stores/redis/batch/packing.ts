@@ -118,16 +118,16 @@ export function packBatch(
   let latestCost: number | undefined;
   let operandAt = 0;
   end = checksEnd;
-  for (const { action, checks, repeats, order, charge } of calls) {
+  for (const { action, checks, repeats, operand, charge } of calls) {
     for (let index = 0; index < checks.length; index++, checkCount++) {
       const { rule, cost } = checks[index];
       // Neighbouring checks with the same cost share an operand.
-      if (order || cost !== latestCost) {
+      if (operand || cost !== latestCost) {
         operandAt = end + 1;
-        latestCost = order ? undefined : cost;
-        if (!order) appendOperand(cost, Infinity);
-        else if ('amount' in order) appendOperand(order.amount, order.expiresAt);
-        else appendSettlement(order, charge);
+        latestCost = operand ? undefined : cost;
+        if (!operand) appendOperand(cost, Infinity);
+        else if ('amount' in operand) appendOperand(operand.amount, operand.expiresAt);
+        else appendSettlement(operand, charge);
       }
       const at = HEADER_SIZE + checkCount * CHECK_SIZE;
       buffer[at + CHECK.action] = action;

@@ -43,9 +43,9 @@ async function handshakeOf(client: Client): Promise<void> {
 
 /**
  * A connection that reconnects by itself. A client that the app hands in is copied, never used.
- * `tick` comes four times a second until `close()`. `nodeLost` is for one node of a Cluster.
+ * `tick` comes four times a second until `close()`. `lost` also comes for one node of a Cluster.
  */
-export class Connection extends EventEmitter<Record<'ready' | 'lost' | 'nodeLost' | 'tick', []>> {
+export class Connection extends EventEmitter<Record<'ready' | 'lost' | 'tick', []>> {
   /** Replaced when the server turns out to be a Cluster. */
   client: Client;
   /** The server's address, without credentials. */
@@ -167,7 +167,7 @@ export class Connection extends EventEmitter<Record<'ready' | 'lost' | 'nodeLost
       if (client === this.client) this.isPrepared = false;
       this.emit('lost');
     });
-    client.on('-node', () => this.emit('nodeLost'));
+    client.on('-node', () => this.emit('lost'));
     return client;
   }
 

@@ -145,7 +145,9 @@ export class Channel extends EventEmitter<FleetEvents> {
       this.live = false;
       this.subscribeFailure ??= 'SUBSCRIBE: the connection was lost';
     });
-    subscriber.on('ready', () => this.subscribeFailure && void this.keepAlive());
+    subscriber.on('ready', () => {
+      if (this.subscribeFailure) void this.keepAlive();
+    });
     subscriber.client.on('message', (_channel: string, text: string) => {
       const [sender, ...message] = text.split('\n');
       if (sender !== this.sender) outsideRequests(() => this.receive(message));

@@ -55,7 +55,8 @@ export class Outbox {
     this.changed = false;
 
     const reset = [...this.takeKeys(this.reset)];
-    const keys = [...this.takeKeys(this.refunded), ...(reset.length > 0 ? [RESET, ...reset] : [])];
+    const keys = [...this.takeKeys(this.refunded)];
+    if (reset.length > 0) keys.push(RESET, ...reset);
     this.overflowed ||= this.refunded.size > 0;
     this.refunded.clear();
     if (keys.length > 0) messages.push([FREED, ...keys]);

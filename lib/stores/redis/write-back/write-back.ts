@@ -10,7 +10,7 @@ import {
   AlgorithmFailure,
   Call,
   Unconfirmed,
-  type Fate,
+  type CallResult,
 } from '../batch/call.js';
 import { Journal, unsentUse, type DropListener } from './journal.js';
 import { PendingWrite } from './pending-write.js';
@@ -141,9 +141,9 @@ export class WriteBack {
   }
 
   /** Calls `onResult` once Redis has said whether it ran a call whose reply was lost. */
-  whenKnown(failure: Unconfirmed, onResult: (result: Fate) => void): void {
+  whenKnown(failure: Unconfirmed, onResult: (result: CallResult) => void): void {
     this.unconfirmedCalls++;
-    void failure.fate.then((result) => {
+    void failure.result.then((result) => {
       this.unconfirmedCalls--;
       onResult(result);
     });
@@ -157,7 +157,7 @@ export class WriteBack {
       this.schedule.flush();
       if (this.inFlight > 0) await new Promise<void>((resolve) => (this.onIdle = resolve));
       const isDone = journal.overdue + journal.deferred + this.unconfirmedCalls === 0;
-      if (isDone || !(await this.queues.lastChance())) break;
+      if (isDone || !(await this.queues.probeWhileClosing())) break;
       await nextTurn();
     }
     this.state = 'closed';
@@ -198,7 +198,7 @@ export class WriteBack {
     else this.resolve(counter, write, 'not run');
   }
 
-  private resolve(counter: Counter, write: PendingWrite, result: Fate): void {
+  private resolve(counter: Counter, write: PendingWrite, result: CallResult): void {
     if (write.state !== 'sent') return;
     if (result === 'unknown')
       return this.drop(counter, write, 'it cannot tell whether Redis got it');
