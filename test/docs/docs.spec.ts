@@ -23,7 +23,8 @@ describe('the docs', () => {
           return file;
         }),
     );
-    const compilerOptions = { noUnusedLocals: false, noUnusedParameters: false };
+    // No paths: 'nestjs-sluice' is the built package, so run `npm run build` first.
+    const compilerOptions = { paths: {}, noUnusedLocals: false, noUnusedParameters: false };
     const config = {
       extends: '../../tsconfig.json',
       compilerOptions,
