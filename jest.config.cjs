@@ -19,7 +19,7 @@ module.exports = {
   testPathIgnorePatterns: [
     '/node_modules/',
     // These have commands of their own.
-    '<rootDir>/test/(brokers|proxies|upgrade)/',
+    '<rootDir>/test/(brokers|long|proxies|upgrade)/',
     '<rootDir>/test/live/rolling-deploy',
     '<rootDir>/test/platforms/programs/',
   ],

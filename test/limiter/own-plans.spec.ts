@@ -1,10 +1,5 @@
-import { execFile } from 'node:child_process';
-import { join } from 'node:path';
-import { promisify } from 'node:util';
 import fc from 'fast-check';
 import { inTurn, passed, STORES } from '../support/app';
-import { forThisTest } from '../support/cleanup';
-import { startRedis } from '../support/redis.cjs';
 import { withPolicy } from './with-policy';
 
 const quotas = fc.constantFrom(0, 1, 5, 7, 30, 2029, '7', '1k');
@@ -67,15 +62,6 @@ it('a plan holds while thousands of others are in use', async () => {
   await inTurn(3000, (org) => consume(1, { org: org + 1 }));
   expect(passed([...first, ...(await inTurn(3, () => consume(1, { org: 0 })))])).toBe(3);
 });
-
-it('300,000 organisations with a plan each take under 500 bytes each', async () => {
-  const { url } = await forThisTest(startRedis());
-  const flags = ['--expose-gc', '--max-old-space-size=256'];
-  const program = join(__dirname, 'many-plans.cjs');
-  const { stdout } = await promisify(execFile)(process.execPath, [...flags, program, url]);
-  expect(Number(stdout)).toBeGreaterThan(100);
-  expect(Number(stdout)).toBeLessThan(500);
-}, 120_000);
 
 it.each([
   ['ip', (ip) => ({ ip })],

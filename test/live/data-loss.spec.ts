@@ -1,17 +1,10 @@
 import { Cluster } from 'ioredis';
-import { startProxy } from '../redis/proxy';
-import { addUser, warnings } from '../redis/servers';
+import { addUser } from '../redis/servers';
 import { atOnce, inTurn } from '../support/app';
 import { afterTest, forThisTest } from '../support/cleanup';
 import { startCluster, startRedis, startSentinel, until } from '../support/redis.cjs';
-import { collect, fleetOf } from './live-limiter';
-import { BAN, SETTINGS, storeBans, untilBanned } from './stored-overrides';
-
-const ban = ({ policies }, user, more = {}) =>
-  policies.override('api', { user }, { ...BAN, ...more });
-const lift = ({ policies }, user) => policies.removeOverride('api', { user });
-const putBackLines = (instances) =>
-  instances.flatMap(({ logs }) => warnings(logs)).filter((line) => line.includes('has put back'));
+import { collect, fleetOf, startApart } from './live-limiter';
+import { ban, lift, putBackLines, SETTINGS, storeBans, untilBanned } from './stored-overrides';
 
 async function restart(server) {
   await server.kill();
@@ -114,18 +107,6 @@ it('holds all five bans after a failover has lost two and three more were made',
 });
 
 describe('an instance that was cut off', () => {
-  async function startApart() {
-    const server = await forThisTest(startRedis());
-    const proxy = await startProxy(server);
-    const start = fleetOf({ redis: server.url, timeout: '5s' });
-    const [near, far] = [await start(), await fleetOf({ redis: proxy.url })()];
-    const setReachable = (reachable) => {
-      proxy.holdsRequests = !reachable;
-      proxy.cut();
-    };
-    return { server, start, near, far, setReachable };
-  }
-
   it('notices a loss although the versions have caught up, and yields to later changes', async () => {
     const { server, start, near, far, setReachable } = await startApart();
     await ban(near, 'kept');
@@ -155,26 +136,6 @@ describe('an instance that was cut off', () => {
     setReachable(true);
     await untilBanned([near, far], ['kept']);
     await untilBanned([await start()], ['kept']);
-  });
-
-  it('puts nothing back once Redis has forgotten removals that it missed', async () => {
-    const { server, near, far, setReachable } = await startApart();
-    await ban(near, 'lifted');
-    await untilBanned([far], ['lifted']);
-    setReachable(false);
-    await lift(near, 'lifted');
-    await inTurn(1010, (user) => lift(near, `one by one ${user}`));
-    await inTurn(10, (round) => atOnce(10_000, (user) => lift(near, `${round}-${user}`)));
-    const { admin } = server;
-    expect(await admin.zcard('rl:1:{fleet}removals')).toBe(100_000);
-    expect(await admin.hlen('rl:1:{fleet}stamps')).toBe(100_000);
-    expect(await atOnce(2, (at) => admin.llen(`rl:1:{fleet}${['marks', 'changes'][at]}`))).toEqual([
-      1000, 1000,
-    ]);
-
-    setReachable(true);
-    await untilBanned([far, near], []);
-    expect(putBackLines([far])).toEqual([]);
   });
 });
 
@@ -214,27 +175,4 @@ it('loads the bans from a Redis that is full', async () => {
   await storeBans(server, 2);
   await server.admin.config('SET', 'maxmemory', 1);
   await untilBanned([await fleetOf({ redis: server.url, timeout: '5s' })()], ['0', '1']);
-});
-
-it('starts with all of 250,000 bans whatever `timeout` is, and can put them back', async () => {
-  const server = await forThisTest(startRedis());
-  await storeBans(server, 250_000);
-  const start = fleetOf({ redis: server.url, timeout: '20ms' });
-  const first = await start();
-  const reasons = await atOnce(100, async (at) => (await first.call({ user: at * 2500 })).reason);
-  expect(new Set(reasons)).toEqual(new Set(['denied']));
-
-  await server.admin.flushall('ASYNC');
-  await until(() => server.admin.hexists(SETTINGS, '#restoring'));
-  expect((await start()).policies.overrides('api', Infinity).length).toBe(250_000);
-}, 60_000);
-
-it('takes no more than 250,000 overrides', async () => {
-  const server = await forThisTest(startRedis());
-  await storeBans(server, 249_999);
-  const one = await fleetOf({ redis: server.url, timeout: '5s' })();
-  await ban(one, 'last');
-  await expect(ban(one, 'too many')).rejects.toThrow('There are 250000 overrides already');
-  await lift(one, 'last');
-  await ban(one, 'instead');
 });

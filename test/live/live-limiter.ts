@@ -1,4 +1,7 @@
+import { startProxy } from '../redis/proxy';
 import { inTurn, startLimiter, storeOptions, testClock } from '../support/app';
+import { forThisTest } from '../support/cleanup';
+import { startRedis } from '../support/redis.cjs';
 
 export const ANN = { user: 'ann' };
 export const BOB = { user: 'bob' };
@@ -16,6 +19,19 @@ export function fleetOf(options, policy = {}) {
 
 export function startLive(store, policy) {
   return fleetOf(storeOptions(store), policy)();
+}
+
+/** Two instances on one Redis, of which `far` can be cut off from it. */
+export async function startApart() {
+  const server = await forThisTest(startRedis());
+  const proxy = await startProxy(server);
+  const start = fleetOf({ redis: server.url, timeout: '5s' });
+  const [near, far] = [await start(), await fleetOf({ redis: proxy.url })()];
+  const setReachable = (reachable) => {
+    proxy.holdsRequests = !reachable;
+    proxy.cut();
+  };
+  return { server, start, near, far, setReachable };
 }
 
 /** A list that grows with each event of a stream. */

@@ -1,7 +1,14 @@
+import { warnings } from '../redis/servers';
 import { until } from '../support/redis.cjs';
 
 export const SETTINGS = 'rl:1:{fleet}settings';
 export const BAN = { limit: 'deny' };
+
+export const ban = ({ policies }, user, more = {}) =>
+  policies.override('api', { user }, { ...BAN, ...more });
+export const lift = ({ policies }, user) => policies.removeOverride('api', { user });
+export const putBackLines = (instances) =>
+  instances.flatMap(({ logs }) => warnings(logs)).filter((line) => line.includes('has put back'));
 
 /** Bans the users 0 to `count` - 1 as version 0.1 stores it, without a call for each. */
 export async function storeBans({ admin }, count) {

@@ -17,7 +17,6 @@ it.each([
     expect(degraded).toBeGreaterThan(0);
     expect(degraded).toBeLessThan(decisions);
   },
-  60_000,
 );
 
 it.each([
@@ -32,5 +31,4 @@ it.each([
     expect(refused).toBeGreaterThan(0);
     expect(degraded).toBeGreaterThan(0);
   },
-  60_000,
 );
