@@ -6,7 +6,11 @@ const swc = {
     target: 'es2022',
     keepClassNames: true,
   },
-  module: { type: 'commonjs' },
+  module: {
+    type: 'commonjs',
+    // Loaded on first use, since many files import test/support/app and start no HTTP server.
+    lazy: ['@nestjs/platform-express', '@nestjs/platform-fastify', 'supertest'],
+  },
 };
 
 // Jest's sandbox reads each global through a proxy. Passing these in saves a third of the CPU time.
@@ -23,7 +27,11 @@ module.exports = {
     '<rootDir>/test/live/rolling-deploy',
     '<rootDir>/test/platforms/programs/',
   ],
-  transform: { '\\.[tj]s$': ['@swc/jest', swc] },
+  transform: {
+    '\\.ts$': ['@swc/jest', swc],
+    // Not inline, as is the default: every test file would read and scan the maps again.
+    '\\.js$': ['@swc/jest', { ...swc, sourceMaps: true }],
+  },
   transformIgnorePatterns: [
     '/node_modules/(?!(.*/)?(@nestjs|path-to-regexp|cookie|content-disposition)/)',
     '<rootDir>/dist/',
