@@ -64,7 +64,7 @@ function requireCheckable({ name, current }: PolicyEntry): void {
   if (current.perRoute) throw needs("the request's route. Give each route a policy of its own");
 }
 
-/** Also sets the quota headers. `policies` has names with commas between them. */
+/** @internal Decides, and sets the quota headers. `policies` has names with commas between them. */
 export function checkForProxy(
   parts: AdmissionParts & Pick<Engine, 'registry' | 'config'>,
   policies: string,
