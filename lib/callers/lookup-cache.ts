@@ -134,7 +134,7 @@ export class LookupCache<Value> {
       return lookup.fail(this.clock(), retryInMs);
     };
 
-    lookup.begin();
+    lookup.begin(this.clock());
     lookup.freshAt = this.refreshes.latest;
     try {
       if (this.inFlight >= MAX_IN_FLIGHT) throw new Error('too many look-ups are waiting');

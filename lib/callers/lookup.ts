@@ -46,9 +46,10 @@ export class Lookup<Value> {
     return new Lookup(this.answeredAt, this.lastGood);
   }
 
-  begin(): void {
-    const isRecheck = this.ttlMs <= RECHECK_INTERVAL_MS;
-    this.loadsInARow = isRecheck ? this.loadsInARow + 1 : 1;
+  /** Look-ups count as in a row until the caller has gone a few seconds without one. */
+  begin(now: number): void {
+    const isInARow = now - this.answeredAt < QUICK_RECHECKS * RECHECK_INTERVAL_MS;
+    this.loadsInARow = isInARow ? this.loadsInARow + 1 : 1;
   }
 
   succeed(value: Value | undefined, now: number): Value | undefined {
