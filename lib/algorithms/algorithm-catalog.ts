@@ -1,36 +1,29 @@
 import calculateSlot from 'cluster-key-slot';
 import type { Algorithm, StoreAlgorithm } from '../model/algorithm.js';
 import { mistake } from '../util/errors.js';
-import { Concurrent } from './concurrent.js';
+import { concurrent } from './concurrent.js';
 import { adapted } from './custom.js';
-import { FixedWindow } from './fixed-window.js';
-import { SlidingLog } from './sliding-log.js';
-import { SlidingWindow } from './sliding-window.js';
-import { TokenBucket } from './token-bucket.js';
+import { fixedWindow } from './fixed-window.js';
+import { slidingLog } from './sliding-log.js';
+import { slidingWindow } from './sliding-window.js';
+import { tokenBucket } from './token-bucket.js';
 
 /** An algorithm's position, counted from 1, is its code in the stored format. Only append. */
-export const BUILT_IN_ALGORITHMS = [
-  SlidingLog,
-  SlidingWindow,
-  TokenBucket,
-  FixedWindow,
-  Concurrent,
-];
-
+const BUILT_IN = [slidingLog, slidingWindow, tokenBucket, fixedWindow, concurrent];
+/** @deprecated The catalog adds the built-in algorithms itself. */
+export const BUILT_IN_ALGORITHMS: never[] = [];
 const FIRST_CUSTOM_CODE = 16;
-const CODES = 4096;
+const CUSTOM_CODES = 4096 - FIRST_CUSTOM_CODE;
 /** A limit's id is its algorithm's code times this, plus its window. */
 export const WINDOWS = 2 ** 36;
 export const FIRST_CUSTOM_ID = FIRST_CUSTOM_CODE * WINDOWS;
+const NAME = /^[a-z][a-z\d-]{0,39}$/;
 
 function validate(algorithm: Algorithm, place: string): void {
   const { name, lua, decide } = (algorithm ?? {}) as Partial<Algorithm>;
-  if (typeof name !== 'string' || !/^[a-z][a-z\d-]{0,39}$/.test(name)) {
-    throw mistake(
-      `${place}.name`,
-      name,
-      "use lower-case letters, digits and '-', like 'my-bucket'.",
-    );
+  if (typeof name !== 'string' || !NAME.test(name)) {
+    const fix = "use lower-case letters, digits and '-', like 'my-bucket'.";
+    throw mistake(`${place}.name`, name, fix);
   }
   if (typeof lua !== 'string') {
     throw mistake(`${place}.lua`, lua, 'give a Lua chunk that returns the twin of decide().');
@@ -40,26 +33,19 @@ function validate(algorithm: Algorithm, place: string): void {
   }
 }
 
-/** The algorithms that policies can name. */
+/** The algorithms that policies can name: the built-in ones and the app's own. */
 export class AlgorithmCatalog {
-  private readonly codes = new Map<StoreAlgorithm, number>();
+  private readonly codes = new Map(BUILT_IN.map((algorithm, index) => [algorithm, index + 1]));
 
-  constructor(builtIn: readonly StoreAlgorithm[], custom: readonly Algorithm[]) {
-    builtIn.forEach((algorithm, index) => this.codes.set(algorithm, index + 1));
+  constructor(custom: readonly Algorithm[] = []) {
     custom.forEach((algorithm, index) => {
       const place = `algorithms[${index}]`;
       validate(algorithm, place);
-      const code =
-        FIRST_CUSTOM_CODE + (calculateSlot(algorithm.name) % (CODES - FIRST_CUSTOM_CODE));
-      const rival = this.all.find(
-        (known) => known.name === algorithm.name || this.codes.get(known) === code,
-      );
+      const { name } = algorithm;
+      const code = FIRST_CUSTOM_CODE + (calculateSlot(name) % CUSTOM_CODES);
+      const rival = this.all.find((known) => known.name === name || this.codeOf(known) === code);
       if (rival)
-        throw mistake(
-          `${place}.name`,
-          algorithm.name,
-          `it clashes with '${rival.name}'. Rename it.`,
-        );
+        throw mistake(`${place}.name`, name, `it clashes with '${rival.name}'. Rename it.`);
       this.codes.set(adapted(algorithm), code);
     });
   }

@@ -1,6 +1,6 @@
-import type { AlgorithmResult, StoreAlgorithm } from '../model/algorithm.js';
+import type { StoreAlgorithm } from '../model/algorithm.js';
 import { LUA } from '../generated/lua.js';
-import { SlidingLog } from './sliding-log.js';
+import { slidingLog } from './sliding-log.js';
 
 /** Nobody knows when a running request will finish, so the wait is only a suggestion. */
 const RETRY_MS = 1000;
@@ -13,14 +13,13 @@ function suggested(wait: number): number {
  * Counts requests in flight, as a sliding log of slots. A release is a refund. A process renews its
  * slots before the window ends, so those of a dead process expire.
  */
-export class Concurrent implements StoreAlgorithm {
-  readonly name = 'concurrent';
-  readonly lua = LUA.concurrent;
-  private readonly slidingLog = new SlidingLog();
+export const concurrent: StoreAlgorithm = {
+  name: 'concurrent',
+  lua: LUA.concurrent,
 
-  decide(...parameters: Parameters<StoreAlgorithm['decide']>): AlgorithmResult {
-    const result = this.slidingLog.decide(...parameters);
+  decide(state, now, limit, cost, taken) {
+    const result = slidingLog.decide(state, now, limit, cost, taken);
     const retryAfterMs = suggested(result.retryAfterMs);
     return { ...result, retryAfterMs, refillMs: suggested(result.refillMs) };
-  }
-}
+  },
+};

@@ -1,10 +1,4 @@
-import type {
-  AlgorithmResult,
-  AlgorithmState,
-  LimitFigures,
-  StoreAlgorithm,
-  Taken,
-} from '../model/algorithm.js';
+import type { LimitFigures, StoreAlgorithm } from '../model/algorithm.js';
 import { DAY_MS } from '../calendar/time-zone.js';
 import { LUA } from '../generated/lua.js';
 import { alignDown, corrected, MAX_COUNT } from './arithmetic.js';
@@ -38,17 +32,11 @@ function startBefore(endsAt: number, { monthly, window }: LimitFigures): number 
  * Windows aligned to the epoch, to the months of the UTC calendar, or to a limit's own periods.
  * The state is the time of the last change and the count of its window.
  */
-export class FixedWindow implements StoreAlgorithm {
-  readonly name = 'fixed-window';
-  readonly lua = LUA['fixed-window'];
+export const fixedWindow: StoreAlgorithm = {
+  name: 'fixed-window',
+  lua: LUA['fixed-window'],
 
-  decide(
-    state: AlgorithmState,
-    now: number,
-    limit: LimitFigures,
-    cost: number,
-    taken?: Taken,
-  ): AlgorithmResult {
+  decide(state, now, limit, cost, taken) {
     const { quota, window } = limit;
     const { time: savedAt, expiresAt } = state;
     let { count: used, data } = state;
@@ -95,5 +83,5 @@ export class FixedWindow implements StoreAlgorithm {
     const refillMs = quota > 0 ? resetMs : 0;
     const time = isCountOnly ? savedAt : at;
     return { retryAfterMs, remaining: quota - used, resetMs, refillMs, time, count: used, data };
-  }
-}
+  },
+};

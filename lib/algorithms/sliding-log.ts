@@ -1,10 +1,4 @@
-import type {
-  AlgorithmResult,
-  AlgorithmState,
-  LimitFigures,
-  StoreAlgorithm,
-  Taken,
-} from '../model/algorithm.js';
+import type { StoreAlgorithm } from '../model/algorithm.js';
 import { LUA } from '../generated/lua.js';
 import { alignDown, MAX_COUNT } from './arithmetic.js';
 
@@ -58,17 +52,11 @@ function freeingTime(log: readonly number[], index: number, needed: number): num
 }
 
 /** Never more than the quota in any span of the window. The state's time and count are the newest entry. */
-export class SlidingLog implements StoreAlgorithm {
-  readonly name = 'sliding-log';
-  readonly lua = LUA['sliding-log'];
+export const slidingLog: StoreAlgorithm = {
+  name: 'sliding-log',
+  lua: LUA['sliding-log'],
 
-  decide(
-    state: AlgorithmState,
-    now: number,
-    limit: LimitFigures,
-    cost: number,
-    taken?: Taken,
-  ): AlgorithmResult {
+  decide(state, now, limit, cost, taken) {
     const { quota } = limit;
     // Hits up to this time have left the window.
     const cutoff = now - limit.window;
@@ -122,5 +110,5 @@ export class SlidingLog implements StoreAlgorithm {
     const refillMs = used > 0 && quota > 0 ? refillAt - cutoff : 0;
     const remaining = quota - used;
     return { retryAfterMs, remaining, resetMs, refillMs, time: newestAt, count: newest, data };
-  }
-}
+  },
+};

@@ -1,11 +1,4 @@
-import type {
-  AlgorithmResult,
-  AlgorithmState,
-  LimitFigures,
-  StoreAlgorithm,
-  Taken,
-} from '../model/algorithm.js';
-import type { LimitOutcome } from '../model/decision.js';
+import type { StoreAlgorithm } from '../model/algorithm.js';
 import { LUA } from '../generated/lua.js';
 import { alignDown, corrected, mulDiv } from './arithmetic.js';
 
@@ -20,17 +13,11 @@ function fallsTo(used: number, current: number, previous: number, window: number
  * The two-counter estimate: the previous window, weighted by its overlap, plus the current one.
  * The state is the time of the last change and the count of its window. `data` is the previous count.
  */
-export class SlidingWindow implements StoreAlgorithm {
-  readonly name = 'sliding-window';
-  readonly lua = LUA['sliding-window'];
+export const slidingWindow: StoreAlgorithm = {
+  name: 'sliding-window',
+  lua: LUA['sliding-window'],
 
-  decide(
-    state: AlgorithmState,
-    now: number,
-    limit: LimitFigures,
-    cost: number,
-    taken?: Taken,
-  ): AlgorithmResult {
+  decide(state, now, limit, cost, taken) {
     const { quota, window } = limit;
     const savedAt = state.time;
     const savedPrevious = state.data.length > 0 ? state.data[0] : 0;
@@ -66,13 +53,13 @@ export class SlidingWindow implements StoreAlgorithm {
     const refillMs = shown > 0 ? endsIn + fallsTo(shown - 1, current, previous, window) : 0;
     const data = previous === savedPrevious ? state.data : [previous];
     return { retryAfterMs, remaining, resetMs, refillMs, time: at, count: current, data };
-  }
+  },
 
   /** Usage that is carried from the previous window refills first, whatever the current count is. */
-  refillMsAt(used: number, { quota, refillMs, resetMs, windowMs }: LimitOutcome): number {
+  refillMsAt(used, { quota, refillMs, resetMs, windowMs }) {
     const endsIn = resetMs - windowMs;
     return refillMs <= endsIn || resetMs <= windowMs
       ? refillMs
       : endsIn + fallsTo(Math.min(used, quota) - 1, used, 0, windowMs);
-  }
-}
+  },
+};

@@ -1,10 +1,4 @@
-import type {
-  AlgorithmResult,
-  AlgorithmState,
-  LimitFigures,
-  StoreAlgorithm,
-  Taken,
-} from '../model/algorithm.js';
+import type { StoreAlgorithm } from '../model/algorithm.js';
 import { LUA } from '../generated/lua.js';
 import { MAX_COUNT, MAX_MS, mulDiv } from './arithmetic.js';
 
@@ -18,17 +12,11 @@ function refillTime(tokens: number, part: number, rate: number, window: number):
  * Refills the quota each window, up to the burst. The state is the time of the last change and the
  * whole tokens missing then. `data` is the refilled part of the next token, in units of 1/window.
  */
-export class TokenBucket implements StoreAlgorithm {
-  readonly name = 'token-bucket';
-  readonly lua = LUA['token-bucket'];
+export const tokenBucket: StoreAlgorithm = {
+  name: 'token-bucket',
+  lua: LUA['token-bucket'],
 
-  decide(
-    state: AlgorithmState,
-    now: number,
-    limit: LimitFigures,
-    cost: number,
-    taken?: Taken,
-  ): AlgorithmResult {
+  decide(state, now, limit, cost, taken) {
     const { burst, window } = limit;
     const rate = Math.max(1, limit.quota);
     const savedPart = state.data.length > 0 ? state.data[0] : 0;
@@ -78,5 +66,5 @@ export class TokenBucket implements StoreAlgorithm {
       count: used,
       data,
     };
-  }
-}
+  },
+};

@@ -1,4 +1,4 @@
-import { AlgorithmCatalog, BUILT_IN_ALGORITHMS } from '../algorithms/algorithm-catalog.js';
+import { AlgorithmCatalog } from '../algorithms/algorithm-catalog.js';
 import { Callers } from '../callers/callers.js';
 import { requireVerifiedKeys } from '../callers/identify-config.js';
 import { PlanLookup } from '../callers/plan-lookup.js';
@@ -74,8 +74,7 @@ export class Engine {
     this.warn = warn;
     this.events = new EventStreams(log);
 
-    const builtIn = BUILT_IN_ALGORITHMS.map((BuiltIn) => new BuiltIn());
-    const catalog = new AlgorithmCatalog(builtIn, algorithms);
+    const catalog = new AlgorithmCatalog(algorithms);
     this.registry = new PolicyRegistry(catalog, config.outage, (place) =>
       requireVerifiedKeys(config.identify, place),
     );

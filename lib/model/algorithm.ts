@@ -16,7 +16,7 @@ export interface LimitParameters {
   readonly monthly: boolean;
 }
 
-/** A limit as the built-in algorithms see it. `slots` is `maxEntries` here, so that "slot" always means concurrency. */
+/** A limit as the built-in algorithms see it. The public `slots` is called `maxEntries` here. */
 export interface LimitFigures extends Omit<LimitParameters, 'slots'> {
   readonly maxEntries: number;
   /** The billing periods of a limit that has an anchor or a time zone. */

@@ -4,7 +4,7 @@ import type { LimitOutcome } from './decision.js';
 export const NEVER_EXPIRES = 2 ** 47;
 /** How many different expiry times a caller's credits can have. */
 export const MAX_LOTS = 64;
-/** How long an expired lot is kept. It can still pay for a use that was made in its time and is written back late. */
+/** How long an expired lot is kept. It can still pay for an earlier use that is written back late. */
 export const LOT_GRACE_MS = 86_400_000;
 /** How long a grant's id is remembered. */
 export const GRANT_ID_MS = 400 * 86_400_000;
@@ -65,7 +65,10 @@ export function splitSpending(credits: Credits, cost: number): [Credits, Credits
   ];
 }
 
-/** Sets `beyond` if a charge of `cost` used up the credits. A refund cancels that debt before it returns credits. */
+/**
+ * Sets `beyond` if a charge of `cost` used up the credits. A refund cancels that debt before it
+ * returns credits.
+ */
 export function withBeyond(credits: Credits, cost: number, credited: LimitOutcome): Credits {
   if (credits.left > 0 || credits.spent.length === 0) return credits;
   const beyond = Math.min(credited.used - credited.quota, cost - sumOf(credits.spent));

@@ -18,7 +18,7 @@ function countsCost(id: number): boolean {
   return codeOf(id) >= SLIDING_LOG && codeOf(id) < CONCURRENCY;
 }
 
-/** Counts a log's hits after `cutoff`. To bound the work, it counts the whole log if they are in many entries. */
+/** Counts a log's hits after `cutoff`. Past `MAX_ENTRIES_READ` entries, it counts the whole log. */
 function loggedSince({ count, data }: Segment, cutoff: number): number {
   let used = count;
   for (let index = data.length - 2, read = 0; index > 0; index -= 2, read++) {

@@ -25,7 +25,7 @@ function canFitLater({ retryAfterMs }: LimitOutcome): boolean {
 
 /** Works a check out without changing its counter, so that a request can be charged in full or not at all. */
 export class Draft {
-  /** The first ones match the rule's limits. They are the counter's own objects if the counter is plain. */
+  /** Starts with one segment for each limit. A plain counter's own list is used, and not a copy. */
   private segments: Segments;
   private readonly generation: number;
   private readonly skew: number = 0;
@@ -37,7 +37,7 @@ export class Draft {
   constructor(
     private readonly check: Check,
     private readonly now: number,
-    private readonly usedAt = now,
+    usedAt = now,
   ) {
     const { segments, generation, lots } = check.counter;
     const { limits } = check.rule;
@@ -63,7 +63,7 @@ export class Draft {
 
   fits(): boolean {
     if (this.block && this.blockedMs > 0) return false;
-    this.results = this.decideAll(this.check.cost, 1, this.now + this.skew, undefined);
+    this.results = this.decideAll(this.check.cost, 1, this.now + this.skew);
     for (let position = 0; position < this.results.length; position++)
       if (this.results[position].retryAfterMs > 0) return false;
     return true;
@@ -103,7 +103,7 @@ export class Draft {
   settle(charge: ChargeRef, settlement: Settlement): void {
     const { check, now, skew } = this;
     const { chargedAt, generation } = charge;
-    const { blockedUntil = 0, pauses = false } = settlement;
+    const { madeAt = now, blockedUntil = 0, pauses = false } = settlement;
     let { cost, slots } = settlement;
     const [, refunded] = afterRefund(charge.credits, cost);
     if (refunded.length > 0) this.balance ??= new CreditBalance([], now);
@@ -120,10 +120,10 @@ export class Draft {
     if (blockedUntil > now)
       this.setBlock(Math.max(blockedUntil + skew, this.block?.expiresAt ?? 0), pauses || wasPaused);
 
-    const at = this.usedAt + skew;
+    const at = Math.min(madeAt, now) + skew;
     const taken = { at: chargedAt, cost: check.cost };
     const outcomes = this.commit(this.decideAll(cost, slots, at, taken), at);
-    const current = this.usedAt < now ? this.read(0) : outcomes;
+    const current = madeAt < now ? this.read(0) : outcomes;
     const credits = this.balance && this.spend(this.balance);
     check.answer(current, this.blockedMs, now, this.generation, at, credits);
   }

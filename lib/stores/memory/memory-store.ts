@@ -16,7 +16,7 @@ const MAX_GRANT_IDS = 1_000_000;
 
 /** Counts in this process. Twin of lua/driver.lua. */
 export class MemoryStore implements Store {
-  /** The expiry time of each id. With `max` in place of `maxSize`, the cache would allocate all of it at once. */
+  /** The expiry time of each id. `max` is not used, because it preallocates the cache. */
   private readonly grantIds = new LRUCache<string, number>({
     maxSize: MAX_GRANT_IDS,
     sizeCalculation: () => 1,

@@ -3,7 +3,7 @@ import { FIRST_CUSTOM_ID } from '../../algorithms/algorithm-catalog.js';
 import type { AlgorithmResult, Taken } from '../../model/algorithm.js';
 import type { Limit } from '../../model/limit.js';
 
-/** Segments form a linked list. Most counters have one, and an array would add a sixth to their memory. */
+/** Segments form a linked list. Most counters have one, and an array would cost each 50 more bytes. */
 export interface Segment {
   readonly id: number;
   expiresAt: number;
@@ -37,7 +37,7 @@ export function toArray(first: Segments): Segment[] {
 export function toList(segments: readonly Segment[]): Segments {
   let next: Segments;
   for (const { id, expiresAt, time, count, data } of segments.toReversed())
-    next = { id, expiresAt, time, count, data, next };
+    next = { id, expiresAt, time, count, data: data.length > 0 ? [...data] : NO_DATA, next };
   return next;
 }
 
@@ -95,12 +95,7 @@ export function withUsage(
   at: number,
   cost: number,
 ): Segment & { remaining: number } {
-  const { resetMs, time, count, data, remaining } = limit.algorithm.decide(
-    segment,
-    at,
-    limit,
-    cost,
-    { at, cost: 0 },
-  );
+  const result = limit.algorithm.decide(segment, at, limit, cost, { at, cost: 0 });
+  const { resetMs, time, count, data, remaining } = result;
   return { ...segment, expiresAt: at + resetMs, time, count, data: [...data], remaining };
 }

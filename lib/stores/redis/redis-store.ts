@@ -27,7 +27,7 @@ function makesRoom({ cost, slots }: Settlement, { outcomes }: Check): boolean {
   return slots < 0 && outcomes.some((outcome) => isConcurrency(outcome) && outcome.remaining <= 1);
 }
 
-/** Counts in Redis. It decides in the process for a cached refusal, under `sync` or a lease, and in an outage. */
+/** Counts in Redis. `consume` shows the cases in which it decides in the process. */
 export class RedisStore implements Store {
   readonly writeBack: WriteBack;
   private readonly channel: Channel;
@@ -211,7 +211,10 @@ export class RedisStore implements Store {
     return true;
   };
 
-  /** Groups checks by queue. A check under `sync` or a lease is a group of its own. Undefined means one group. */
+  /**
+   * Groups checks by queue. A check under `sync` or a lease is a group of its own. Undefined means
+   * one group.
+   */
   private split(checks: readonly Check[]): Check[][] | undefined {
     const keys = checks.map((check) =>
       check.rule.lease || check.rule.sync ? check : this.queues.of(check.counter),
@@ -251,7 +254,10 @@ export class RedisStore implements Store {
     return this.send(new Call(action, [settled], onEnd, settlement, charge));
   }
 
-  /** A reset that is written back is announced as a refund, so that other instances keep their pending writes. */
+  /**
+   * A reset that is written back is announced as a refund, so that other instances keep their
+   * pending writes.
+   */
   private onSettled(call: Call, isComplete: boolean): void {
     const [check] = call.checks;
     const isReset = call.action === Action.reset;

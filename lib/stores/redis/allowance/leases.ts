@@ -1,4 +1,3 @@
-import { outcomeOf } from '../../../model/answer.js';
 import type { Lease, Rule } from '../../../model/limit.js';
 import type { Clock } from '../../../util/clock.js';
 import { attempt, ignore } from '../../../util/maybe-promise.js';
@@ -42,31 +41,14 @@ function unspentIn({ chunks }: ActiveLease): number {
 
 function noteAnswer(lease: ActiveLease, check: Check): void {
   lease.isDegraded = check.source !== 'store';
-  if (!lease.isDegraded) lease.answer = check.copy();
+  if (lease.isDegraded) return;
+  // Keep only the usage. Its waits and its spent credits do not apply to other checks.
+  lease.answer = check.copy();
+  lease.answer.outcomes = check.outcomes.map((outcome) => ({ ...outcome, retryAfterMs: 0 }));
+  lease.answer.credits &&= { left: lease.answer.credits.left, spent: [] };
 }
 
-/** Answers with Redis's last figures, less the quota that is paid for and unspent. */
-function estimate(check: Check, { rule, outcomes, at, credits }: Check, unspent: number): void {
-  const estimated = outcomes.map(({ quota, used, resetMs, refillMs }, position) => {
-    const remaining = Math.min(quota, quota - used + unspent);
-    return outcomeOf(rule, rule.limits[position], at, {
-      retryAfterMs: 0,
-      remaining,
-      resetMs,
-      refillMs,
-    });
-  });
-  check.answer(
-    estimated,
-    0,
-    at,
-    0,
-    at,
-    credits?.left ? { left: credits.left, spent: [] } : undefined,
-  );
-}
-
-/** The `lease` option: buys chunks of a hot counter's quota, spends them in the process, and refunds the rest. */
+/** The `lease` option: buys a hot counter's quota in chunks, and spends it in the process. */
 export class Leases {
   readonly byCounter = new Map<Counter, ActiveLease[]>();
   private readonly hotCallers = new HotCallers();
@@ -91,7 +73,7 @@ export class Leases {
     const admits = chunk !== undefined && lease.answer?.blockedMs === 0;
     if (admits) {
       chunk.left -= cost;
-      estimate(check, lease.answer as Check, unspentIn(lease));
+      check.answerBefore(lease.answer as Check, unspentIn(lease), 0);
       // A refund of this check goes to the chunk's charge in Redis.
       check.chargedAt = chunk.charge.chargedAt;
       check.generation = chunk.charge.generation;
@@ -100,7 +82,10 @@ export class Leases {
     return admits;
   }
 
-  /** Notes Redis's answer to a check. A refused check is tried again, as a new chunk may hold the last of the quota. */
+  /**
+   * Notes Redis's answer to a check. A refused check is tried again, as a new chunk may hold the
+   * last of the quota.
+   */
   admitAfterAnswer(check: Check): boolean {
     const lease = this.find(check);
     if (lease) noteAnswer(lease, check);
@@ -158,10 +143,8 @@ export class Leases {
     const { answer, options } = lease;
     if (lease.buying || lease.isDegraded || !answer || this.closed) return;
     // Chunks shrink as the quota runs out, so that no instance holds what another needs.
-    const remaining = answer.outcomes.reduce(
-      (least, outcome) => Math.min(least, outcome.remaining),
-      Infinity,
-    );
+    let remaining = Infinity;
+    for (const outcome of answer.outcomes) remaining = Math.min(remaining, outcome.remaining);
     const share = Math.floor(remaining / (2 * this.fleet.instances));
     const size = Math.min(Math.max(lease.nextSize, 2 * cost), options.size, share);
     if (size < Math.max(2, 2 * cost) || unspentIn(lease) * 2 > size) return;

@@ -97,7 +97,7 @@ export class SyncAllowance {
     return true;
   }
 
-  /** Settles an admitted use without Redis: a refund before it is sent, or an extra cost that the share covers. */
+  /** Settles without Redis if it can: a refund of an unsent use, or a cost that the share covers. */
   settle(charge: Check, use: PendingWrite, cost: number): Check | undefined {
     const { counter, rule } = charge;
     const settled = charge.askedAgain();

@@ -31,7 +31,10 @@ export function shareOfRule(rule: Rule, instances: number): Rule {
   return share;
 }
 
-/** A segment that holds `used` at time `at`. It is backdated to expire when Redis's does, unless that frees quota. */
+/**
+ * A segment that holds `used` at time `at`. It is backdated to expire when Redis's does, unless
+ * that frees quota.
+ */
 function segmentHolding(limit: Limit, used: number, resetMs: number, at: number): Segment {
   const blank = blankSegment(limit.id);
   const fresh = withUsage(blank, limit, at, used);

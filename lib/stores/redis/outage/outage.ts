@@ -26,7 +26,10 @@ function isBlock({ blockedUntil, pauses }: PendingWrite): boolean {
   return blockedUntil > 0 && !pauses;
 }
 
-/** Copies the fallback's answer. A cost that is too large only for this instance's share fits when Redis is back. */
+/**
+ * Copies the fallback's answer. A cost that is too large only for this instance's share fits when
+ * Redis is back.
+ */
 function answerDegraded(check: Check, local: Check): Check {
   check.answerAs(local);
   check.source = 'fallback';

@@ -117,7 +117,10 @@ export class PendingWrite {
     this.ref = { chargedAt, generation, credits };
   }
 
-  /** Where the use is in Redis, once it is confirmed. The credits that a refund of `cost` returns are given out once. */
+  /**
+   * Where the use is in Redis, once it is confirmed. The credits that a refund of `cost` returns
+   * are given out once.
+   */
   refForRefund(cost: number): ChargeRef | undefined {
     const { current } = this;
     const { ref } = current;

@@ -8,7 +8,7 @@ const BUCKETS_PER_DELAY = 16;
 const RETRY_MS = 20;
 const MAX_BACKOFF_MS = 30_000;
 
-/** Decides when counters are written back. Those that are due at about the same time share a bucket and a timer. */
+/** Decides when counters are written back. Those that are due together share a bucket and a timer. */
 export class Schedule {
   /** By the time at which they are due. */
   private readonly buckets = new Map<number, Counter[]>();

@@ -96,7 +96,7 @@ export class WriteBack {
     return write;
   }
 
-  /** Records a write that is to be sent as soon as possible. `failure` is that of a first try, if there was one. */
+  /** Records a write to send as soon as possible. `failure` is the error of a first try, if any. */
   add(counter: Counter, write: PendingWrite, failure?: Error): void {
     counter = this.table.current(counter);
     if (write.isEmpty) {
