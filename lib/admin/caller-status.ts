@@ -137,8 +137,8 @@ export class CallerStatus {
   }
 
   private async under(entry: PolicyEntry, given: Caller, report: Report): Promise<PolicyStatus> {
-    const { name, current, plainCall } = entry;
-    const { callers } = this.parts;
+    const { name, current } = entry;
+    const { callers, registry } = this.parts;
     const { caller, override } = await this.policies.lookUp(name, given);
     const named = new GivenCaller(given, callers);
     const seen = lastSeen(report, name, caller.id);
@@ -147,7 +147,8 @@ export class CallerStatus {
     const ruleChoice = planned?.ruleChoice ?? current.choiceFor(tier);
     const country = named.country() ?? seen?.country;
     const byId = new GivenCaller({ id: caller.id, country }, callers);
-    const [decision] = await peekAt([{ ...plainCall[0], ruleChoice }], byId, this.parts);
+    const [binding] = registry.plainCall(name);
+    const [decision] = await peekAt([{ ...binding, ruleChoice }], byId, this.parts);
     const [check] = decision.checks;
 
     const warnings = warning && !override ? [warning] : [];

@@ -61,7 +61,8 @@ function unpack(text: string, { registry, counters }: Parts): Charges {
     return key === 'periods' ? Periods.fromJSON(value) : (value ?? Infinity);
   });
   const checks = packed.map(({ caller, cost, rule, receipt }) => {
-    const [binding] = registry.get(rule.policy, "The reservation's policy").plainCall;
+    const { name } = registry.get(rule.policy, "The reservation's policy");
+    const [binding] = registry.plainCall(name);
     const identity = Identity.fromId(caller) as Identity;
     const counter = counters.of(binding.prefix, identity);
     const check = new PolicyCheck(binding, identity, counter, rule, cost).answerAs(receipt);
