@@ -1,4 +1,12 @@
-import { Logger, Module, type DynamicModule, type Provider, type Type } from '@nestjs/common';
+import {
+  Logger,
+  Module,
+  type DynamicModule,
+  type FactoryProvider,
+  type ModuleMetadata,
+  type Provider,
+  type Type,
+} from '@nestjs/common';
 import { HttpAdapterHost, ModuleRef, ModulesContainer } from '@nestjs/core';
 import { platformTrust } from './http/platform-trust.js';
 import { createEngine, type Engine } from './limiter/engine.js';
@@ -11,17 +19,27 @@ import type { RateLimitOptions } from './limiter/options/options.js';
 import { parseConfig } from './limiter/options/config.js';
 import type { Algorithm } from './model/algorithm.js';
 import { mistake, RateLimitConfigError } from './util/errors.js';
-import type { RateLimitAsyncOptions, RateLimitOptionsFactory } from './nest/async-options.js';
-import { DrainModule } from './nest/brokers/drain.module.js';
-import { EventGate } from './nest/brokers/event-gate.js';
-import { providedAs } from './nest/internals.js';
+import { EventGateModule } from './nest/brokers/event-gate.js';
 import { RateLimitGuard } from './nest/rate-limit.guard.js';
 import { RateLimitInterceptor } from './nest/rate-limit.interceptor.js';
-import { RoutePlanner } from './nest/routes/route-planner.js';
 import { RouteTable } from './nest/routes/route-table.js';
-import { ENGINE, EVENT_GATE, OPTIONS, ROUTES, TEST_OPTIONS } from './nest/tokens.js';
-import { Wiring } from './nest/wiring.js';
+import { ENGINE, OPTIONS, ROUTES, TEST_OPTIONS } from './nest/tokens.js';
+import { providedAs } from './nest/setup/container.js';
+import { Lifecycle } from './nest/setup/lifecycle.js';
 import { parseFields, parseRecord } from './policy/parse/values.js';
+
+/** For `forRootAsync` with `useClass` or `useExisting`. */
+export interface RateLimitOptionsFactory {
+  createRateLimitOptions(): RateLimitOptions | Promise<RateLimitOptions>;
+}
+
+/** Give one of `useFactory`, `useClass` and `useExisting`. */
+export interface RateLimitAsyncOptions extends Pick<ModuleMetadata, 'imports'> {
+  useFactory?: FactoryProvider<RateLimitOptions>['useFactory'];
+  inject?: FactoryProvider['inject'];
+  useClass?: Type<RateLimitOptionsFactory>;
+  useExisting?: Type<RateLimitOptionsFactory>;
+}
 
 const SERVICES = [RateLimiter, RateLimitPolicies, RateLimitStats, RateLimitHealthIndicator];
 
@@ -37,14 +55,12 @@ async function engineFor(
       'RateLimitModule is imported more than once. Keep one forRoot, in the root module: it is global.',
     );
   }
-  const settings = parseConfig({
-    ...parseRecord(options, 'The options of RateLimitModule'),
-    ...forTests,
-  });
-  const algorithms = settings.algorithms.map((given) =>
-    typeof given === 'function' ? moduleRef.create(given as Type<Algorithm>) : given,
+  const given = parseRecord(options, 'The options of RateLimitModule');
+  const config = parseConfig({ ...given, ...forTests });
+  const algorithms = config.algorithms.map((algorithm) =>
+    typeof algorithm === 'function' ? moduleRef.create(algorithm as Type<Algorithm>) : algorithm,
   );
-  return createEngine(settings, {
+  return createEngine(config, {
     log: new Logger('RateLimit'),
     algorithms: await Promise.all(algorithms),
     platformTrust: () => platformTrust(adapterHost.httpAdapter?.getInstance()),
@@ -66,15 +82,9 @@ const PROVIDERS: Provider[] = [
   {
     provide: ROUTES,
     inject: [ENGINE, ModulesContainer],
-    useFactory: (engine: Engine, modules: ModulesContainer): RouteTable =>
-      new RouteTable(modules, new RoutePlanner(engine)),
+    useFactory: (engine: Engine, modules: ModulesContainer) => new RouteTable(engine, modules),
   },
-  {
-    provide: EVENT_GATE,
-    inject: [ENGINE],
-    useFactory: (engine: Engine): EventGate => new EventGate(engine),
-  },
-  Wiring,
+  Lifecycle,
   RateLimitGuard,
   RateLimitInterceptor,
   {
@@ -99,11 +109,8 @@ function optionsProviders(given: RateLimitAsyncOptions): Provider[] {
     'useExisting',
   ]);
   if ([useFactory, useClass, useExisting].filter(Boolean).length !== 1) {
-    throw mistake(
-      'The argument of forRootAsync',
-      Object.keys(given),
-      'give one of useFactory, useClass and useExisting.',
-    );
+    const fix = 'give one of useFactory, useClass and useExisting.';
+    throw mistake('The argument of forRootAsync', Object.keys(given), fix);
   }
   if (useFactory) return [{ provide: OPTIONS, useFactory, inject }];
   const create = (factory: RateLimitOptionsFactory): unknown => factory.createRateLimitOptions();
@@ -117,16 +124,9 @@ function moduleWith(options: Provider[], imports: DynamicModule['imports'] = [])
   return {
     module: RateLimitModule,
     global: true,
-    imports: [...imports, DrainModule],
+    imports: [...imports, EventGateModule],
     providers: [...options, ...PROVIDERS],
-    exports: [
-      ...SERVICES,
-      RateLimitEvents,
-      RateLimitGuard,
-      RateLimitInterceptor,
-      ENGINE,
-      EVENT_GATE,
-    ],
+    exports: [...SERVICES, RateLimitEvents, RateLimitGuard, RateLimitInterceptor, ENGINE],
   };
 }
 
@@ -135,7 +135,7 @@ function moduleWith(options: Provider[], imports: DynamicModule['imports'] = [])
 export class RateLimitModule {
   /** Without options, it counts in the process and applies the `@RateLimit()` decorators. */
   static forRoot(options: RateLimitOptions = {}): DynamicModule {
-    // A factory, so that Nest neither inspects nor serialises a client or a password.
+    // Nest would inspect and serialise a `useValue`, which may hold a Redis client or a password.
     return moduleWith([{ provide: OPTIONS, useFactory: () => options }]);
   }
 

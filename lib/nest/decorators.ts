@@ -1,31 +1,23 @@
-import { createParamDecorator, UseFilters, type ExecutionContext, type Type } from '@nestjs/common';
+import { createParamDecorator, UseFilters, type ExecutionContext } from '@nestjs/common';
+import { TrackedDecision } from '../limiter/request/tracked-decision.js';
 import type { AnyPolicyName, PolicyName } from '../model/declared-types.js';
-import { RateLimitConfigError } from '../util/errors.js';
 import type { PolicyOptions } from '../policy/policy-options.js';
-import { decisionIn } from './admissions.js';
-import { ModuleCheck } from './module-check.js';
-import {
-  declare,
-  markOrigin,
-  type Declaration,
-  type BindingOptions,
-} from './routes/declarations.js';
+import { RateLimitConfigError } from '../util/errors.js';
+import { admissionIn } from './calls/call-state.js';
+import { declare, type BindingOptions, type Declaration } from './routes/declarations.js';
+import { ModuleCheck } from './setup/module-check.js';
 
 function declaring(declaration: Declaration): ClassDecorator & MethodDecorator {
   return (target: object, method?: string | symbol, descriptor?: PropertyDescriptor): void => {
-    if (
-      method !== undefined &&
-      (typeof descriptor?.value !== 'function' || typeof target === 'function')
-    ) {
+    const isInstanceMethod =
+      typeof descriptor?.value === 'function' && typeof target !== 'function';
+    if (method !== undefined && !isInstanceMethod) {
       throw new RateLimitConfigError(
         `A rate limit on ${String(method)} would never take effect. Put it on a class or on an instance method.`,
       );
     }
-    // A copy, so that one decorator applied in two places makes two counters.
-    declare({ ...declaration }, target, method);
-    // An inherited method is shared with other subclasses.
-    if (descriptor && Object.hasOwn(target, method as string))
-      markOrigin(descriptor.value, { owner: target.constructor as Type, name: method as string });
+    // Copy it, so that one decorator applied in two places makes two counters.
+    declare({ ...declaration }, target, method, descriptor?.value);
     if (declaration.kind === 'limit')
       UseFilters(ModuleCheck)(target, method as string, descriptor as PropertyDescriptor);
   };
@@ -55,7 +47,10 @@ export function SkipRateLimit(
 }
 
 const decisionParameter = createParamDecorator(
-  ({ policy }: { policy?: string }, context: ExecutionContext) => decisionIn(context, policy),
+  ({ policy }: { policy?: string }, context: ExecutionContext) => {
+    const admission = admissionIn(context);
+    return admission?.decision(admission.bindings ?? [], policy) ?? new TrackedDecision([]);
+  },
 );
 
 /**

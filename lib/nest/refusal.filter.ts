@@ -1,11 +1,16 @@
 import type { ArgumentsHost } from '@nestjs/common';
 import { of, throwError, type Observable } from 'rxjs';
-import { deliveryIn } from './brokers/deliveries.js';
-import type { Filter } from './internals.js';
+import { deliveryIn } from './brokers/event-gate.js';
 import { EventGivenBack, RateLimitError, RefusedEventError } from './refusal.js';
 import { grpcCallIn, refuseGrpcCall } from './transports/grpc.js';
 
-/** A socket.io socket, or a ws one, whose `readyState` is a number. */
+/** An exception filter, in the form in which Nest binds it. */
+export interface Filter {
+  readonly exceptionMetatypes: readonly unknown[];
+  func(error: never, host: never): unknown;
+}
+
+/** A socket of socket.io or of ws. Only the `readyState` of ws is a number. */
 interface Client {
   readyState?: unknown;
   send(text: string): void;
@@ -19,7 +24,7 @@ function payloadOf({ message, extensions }: RateLimitError): object {
 function refuseMessage(error: RateLimitError, host: ArgumentsHost): Observable<unknown> {
   const call = grpcCallIn(host);
   if (call) return refuseGrpcCall(call, host, error);
-  // The handler would have answered the broker.
+  // The handler will not run, so we answer the broker in its place.
   const delivery = deliveryIn(host);
   const isEvent = error instanceof RefusedEventError;
   if (isEvent && !error.dropped) delivery.reject?.();

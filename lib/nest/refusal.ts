@@ -6,6 +6,8 @@ import type { TransportName } from '../limiter/options/options.js';
 import { tightestOutcome, type Decision } from '../model/decision.js';
 import { rejection, type MaybePromise } from '../util/maybe-promise.js';
 
+type Parts = Pick<Engine, 'config' | 'registry'>;
+
 /** What an HTTP refusal throws. An exception filter can catch it and read the decision. */
 export class RateLimitException extends HttpException {
   constructor(
@@ -21,7 +23,7 @@ export class RateLimitException extends HttpException {
   }
 }
 
-/** What Nest does not log. Nest 10 has no `IntrinsicException`, and spares only an `HttpException`. */
+/** Nest does not log these errors. Nest 10 has no `IntrinsicException`, so there we extend `HttpException`. */
 const UnloggedError: new (message: string) => Error =
   Reflect.get(nest, 'IntrinsicException') ??
   class extends HttpException {
@@ -42,7 +44,7 @@ export class RateLimitError extends UnloggedError {
   }
 }
 
-/** For an event that will never run. The `refusal` option is left out, since no client is told. */
+/** Thrown for an event that will never run. The `refusal` option does not apply: no client is told. */
 export class RefusedEventError extends RateLimitError {
   constructor(
     decision: Decision,
@@ -54,13 +56,13 @@ export class RefusedEventError extends RateLimitError {
   }
 }
 
-/** Keeps an event that is going back to its broker from the handler, and from the app's filters. */
+/** Thrown for an event that goes back to its broker. Neither the handler nor the app's filters see it. */
 export class EventGivenBack {
-  /** @param failure For a broker that takes an event back only from a handler that fails. */
+  /** @param failure Set if the broker takes an event back only when its handler fails. */
   constructor(readonly failure?: unknown) {}
 }
 
-/** A stack trace costs more than all the rest of a refusal, and says nothing. */
+/** A stack trace would cost more than all the rest of a refusal. */
 function withoutStack<Made>(make: () => Made): Made {
   const limit = Error.stackTraceLimit;
   Reflect.set(Error, 'stackTraceLimit', 0);
@@ -71,23 +73,23 @@ function withoutStack<Made>(make: () => Made): Made {
   }
 }
 
-/** An inline policy is named after its class, which is not for clients to see. */
-function publicName({ policy, limits }: Decision, { registry }: Engine): string | undefined {
+/** An inline policy is named after its class, so clients see the name of its limit instead. */
+function publicName({ policy, limits }: Decision, { registry }: Parts): string | undefined {
   return policy !== undefined && registry.find(policy)?.context.inline
     ? tightestOutcome(limits)?.name
     : policy;
 }
 
 /** The error that tells a client of a refusal. */
-export function errorFor(decision: Decision, transport: TransportName, engine: Engine): Error {
+export function errorFor(decision: Decision, transport: TransportName, parts: Parts): Error {
   return withoutStack(() => {
-    const own = engine.config.refusal?.(decision, transport);
+    const own = parts.config.refusal?.(decision, transport);
     // An HttpException would reach a socket or a microservice's client as an internal error.
     const translated = own instanceof HttpException && transport !== 'http';
     if (own instanceof Error && !translated) return own;
     const body = own instanceof HttpException ? own.getResponse() : own;
 
-    const usual = refusalBody(decision, publicName(decision, engine));
+    const usual = refusalBody(decision, publicName(decision, parts));
     const { retryAfter, policy } = usual;
     if (transport === 'http') {
       const exception = new RateLimitException(decision, body ?? usual);
@@ -103,9 +105,10 @@ export function errorFor(decision: Decision, transport: TransportName, engine: E
   });
 }
 
-/** Gives true for a call that may go on, and otherwise rejects with its refusal. */
-export type Answerer = (decision: Decision) => MaybePromise<true>;
-
-export function answerer(transport: TransportName, engine: Engine): Answerer {
-  return (decision) => decision.allowed || rejection(errorFor(decision, transport, engine));
+/** Makes the function that returns true for an allowed call, and otherwise rejects with the refusal. */
+export function passOrRefuse(
+  transport: TransportName,
+  parts: Parts,
+): (decision: Decision) => MaybePromise<true> {
+  return (decision) => decision.allowed || rejection(errorFor(decision, transport, parts));
 }

@@ -1,8 +1,7 @@
-// Symbol.for, because the CommonJS and the ESM build can both load in one process.
+// These use Symbol.for, because the CommonJS and the ESM build can both load in one process.
 export const OPTIONS = Symbol.for('nestjs-sluice:options');
 export const TEST_OPTIONS = Symbol.for('nestjs-sluice:test-options');
 export const ENGINE = Symbol.for('nestjs-sluice:engine');
 export const ROUTES = Symbol.for('nestjs-sluice:routes');
-export const EVENT_GATE = Symbol.for('nestjs-sluice:event-gate');
-/** A controller that is called on others' behalf, so that edge policies leave its routes out. */
+/** Provides a controller that edge policies leave out, because it is called on others' behalf. */
 export const BEYOND_EDGE = Symbol.for('nestjs-sluice:beyond-edge');

@@ -30,7 +30,7 @@ export const PROBLEM_SCHEMA = {
   },
 };
 
-export interface Operation {
+interface Operation {
   responses: Record<
     string,
     { description?: string; content?: object; headers?: object; $ref?: string } | undefined
@@ -55,7 +55,7 @@ function quotaHeaders(styles: readonly HeaderStyle[]): object {
   return Object.fromEntries(headerNames(styles).map((name) => [name, described[name]]));
 }
 
-/** What the app has written itself wins. */
+/** Adds the 429 and the headers to an operation. Whatever the app has described itself stays. */
 export function describeLimits(
   { responses }: Operation,
   styles: readonly HeaderStyle[],

@@ -3,7 +3,9 @@ import type { Engine } from '../limiter/engine.js';
 import { parseWait } from '../policy/parse/duration.js';
 import type { Duration } from '../policy/policy-options.js';
 
-/** A time that moves only when told to. */
+type Parts = Pick<Engine, 'enabled' | 'store' | 'callers' | 'recorder' | 'waitQueues'>;
+
+/** A clock that moves only when a test advances it. */
 export interface StoppedClock {
   now: number;
 }
@@ -12,7 +14,7 @@ export interface StoppedClock {
 export class RateLimitTester {
   /** @internal */
   constructor(
-    private readonly engine: Engine,
+    private readonly parts: Parts,
     private readonly clock: StoppedClock,
   ) {}
 
@@ -26,25 +28,25 @@ export class RateLimitTester {
     const place = 'The time to advance by';
     if (by === Infinity) throw mistake(place, by, 'give a finite time.');
     this.clock.now += parseWait(by, place);
-    this.engine.waitQueues.wakeAll();
+    this.parts.waitQueues.wakeAll();
   }
 
   /** Forgets all usage and blocks, and the cached tiers and API keys. */
   async reset(): Promise<void> {
-    await this.engine.store.clear();
-    this.engine.callers.forgetLookups();
-    this.engine.recorder.clear();
-    this.engine.waitQueues.wakeAll();
+    await this.parts.store.clear();
+    this.parts.callers.forgetLookups();
+    this.parts.recorder.clear();
+    this.parts.waitQueues.wakeAll();
   }
 
   /** Lets every request through, uncounted, until `enable`. */
   disable(): void {
-    this.engine.enabled = false;
-    this.engine.waitQueues.wakeAll();
+    this.parts.enabled = false;
+    this.parts.waitQueues.wakeAll();
   }
 
   /** Turns limiting on again. */
   enable(): void {
-    this.engine.enabled = true;
+    this.parts.enabled = true;
   }
 }

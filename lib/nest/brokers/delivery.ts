@@ -1,18 +1,14 @@
-/** What a broker needs to hear of one message that its handler has yet to see. */
+/** One message from a broker, before its handler has seen it. */
 export interface Delivery {
-  /** Whether the message shows that nobody waits for a reply, whatever its handler is. */
+  /** Whether the sender expects no reply, even if the handler has `@MessagePattern()`. */
   readonly isEvent: boolean;
-  /** Where the broker keeps it, for the log. */
+  /** Where the broker keeps the message, for the log. */
   readonly position?: string;
-  /**
-   * Keeps it while it waits, until the function that it gives is called.
-   * @param interrupt Called when it has to be given back.
-   */
+  /** Keeps a waiting message alive, or calls `interrupt` if it cannot. Returns a function to stop. */
   keep?(interrupt: (cause?: unknown) => void): () => void;
   /**
-   * Has the broker deliver it again. Gives false if that cannot be done, and rejects if it takes a
-   * failure of the handler.
-   * @param closing Whether this process should get no more.
+   * Asks the broker to deliver the message again, and resolves to false if it cannot. Rejects if the
+   * broker needs the handler to fail. With `closing`, this process also stops consuming.
    */
   giveBack?(closing: boolean, cause: unknown): Promise<boolean>;
   acknowledge?(): void;

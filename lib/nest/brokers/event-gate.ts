@@ -1,60 +1,72 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { ExecutionContext } from '@nestjs/common';
-import type { Admission } from '../../limiter/request/admission.js';
+import { Inject, Injectable, Module, type ArgumentsHost } from '@nestjs/common';
 import type { Engine } from '../../limiter/engine.js';
-import { awaitedKey, EventQueues, isDropped } from '../../limiter/waiting/event-queues.js';
+import type { Admission, AdmissionParts } from '../../limiter/request/admission.js';
 import type { TrackedDecision } from '../../limiter/request/tracked-decision.js';
-import { occasionalWarning } from '../../util/log.js';
+import { awaitedKey, EventQueues, isDropped } from '../../limiter/waiting/event-queues.js';
 import { EventGivenBack, RefusedEventError } from '../refusal.js';
 import type { Route } from '../routes/route.js';
-import { deliveryIn } from './deliveries.js';
+import { ENGINE } from '../tokens.js';
 import type { Delivery } from './delivery.js';
-import { LastEvents, messageIn } from './last-events.js';
+import { kafkaDelivery } from './kafka.js';
+import { rabbitDelivery } from './rabbitmq.js';
+import { messageIn, ShutdownQueue } from './shutdown-queue.js';
 
-/** Without it, a broker and a full queue would pass an event back and forth at full speed. */
+/** Without this pause, a broker and a full queue would pass an event back and forth at full speed. */
 const FULL_PAUSE_MS = 1000;
 const SHUTDOWN_MS = 5000;
 const SHUTDOWN_POLL_MS = 10;
 
-export function isEvent({ kind }: Route, context: ExecutionContext): boolean {
-  return kind === 'event' || (kind === 'rpc' && deliveryIn(context).isEvent);
+type Parts = AdmissionParts & Pick<Engine, 'waitQueues' | 'log' | 'warn'>;
+
+/** TCP, Redis, NATS and MQTT cannot deliver a message again, and need no acknowledgement. */
+export function deliveryIn(host: ArgumentsHost): Delivery {
+  const context = host.switchToRpc().getContext() ?? {};
+  return kafkaDelivery(context) ?? rabbitDelivery(context) ?? { isEvent: false };
 }
 
-/** Decides the messages that have no reply. Their senders cannot try again, so they wait here. */
+export function isEvent({ kind }: Route, host: ArgumentsHost): boolean {
+  return kind === 'event' || (kind === 'rpc' && deliveryIn(host).isEvent);
+}
+
+function whyRefused(decision: TrackedDecision): string {
+  if (awaitedKey(decision) !== undefined) return 'too many calls are waiting';
+  if (isDropped(decision)) return "the policy has events: 'drop'";
+  return decision.reason === 'denied' ? 'its caller is denied' : 'it costs more than the quota';
+}
+
+/** Decides the messages that have no reply. Their senders cannot retry, so refused ones wait here. */
+@Injectable()
 export class EventGate {
-  readonly last = new LastEvents();
-  private readonly queues: EventQueues;
+  readonly shutdownQueue = new ShutdownQueue();
+  private readonly queues = new EventQueues(this.parts);
   private readonly waits = new Set<AbortController>();
-  private readonly warn: Record<'dropped' | 'rejected' | 'late', (message: string) => void>;
+  private readonly shutdown = new Error('A rate-limited event was left to the next consumer.');
   private undecided = 0;
   private closing: Promise<void> | undefined;
-  private readonly shutdown = new Error('A rate-limited event was left to the next consumer.');
 
-  constructor(private readonly engine: Engine) {
-    this.queues = new EventQueues(engine);
-    const [dropped, rejected, late] = [1, 2, 3].map(() => occasionalWarning(engine.log));
-    this.warn = { dropped, rejected, late };
-  }
+  constructor(@Inject(ENGINE) private readonly parts: Parts) {}
 
   /** Resolves when the handler may run. */
-  async pass(admission: Admission, route: Route, context: ExecutionContext): Promise<boolean> {
-    const delivery = deliveryIn(context);
+  async pass(admission: Admission, route: Route, host: ArgumentsHost): Promise<boolean> {
+    const delivery = deliveryIn(host);
     this.undecided++;
     try {
       const decision = await this.wait(admission, route, delivery);
       if (decision instanceof AbortSignal) {
         await this.giveBack(delivery, decision.reason);
-        this.warn.late(`An event for ${route.place} runs past its limit, or it would be lost.`);
-        await this.last.turnOf(messageIn(context.getArgs()));
+        const warning = `An event for ${route.place} runs past its limit, or it would be lost.`;
+        this.parts.warn(warning, 'late event');
+        await this.shutdownQueue.turnOf(messageIn(host.getArgs()));
         return true;
       }
-      const full = awaitedKey(decision) !== undefined;
-      if (full && delivery.giveBack) {
+      const queuesAreFull = awaitedKey(decision) !== undefined;
+      if (queuesAreFull && delivery.giveBack) {
         await sleep(FULL_PAUSE_MS);
         await this.giveBack(delivery, new Error('Too many rate-limited calls are waiting.'));
       }
       if (admission.report(decision.checks).allowed) return true;
-      throw this.refuse(decision, route, delivery, full);
+      throw this.refuse(decision, route, delivery);
     } finally {
       this.undecided--;
     }
@@ -65,32 +77,35 @@ export class EventGate {
     return (this.closing ??= this.drain());
   }
 
-  /** Gives the signal of a wait that was interrupted. */
+  onModuleDestroy(): Promise<void> {
+    return this.close();
+  }
+
+  /** Resolves to the decision, or to the aborted signal if the wait was interrupted. */
   private async wait(
     admission: Admission,
     { bindings }: Route,
     delivery: Delivery,
   ): Promise<TrackedDecision | AbortSignal> {
-    let wait: AbortController | undefined;
+    const wait = new AbortController();
     let stopKeeping: (() => void) | undefined;
     try {
       return await this.queues.charge(admission, bindings, () => {
-        wait = new AbortController();
         this.waits.add(wait);
-        stopKeeping = delivery.keep?.((cause) => wait?.abort(cause));
+        stopKeeping = delivery.keep?.((cause) => wait.abort(cause));
         if (this.closing) wait.abort(this.shutdown);
         return wait.signal;
       });
     } catch (error) {
-      if (wait?.signal.aborted) return wait.signal;
+      if (wait.signal.aborted) return wait.signal;
       throw error;
     } finally {
       stopKeeping?.();
-      if (wait) this.waits.delete(wait);
+      this.waits.delete(wait);
     }
   }
 
-  /** Returns only if the broker cannot take the event. */
+  /** Throws if the broker takes the event back, so that its handler does not run. */
   private async giveBack(delivery: Delivery, cause: unknown): Promise<void> {
     const taken = await delivery.giveBack?.(this.closing !== undefined, cause).catch((failure) => {
       throw new EventGivenBack(failure);
@@ -98,32 +113,28 @@ export class EventGate {
     if (taken) throw new EventGivenBack();
   }
 
-  private refuse(
-    decision: TrackedDecision,
-    { place }: Route,
-    { position }: Delivery,
-    full: boolean,
-  ): Error {
+  private refuse(decision: TrackedDecision, { place }: Route, { position }: Delivery): Error {
     const dropped = isDropped(decision);
-    const fate = dropped ? 'dropped' : 'rejected';
-    let cause =
-      decision.reason === 'denied' ? 'its caller is denied' : 'it costs more than the quota';
-    if (dropped) cause = "the policy has events: 'drop'";
-    if (full) cause = 'too many calls are waiting';
-    const where = position ? ` (${position})` : '';
-    const message = `'${decision.policy}' ${fate} an event for ${place}${where}: ${cause}.`;
-    this.warn[fate](message);
+    const verb = dropped ? 'dropped' : 'rejected';
+    const where = position ? `${place} (${position})` : place;
+    const message = `'${decision.policy}' ${verb} an event for ${where}: ${whyRefused(decision)}.`;
+    this.parts.warn(message, `${verb} event`);
     return new RefusedEventError(decision, message, dropped);
   }
 
   private async drain(): Promise<void> {
+    const { shutdownQueue: queue } = this;
     for (const wait of this.waits) wait.abort(this.shutdown);
     const deadline = performance.now() + SHUTDOWN_MS;
-    while (this.undecided + this.last.size > 0 && performance.now() < deadline)
+    while (this.undecided + queue.size > 0 && performance.now() < deadline)
       await sleep(SHUTDOWN_POLL_MS);
-    this.last.startAll();
-    if (this.last.size === 0) return;
-    this.engine.log.warn(`${this.last.size} events are still running as the app shuts down.`);
+    queue.startAll();
+    if (queue.size === 0) return;
+    this.parts.log.warn(`${queue.size} events are still running as the app shuts down.`);
     await sleep(SHUTDOWN_POLL_MS);
   }
 }
+
+/** Nest destroys this module first, so that waiting events run while the app's providers still work. */
+@Module({ providers: [EventGate], exports: [EventGate] })
+export class EventGateModule {}

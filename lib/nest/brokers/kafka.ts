@@ -1,6 +1,6 @@
 import type { Delivery } from './delivery.js';
 
-/** KafkaJS sends a heartbeat only when its own interval is over, so this may be shorter. */
+/** A short interval is harmless: KafkaJS sends a heartbeat only when its own interval is over. */
 const HEARTBEAT_MS = 500;
 
 interface KafkaContext {
@@ -20,7 +20,7 @@ export function kafkaDelivery(context: KafkaContext): Delivery | undefined {
     isEvent: !headers?.kafka_correlationId || !headers.kafka_replyTopic,
     position: `topic ${topic}, partition ${partition}, offset ${offset}`,
     keep(interrupt) {
-      // A heartbeat fails when the group rebalances, which KafkaJS has to hear from the handler.
+      // A heartbeat fails when the group rebalances, and the handler has to throw that error.
       const timer = setInterval(() => context.getHeartbeat()().catch(interrupt), HEARTBEAT_MS);
       return () => clearInterval(timer);
     },

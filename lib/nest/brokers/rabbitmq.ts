@@ -1,3 +1,4 @@
+import { promisify } from 'node:util';
 import { ignore } from '../../util/maybe-promise.js';
 import type { Delivery } from './delivery.js';
 
@@ -10,55 +11,50 @@ interface Message {
   readonly properties: { readonly replyTo?: string };
 }
 
-type Settle = (message: Message, ...flags: boolean[]) => void;
+type Reply = (message: Message, ...flags: boolean[]) => void;
 
 /** A confirm channel of amqplib. */
-interface Channel extends Record<'ack' | 'nack' | 'reject', Settle> {
+interface Channel extends Record<'ack' | 'nack' | 'reject', Reply> {
   once(event: 'close', listener: () => void): unknown;
   cancel(consumerTag: string): Promise<unknown>;
-  sendToQueue(
-    queue: string,
-    content: Buffer,
-    options: object,
-    done: (error: unknown) => void,
-  ): void;
+  sendToQueue(queue: string, body: Buffer, options: object, done: (error: unknown) => void): void;
 }
 
-interface RmqContext {
+export interface RmqContext {
   getMessage(): Message;
   getChannelRef(): Channel;
 }
 
-export interface QueueSettings {
+export interface RabbitQueue {
   readonly queue: string;
   readonly noAck: boolean;
 }
 
 const consumers = new WeakMap<object, Consumer>();
-/** What is to be said of a message once all of its handlers have finished, if none has said more. */
-const shared = new WeakMap<object, { lastWord?: () => void }>();
+/** Messages with several handlers. Our ack or nack waits for all of them, since one may send its own. */
+const shared = new WeakMap<object, () => void>();
 
-/** One channel's messages. To settle one twice would close the channel. */
+/** Tracks who has answered each message of a channel, because a second ack or nack would close it. */
 class Consumer {
-  private readonly settledBy = new WeakMap<Message, 'app' | 'limiter'>();
+  private readonly answeredBy = new WeakMap<Message, 'app' | 'limiter'>();
   private readonly onClose = new Set<() => void>();
   private closed = false;
   private cancelled: Promise<unknown> | undefined;
 
   constructor(
     private readonly channel: Channel,
-    private readonly settings: QueueSettings,
+    private readonly source: RabbitQueue,
   ) {
     channel.once('close', () => {
       this.closed = true;
       for (const listener of this.onClose) listener();
     });
     for (const method of ['ack', 'nack', 'reject'] as const) {
-      const settle = channel[method].bind(channel);
+      const send = channel[method].bind(channel);
       channel[method] = (message, ...flags): void => {
-        if (this.settledBy.get(message) === 'limiter') return;
-        settle(message, ...flags);
-        this.settledBy.set(message, 'app');
+        if (this.answeredBy.get(message) === 'limiter') return;
+        send(message, ...flags);
+        this.answeredBy.set(message, 'app');
       };
     }
   }
@@ -69,19 +65,21 @@ class Consumer {
       isEvent: !message.properties.replyTo,
       keep: (interrupt) => this.keep(message, interrupt),
       giveBack: (closing) => this.giveBack(message, closing),
-      acknowledge: () => this.settleLast(message, () => channel.ack(message)),
-      reject: () => this.settleLast(message, () => channel.nack(message, false, false)),
+      acknowledge: () => this.answerLast(message, () => channel.ack(message)),
+      reject: () => this.answerLast(message, () => channel.nack(message, false, false)),
     };
   }
 
   /** Whether the broker still has the message. */
   private isOpen(message: Message): boolean {
-    return !this.settings.noAck && !this.settledBy.has(message);
+    return !this.source.noAck && !this.answeredBy.has(message);
   }
 
   private keep(message: Message, interrupt: () => void): () => void {
     if (!this.isOpen(message)) return ignore;
-    const leave = (): void => void (this.isOpen(message) && interrupt());
+    const leave = (): void => {
+      if (this.isOpen(message)) interrupt();
+    };
     const timer = setTimeout(leave, this.closed ? 0 : MAX_UNACKNOWLEDGED_MS);
     this.onClose.add(leave);
     return () => {
@@ -91,61 +89,57 @@ class Consumer {
   }
 
   private async giveBack(message: Message, closing: boolean): Promise<boolean> {
-    if (this.settledBy.get(message) === 'limiter') return true;
+    if (this.answeredBy.get(message) === 'limiter') return true;
     if (!this.isOpen(message)) return this.publishAgain(message, closing);
     // A channel that closes gives back all of its open messages, in their order.
-    this.settle(message, closing ? ignore : () => this.channel.nack(message, false, true));
+    this.answer(message, closing ? ignore : () => this.channel.nack(message, false, true));
     return true;
   }
 
   private async publishAgain(message: Message, closing: boolean): Promise<boolean> {
     const { content, fields, properties } = message;
-    const { queue } = this.settings;
+    const { queue } = this.source;
     if (!queue) return false;
-    this.settledBy.set(message, 'limiter');
+    this.answeredBy.set(message, 'limiter');
     try {
       if (closing) await (this.cancelled ??= this.channel.cancel(fields.consumerTag));
       // The broker accepts no user id but our own.
       const options = { ...properties, userId: undefined };
-      await new Promise<void>((resolve, reject) =>
-        this.channel.sendToQueue(queue, content, options, (error) =>
-          error ? reject(error) : resolve(),
-        ),
-      );
+      await promisify(this.channel.sendToQueue).call(this.channel, queue, content, options);
       return true;
     } catch {
-      this.settledBy.set(message, 'app');
+      this.answeredBy.set(message, 'app');
       return false;
     }
   }
 
-  private settleLast(message: Message, send: () => void): void {
-    const handlers = shared.get(message);
-    if (handlers) handlers.lastWord = () => this.settle(message, send);
-    else this.settle(message, send);
+  private answerLast(message: Message, send: () => void): void {
+    if (shared.has(message)) shared.set(message, () => this.answer(message, send));
+    else this.answer(message, send);
   }
 
-  private settle(message: Message, send: () => void): void {
+  private answer(message: Message, send: () => void): void {
     if (!this.isOpen(message)) return;
     if (!this.closed) send();
-    this.settledBy.set(message, 'limiter');
+    this.answeredBy.set(message, 'limiter');
   }
 }
 
-/** To be called before any handler sees a message of the channel. */
-export function followChannel(channel: object, settings: QueueSettings): void {
-  if (!consumers.has(channel)) consumers.set(channel, new Consumer(channel as Channel, settings));
+/** Must be called before any handler sees a message of the channel. */
+export function followChannel(channel: object, source: RabbitQueue): void {
+  if (!consumers.has(channel)) consumers.set(channel, new Consumer(channel as Channel, source));
 }
 
-/** For a message with several handlers. Gives the function to call when all have finished. */
-export function shareMessage(message: object): () => void {
+/** Registers a message with several handlers. Returns the function to call when all have finished. */
+export function shareMessage(context: RmqContext): () => void {
+  const message = context.getMessage();
   // The first handler finishes last, since it waits for the others.
   if (shared.has(message)) return ignore;
-  shared.set(message, {});
+  shared.set(message, ignore);
   return () => {
-    const lastWord = shared.get(message)?.lastWord;
+    const answerBroker = shared.get(message);
     shared.delete(message);
-    lastWord?.();
+    answerBroker?.();
   };
 }
 

@@ -1,33 +1,66 @@
 import type { IncomingMessage } from 'node:http';
+import type { Type } from '@nestjs/common';
 import { httpExchange, type PlatformResponse } from '../../http/exchange.js';
 import { Admission } from '../../limiter/request/admission.js';
-import type { Engine } from '../../limiter/engine.js';
-import type { MaybePromise } from '../../util/maybe-promise.js';
-import { answerer, type Answerer } from '../refusal.js';
-import { firstMatch, type PathPattern } from '../routes/paths.js';
+import { attempt, type MaybePromise } from '../../util/maybe-promise.js';
+import { errorFor, passOrRefuse } from '../refusal.js';
+import { findEndpoint, type Endpoint } from '../routes/endpoints.js';
+import type { RouteParts } from '../routes/route.js';
 
-/** Decides the edge policies of an HTTP request or a handshake. */
+/** Takes no error for a request that may go on. */
+export type Done = (error?: unknown) => void;
+
+/** What a request has to pass before it is routed: the overload queue and the edge policies. */
 export class EdgeGate {
-  /** The routes that edge policies leave out. */
-  readonly beyondEdge: PathPattern[] = [];
-  private readonly answer: Answerer;
+  private exempted: readonly Endpoint[] = [];
+  private readonly answer = passOrRefuse('http', this.parts);
 
-  constructor(private readonly engine: Engine) {
-    this.answer = answerer('http', engine);
+  constructor(private readonly parts: RouteParts) {}
+
+  /** Leaves the endpoints of these controllers out of the edge policies. */
+  exempt(endpoints: readonly Endpoint[], controllers: readonly Type[]): void {
+    this.exempted = endpoints.filter(({ handlers }) =>
+      handlers.some(({ type }) => controllers.includes(type)),
+    );
   }
 
-  /** Gives true, or rejects with the refusal. */
-  pass(request: object, response: PlatformResponse): MaybePromise<true> {
+  /** The queue comes first, so that a request that is shed costs no quota. */
+  queueAndDecide(request: object, response: PlatformResponse, done: Done): void {
+    const { parts } = this;
+    if (!parts.shedder || !parts.enabled) return this.decide(request, response, done);
+    parts.shedder.enter(request, response, (retryAfterMs) => {
+      if (retryAfterMs === undefined) return this.decide(request, response, done);
+      const refusal = (): unknown => {
+        const admission = Admission.of(httpExchange(request, response), parts);
+        return errorFor(admission.shed(retryAfterMs), 'http', parts);
+      };
+      done(attempt(refusal, (error) => error));
+    });
+  }
+
+  decide(request: object, response: PlatformResponse, done: Done): void {
+    if (!this.parts.enabled || this.parts.edge.length === 0) return done();
+    let passed: MaybePromise<true>;
+    try {
+      passed = this.admit(request, response);
+    } catch (error) {
+      return done(error);
+    }
+    if (passed === true) done();
+    else passed.then(() => done(), done);
+  }
+
+  private admit(request: object, response: PlatformResponse): MaybePromise<true> {
     const exchange = httpExchange(request, response);
     const { raw, state } = exchange;
-    if (!this.engine.enabled || state.admission) return true;
-    if (this.beyondEdge.length > 0 && this.isBeyondEdge(raw)) return true;
-    const admission = (state.admission = Admission.of(exchange, this.engine));
-    return admission.decideThen(this.engine.edge, 'edge', this.answer);
+    if (state.admission || (this.exempted.length > 0 && this.isExempt(raw))) return true;
+    const admission = Admission.of(exchange, this.parts);
+    state.admission = admission;
+    return admission.decideThen(this.parts.edge, 'edge', this.answer);
   }
 
-  /** A WebSocket server may take a handshake on any path. */
-  private isBeyondEdge(request: IncomingMessage): boolean {
-    return request.headers.upgrade === undefined && !!firstMatch(this.beyondEdge, request);
+  /** A handshake is never exempt, because a WebSocket server may accept it on any path. */
+  private isExempt(request: IncomingMessage): boolean {
+    return request.headers.upgrade === undefined && !!findEndpoint(this.exempted, request);
   }
 }

@@ -9,8 +9,8 @@ import { SkipRateLimit } from '../decorators.js';
 import type { GuardedSettings } from './options.js';
 
 /**
- * Nest keeps paths and guards on the class, so each `forRoot` makes one. Its handlers take the
- * platform's request and response, which the app's pipes and interceptors leave alone.
+ * Decorates the controller of the admin page or the gateway. Nest keeps paths and guards on the
+ * class, so each `forRoot` has to make a class of its own.
  */
 export function GuardedController({ path, guards }: GuardedSettings): ClassDecorator {
   return applyDecorators(

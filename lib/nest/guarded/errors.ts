@@ -15,7 +15,7 @@ function statusOf(error: unknown): number {
   throw error;
 }
 
-/** In Nest's usual shape, whatever filters the app has. An error that is not ours is thrown on. */
+/** Returns Nest's usual error body, whatever filters the app has. An unknown error is rethrown. */
 export function errorBody(error: unknown): ErrorBody {
   const statusCode = statusOf(error);
   return { statusCode, error: STATUS_CODES[statusCode], message: causeOf(error) };

@@ -20,7 +20,7 @@ export interface GuardedSettings extends Pick<ModuleMetadata, 'imports'> {
 
 const PLAIN_PATH = /^\/?[\w.~-]+(?:\/[\w.~-]+)*\/?$/;
 
-/** Nest passes over a guard without a name or a `canActivate`, which would leave the routes open. */
+/** Nest ignores a guard without a name or a `canActivate`, which would leave the routes open. */
 function isGuard(guard: Guard | undefined): boolean {
   return typeof guard === 'function'
     ? guard.name !== '' && typeof guard.prototype?.canActivate === 'function'
@@ -40,7 +40,7 @@ export function parseGuarded(
   if (guards.length === 0 || !guards.every(isGuard)) {
     throw mistake(
       `${module}'s guard`,
-      // An instance may hold a token.
+      // Do not print an instance, which may hold a secret.
       guard && typeof guard !== 'function' ? `not a guard (${typeof guard})` : guard,
       `anyone could ${risk}. Give a named class with a canActivate method, an instance of one, or a list of them.`,
     );

@@ -12,7 +12,7 @@ import { RateLimitConfigError } from '../../util/errors.js';
 import { isRecord, parseFields, parseRecord } from '../../policy/parse/values.js';
 
 const MAX_BODY_LENGTH = 65_536;
-/** The deepest that makes sense is a field of a limit, in a list, of a tier, in the changes. */
+/** The deepest valid body is like `{ changes: { tiers: { pro: [{ quota }] } } }`. */
 const MAX_DEPTH = 6;
 const MAX_CALLER_LENGTH = 4096;
 
@@ -28,8 +28,8 @@ export interface PlatformRequest {
 }
 
 /**
- * Goes by the headers that only the browser can write. A token or a header of our own would not
- * do: where CORS lets every site in, another site could read the one and send the other.
+ * Stops cross-site requests by the headers that only a browser can write. A CSRF token or a custom
+ * header would not do: where CORS allows every site, another site could read or send those.
  */
 export function requireSameOrigin({ headers }: PlatformRequest): void {
   const { origin, 'sec-fetch-site': site, host = headers[':authority'] } = headers;
@@ -55,7 +55,7 @@ function requireShallow(value: unknown, depth: number): void {
   for (const inner of Object.values(value)) requireShallow(inner, depth - 1);
 }
 
-/** For an Express app that has turned its body parser off. */
+/** Reads the body in an Express app that has turned its body parser off. */
 async function parseStream(stream: Readable): Promise<unknown> {
   let text = '';
   try {
@@ -79,7 +79,7 @@ export async function readBody(request: PlatformRequest): Promise<Fields> {
   return fields;
 }
 
-/** The message leaves the value out, since it may be an API key. */
+/** The errors leave the value out, because it may be an API key. */
 export function parseCaller(caller: unknown): Caller {
   const values = isRecord(caller)
     ? Object.values(parseFields(caller, 'the caller', [...CALLER_FIELDS, 'kind', 'label']))

@@ -1,76 +1,63 @@
 import type { Type } from '@nestjs/common';
 import type { PolicyEntry } from '../../policy/policy-entry.js';
 import type { PolicyRegistry } from '../../policy/policy-registry.js';
-import { declarationsOn, type Declaration } from './declarations.js';
-import type { Host } from './handlers.js';
+import { declarationsAt, type Declaration, type Origin } from './declarations.js';
+import { lineageOf, methodsOf, type AppClass } from './discovery.js';
 
-function isInline(declaration: Declaration): boolean {
-  return declaration.kind === 'limit' && typeof declaration.policy !== 'string';
+function declaresInline(owner: Type): boolean {
+  return [undefined, ...Object.getOwnPropertyNames(owner.prototype)]
+    .flatMap((method) => declarationsAt({ owner, method }))
+    .some((declaration) => declaration.kind === 'limit' && typeof declaration.policy !== 'string');
 }
 
-function declaresInline(type: Type): boolean {
-  const onMethods = Object.getOwnPropertyNames(type.prototype).flatMap((name) =>
-    declarationsOn(type, name),
-  );
-  return [...declarationsOn(type), ...onMethods].some(isInline);
-}
-
-/** The first of `name`, `name#2`, `name#3`... that is free. */
+/** Returns the first of `name`, `name#2`, `name#3`... that is free. */
 export function freeName(name: string, isTaken: (name: string) => boolean): string {
   let candidate = name;
   for (let ordinal = 2; isTaken(candidate); ordinal++) candidate = `${name}#${ordinal}`;
   return candidate;
 }
 
-/** Gives each inline policy a name that is its own, and the same on every instance. */
+/** Names the inline policies. A name is part of a counter's key, so all instances must agree on it. */
 export class InlinePolicies {
   private readonly classNames = new Map<Type, string>();
   private readonly entries = new Map<Declaration, PolicyEntry>();
 
   constructor(private readonly registry: PolicyRegistry) {}
 
-  /** Classes that share a name are told apart by their module, and base classes by their heir too. */
-  nameClasses(hosts: readonly Host[]): void {
-    const found = new Map<Type, Host>();
-    const namesakes = new Map<string, number>();
-    for (const host of hosts) {
-      for (const type of [...host.lineage, ...host.methods.map(({ origin }) => origin.owner)]) {
-        if (found.has(type) || this.classNames.has(type) || !declaresInline(type)) continue;
-        found.set(type, host);
-        namesakes.set(type.name, (namesakes.get(type.name) ?? 0) + 1);
+  /** Classes that share a name get their module's name in front, and base classes a subclass's too. */
+  nameClasses(classes: readonly AppClass[]): void {
+    const longNames = new Map<Type, string>();
+    for (const appClass of classes) {
+      const { type, module } = appClass;
+      const mixins = methodsOf(appClass).map(({ origin }) => origin.owner);
+      for (const owner of new Set([...lineageOf(type), ...mixins])) {
+        if (longNames.has(owner) || this.classNames.has(owner) || !declaresInline(owner)) continue;
+        longNames.set(owner, [...new Set([module.name, type.name, owner.name])].join('/'));
       }
     }
-    const taken = new Set(this.classNames.values());
-    for (const [type, host] of found) {
-      const path = new Set([host.moduleName, host.type.name, type.name]);
-      const name = freeName(
-        namesakes.get(type.name) === 1 && type.name ? type.name : [...path].join('/'),
-        (candidate) => taken.has(candidate),
-      );
-      taken.add(name);
-      this.classNames.set(type, name);
+    const shortNames = [...longNames.keys()].map(({ name }) => name);
+    const isTaken = (name: string): boolean => [...this.classNames.values()].includes(name);
+    for (const [owner, longName] of longNames) {
+      const isUnique = owner.name && shortNames.filter((name) => name === owner.name).length === 1;
+      this.classNames.set(owner, freeName(isUnique ? owner.name : longName, isTaken));
     }
   }
 
-  /** One entry for a declaration, however many classes inherit it. */
+  /** A declaration has one entry, however many classes inherit it. */
   entryFor(
     declaration: Declaration & { kind: 'limit' },
-    owner: Type,
-    method: string | undefined,
+    origin: Origin,
     place: string,
   ): PolicyEntry {
-    if (typeof declaration.policy === 'string')
-      return this.registry.get(declaration.policy, `The policy of ${place}`);
-    let entry = this.entries.get(declaration);
+    const { registry, entries } = this;
+    const { policy } = declaration;
+    if (typeof policy === 'string') return registry.get(policy, `The policy of ${place}`);
+    let entry = entries.get(declaration);
     if (!entry) {
-      const name = [this.classNames.get(owner), method].filter(Boolean).join('.');
-      entry = this.registry.add(
-        freeName(name, (candidate) => this.registry.find(candidate) !== undefined),
-        declaration.policy,
-        `${place}: policy`,
-        true,
-      );
-      this.entries.set(declaration, entry);
+      const wanted = [this.classNames.get(origin.owner), origin.method].filter(Boolean).join('.');
+      const name = freeName(wanted, (candidate) => registry.find(candidate) !== undefined);
+      entry = registry.add(name, policy, `${place}: policy`, true);
+      entries.set(declaration, entry);
     }
     return entry;
   }

@@ -1,167 +1,131 @@
-import type { Type } from '@nestjs/common';
-import { mistake, RateLimitConfigError } from '../../util/errors.js';
-import type { Engine } from '../../limiter/engine.js';
 import { bindToRequests } from '../../limiter/options/requirements.js';
-import { requireLightEnough } from '../../model/limit.js';
-import { MAX_CHECKS_PER_REQUEST } from '../../model/limit.js';
+import { MAX_CHECKS_PER_REQUEST, requireLightEnough } from '../../model/limit.js';
 import { Level, type Binding } from '../../policy/binding.js';
 import { optional, parseFields } from '../../policy/parse/values.js';
 import type { PolicyEntry } from '../../policy/policy-entry.js';
 import { parseCost } from '../../policy/policy.js';
-import type { HandlerKind } from '../internals.js';
-import { declarationsOn } from './declarations.js';
-import type { Host, Method } from './handlers.js';
-import { freeName, InlinePolicies } from './inline-policies.js';
-import { countsWithoutAddress } from './requirements.js';
-import { Route } from './route.js';
+import { mistake, RateLimitConfigError } from '../../util/errors.js';
+import { declarationsAt, type Origin } from './declarations.js';
+import { lineageOf, methodsOf, type AppClass, type HandlerKind } from './discovery.js';
+import { freeName, type InlinePolicies } from './inline-policies.js';
+import { requireHttpPriorities } from './priorities.js';
+import { Route, type RouteParts } from './route.js';
 
-/** The decorators on one class or method. */
-interface Layer {
-  readonly bindings: readonly Binding[];
-  skips(entry: PolicyEntry): boolean;
+function nameOf({ owner, method }: Origin): string {
+  return [owner.name, method].filter(Boolean).join('.');
 }
 
+/** Whether a policy applies to a kind of handler. A message has no address and no headers. */
 function reaches(kind: HandlerKind, { entry, level }: Binding): boolean {
   if (kind === 'field') return level === Level.method;
+  if (kind !== 'rpc' && kind !== 'event') return true;
   if (kind === 'event' && level === Level.global) return false;
-  return (kind !== 'rpc' && kind !== 'event') || countsWithoutAddress(entry);
+  return entry.current.by.some((key) => key !== 'ip' && key !== 'country' && key !== 'apiKey');
 }
 
-/** Works out which policies apply to each handler. */
+/** Throws unless each policy reaches one of these kinds of handler. */
+function requireEffect(bindings: Binding[], kinds: readonly HandlerKind[], where: string): void {
+  if (bindings.every((binding) => kinds.some((kind) => reaches(kind, binding)))) return;
+  let fix =
+    'only routes, resolvers, gateway messages and microservice handlers pass through guards. Elsewhere, call RateLimiter.consume or acquire.';
+  if (kinds.includes('field'))
+    fix =
+      'on a class it covers queries, mutations and subscriptions. Put it on each field resolver.';
+  else if (kinds.length > 0)
+    fix =
+      "a microservice has no address or headers to count by. Set by to 'user', 'server', 'global' or a function.";
+  throw new RateLimitConfigError(`@RateLimit() on ${where} would never take effect: ${fix}`);
+}
+
+/** Works out which policies apply to each handler, and rejects decorators that have no effect. */
 export class RoutePlanner {
-  private readonly inline: InlinePolicies;
   private readonly routeIds = new Set<string>();
 
-  constructor(private readonly engine: Engine) {
-    this.inline = new InlinePolicies(engine.registry);
-  }
+  constructor(
+    private readonly parts: RouteParts,
+    private readonly inline: InlinePolicies,
+  ) {}
 
-  prepare(hosts: readonly Host[]): void {
-    this.inline.nameClasses(hosts);
-  }
+  /** Returns the routes of each method, by its name. A method without limits has none. */
+  plan(appClass: AppClass): Map<string, Route[]> {
+    const { type } = appClass;
+    const methods = methodsOf(appClass);
+    if (this.parts.shedder) requireHttpPriorities(type, methods);
+    let inherited = this.parts.global;
+    for (const owner of lineageOf(type).reverse()) inherited = this.apply({ owner }, inherited);
 
-  routesOf(host: Host): Route[] {
-    const classLayers = host.lineage.map((type) => this.layerOf(type, undefined)).reverse();
-    const routes = host.methods.flatMap((method) => {
-      const own = this.layerOf(method.origin.owner, method.origin.name);
-      const planned = method.kinds.map((kind) =>
-        this.routeOf(host, method, kind, [...classLayers, own]),
-      );
-      this.requireEffect(own.bindings, planned, `${host.type.name}.${method.name}`, method.kinds);
-      this.requireDecisions(method, planned);
-      return planned;
-    });
-    // A class's policy that every handler skips is a choice, not a mistake.
-    const kinds = host.methods.flatMap((method) => method.kinds);
-    const idle = classLayers
-      .flatMap(({ bindings }) => bindings)
-      .filter((binding) => !kinds.some((kind) => reaches(kind, binding)));
-    this.requireEffect(idle, [], host.type.name, kinds);
-    return routes.filter(({ bindings, needsEnd }) => bindings.length > 0 || needsEnd);
-  }
-
-  private routeOf(host: Host, method: Method, kind: HandlerKind, layers: readonly Layer[]): Route {
-    const bindings = new Map(this.engine.global.map((binding) => [binding.entry, binding]));
-    for (const layer of layers) {
-      for (const entry of bindings.keys()) if (layer.skips(entry)) bindings.delete(entry);
-      for (const { entry, prefix, cost = bindings.get(entry)?.cost, level } of layer.bindings)
-        bindings.set(entry, { entry, prefix, cost, level });
+    const planned = new Map<string, Route[]>();
+    for (const { name, origin, kinds } of methods) {
+      const bindings = this.apply(origin, inherited);
+      const routes = kinds.map((kind) => this.routeOf(appClass, name, kind, bindings));
+      const onMethod = bindings.filter(({ level }) => level === Level.method);
+      requireEffect(onMethod, kinds, `${type.name}.${name}`);
+      this.requireDecisions(origin, routes);
+      const limited = routes.filter((route) => route.bindings.length > 0 || route.needsEnd);
+      planned.set(name, limited);
     }
+    const onClass = inherited.filter(({ level }) => level === Level.class);
+    const allKinds = methods.flatMap(({ kinds }) => kinds);
+    requireEffect(onClass, allKinds, type.name);
+    return planned;
+  }
 
-    const place = `${host.type.name}.${method.name}`;
-    const id = freeName(`${host.moduleName}/${place}`, (candidate) => this.routeIds.has(candidate));
+  /** Applies the decorators of a class or a method to the policies that it inherits. */
+  private apply(origin: Origin, inherited: readonly Binding[]): Binding[] {
+    const declarations = declarationsAt(origin);
+    const bindings = new Map(inherited.map((binding) => [binding.entry, binding]));
+    for (const { policies } of declarations.filter((one) => one.kind === 'skip')) {
+      if (policies === 'all') bindings.clear();
+      else for (const name of policies) bindings.delete(this.skippable(name, origin));
+    }
+    for (const declaration of declarations.filter((one) => one.kind === 'limit')) {
+      const place = `@RateLimit() on ${nameOf(origin)}`;
+      const options = declaration.options ?? {};
+      const given = parseFields(options, `the second argument of ${place}`, ['cost']);
+      const entry = this.inline.entryFor(declaration, origin, place);
+      bindToRequests(entry, this.parts.config.identify);
+      const ownCost = optional(given.cost, (value) => parseCost(value, `${place}: cost`));
+      const cost = ownCost ?? bindings.get(entry)?.cost;
+      const level = origin.method ? Level.method : Level.class;
+      bindings.set(entry, { entry, prefix: entry.prefix, cost, level });
+    }
+    return [...bindings.values()];
+  }
+
+  private routeOf(appClass: AppClass, method: string, kind: HandlerKind, all: Binding[]): Route {
+    const { type, module } = appClass;
+    const place = `${type.name}.${method}`;
+    const id = freeName(`${module.name}/${place}`, (candidate) => this.routeIds.has(candidate));
     this.routeIds.add(id);
-    const reaching = [...bindings.values()]
+    const bindings = all
       .filter((binding) => reaches(kind, binding))
       .map(({ entry, cost, level }) => ({ entry, prefix: entry.prefixFor(id), cost, level }));
-    if (reaching.length > MAX_CHECKS_PER_REQUEST) {
+    if (bindings.length > MAX_CHECKS_PER_REQUEST) {
       const fix = `use at most ${MAX_CHECKS_PER_REQUEST}.`;
-      throw mistake(`The number of policies on ${place}`, reaching.length, fix);
+      throw mistake(`The number of policies on ${place}`, bindings.length, fix);
     }
-    requireLightEnough(
-      reaching.map(({ entry }) => entry.current),
-      `The policies on ${place}`,
-    );
-    return new Route(host.type, method.name, kind, reaching, this.engine);
+    const policies = bindings.map(({ entry }) => entry.current);
+    requireLightEnough(policies, `The policies on ${place}`);
+    return new Route(type, method, kind, bindings, this.parts);
   }
 
-  private layerOf(type: Type, method: string | undefined): Layer {
-    const where = [type.name, method].filter(Boolean).join('.');
-    const bindings: Binding[] = [];
-    const skipped = new Set<PolicyEntry>();
-    let skipsAll = false;
-    for (const declaration of declarationsOn(type, method)) {
-      if (declaration.kind === 'limit') {
-        const place = `@RateLimit() on ${where}`;
-        const { cost } = parseFields(declaration.options ?? {}, `the second argument of ${place}`, [
-          'cost',
-        ]);
-        const entry = this.inline.entryFor(declaration, type, method, place);
-        bindToRequests(entry, this.engine.config.identify);
-        bindings.push({
-          entry,
-          prefix: entry.prefix,
-          cost: optional(cost, (value) => parseCost(value, `${place}: cost`)),
-          level: method ? Level.method : Level.class,
-        });
-      } else if (declaration.kind === 'skip') {
-        if (declaration.policies === 'all') skipsAll = true;
-        else
-          for (const name of declaration.policies)
-            skipped.add(this.skippable(name, `The policy of @SkipRateLimit() on ${where}`));
-      }
-    }
-    return { bindings, skips: (entry) => skipsAll || skipped.has(entry) };
+  private skippable(name: string, origin: Origin): PolicyEntry {
+    const place = `The policy of @SkipRateLimit() on ${nameOf(origin)}`;
+    const entry = this.parts.registry.get(name, place);
+    if (this.parts.edge.every((binding) => binding.entry !== entry)) return entry;
+    const fix =
+      "an edge policy is decided before routing. Leave requests out with the policy's skip or exempt.";
+    throw mistake(place, name, fix);
   }
 
-  private skippable(name: string, place: string): PolicyEntry {
-    const entry = this.engine.registry.get(name, place);
-    if (this.engine.edge.some((binding) => binding.entry === entry)) {
-      throw mistake(
-        place,
-        name,
-        "an edge policy is decided before routing. Leave requests out with the policy's skip or exempt.",
-      );
-    }
-    return entry;
-  }
-
-  private requireEffect(
-    bindings: readonly Binding[],
-    routes: readonly Route[],
-    where: string,
-    kinds: readonly HandlerKind[],
-  ): void {
-    if (
-      bindings.every(({ entry }) =>
-        routes.some((route) => route.bindings.some((bound) => bound.entry === entry)),
-      )
-    )
-      return;
-    let fix =
-      'only routes, resolvers, gateway messages and microservice handlers pass through guards. Elsewhere, call RateLimiter.consume or acquire.';
-    if (kinds.includes('field'))
-      fix =
-        'on a class it covers queries, mutations and subscriptions. Put it on each field resolver.';
-    else if (kinds.length > 0)
-      fix =
-        "a microservice has no address or headers to count by. Set by to 'user', 'server', 'global' or a function.";
-    throw new RateLimitConfigError(`@RateLimit() on ${where} would never take effect: ${fix}`);
-  }
-
-  private requireDecisions({ origin: { owner, name } }: Method, routes: readonly Route[]): void {
-    for (const declaration of declarationsOn(owner, name)) {
-      if (declaration.kind !== 'decision') continue;
-      const place = `The policy of @RateLimitDecision() on ${owner.name}.${name}`;
-      const entry = this.engine.registry.get(declaration.policy, place);
-      const bindings = [...this.engine.edge, ...routes.flatMap((route) => route.bindings)];
-      if (!bindings.some((binding) => binding.entry === entry)) {
-        throw mistake(
-          place,
-          declaration.policy,
-          `it does not apply to that handler. Add @RateLimit('${declaration.policy}').`,
-        );
-      }
+  /** Throws if `@RateLimitDecision()` names a policy that does not apply to the handler. */
+  private requireDecisions(origin: Origin, routes: readonly Route[]): void {
+    const bindings = [...this.parts.edge, ...routes.flatMap((route) => route.bindings)];
+    for (const { policy } of declarationsAt(origin).filter((one) => one.kind === 'decision')) {
+      const place = `The policy of @RateLimitDecision() on ${nameOf(origin)}`;
+      const entry = this.parts.registry.get(policy, place);
+      const fix = `it does not apply to that handler. Add @RateLimit('${policy}').`;
+      if (bindings.every((binding) => binding.entry !== entry)) throw mistake(place, policy, fix);
     }
   }
 }

@@ -1,57 +1,53 @@
 import type { ModulesContainer } from '@nestjs/core';
 import { RateLimitConfigError } from '../../util/errors.js';
-import { classesIn } from '../internals.js';
-import { hostOf, methodsOf, type Host } from './handlers.js';
-import type { RoutePlanner } from './route-planner.js';
-import type { Route } from './route.js';
+import { classesIn, methodsOf, type AppClass } from './discovery.js';
+import { InlinePolicies } from './inline-policies.js';
+import { RoutePlanner } from './route-planner.js';
+import type { Route, RouteParts } from './route.js';
 
 const METHOD_NAME = Symbol.for('nestjs-sluice:method-name');
 
-/** Each method of a class that has a limit, by name. Empty for a class that has none. */
-type Methods = ReadonlyMap<string, readonly Route[]>;
-type Instance = Record<string, unknown>;
+type RoutesByMethod = ReadonlyMap<string, readonly Route[]>;
 
 /**
- * What Nest binds may be a wrapper: of a tracer, which copies the method's metadata, or of the
- * instance, which holds it under the method's name.
+ * Finds which method Nest is binding. The callback may be a wrapper: a tracer's copies the method's
+ * metadata, and one that a constructor makes is a property of the instance.
  */
-function nameOf(callback: object, instance: Instance, methods: Methods): string | undefined {
-  const prototype: Instance = Object.getPrototypeOf(instance);
+function nameOf(callback: object, instance: object, methods: RoutesByMethod): string | undefined {
   const holds = (name: string): boolean =>
-    instance[name] === callback || prototype[name] === callback;
+    Reflect.get(instance, name) === callback || Object.getPrototypeOf(instance)[name] === callback;
   const marked: string = Reflect.getMetadata(METHOD_NAME, callback);
   if (methods.has(marked) && holds(marked)) return marked;
   const ownName = (callback as { name?: string }).name?.replace(/^(bound )+/, '') ?? '';
   return [...methods.keys()].find(holds) ?? [marked, ownName].find((name) => methods.has(name));
 }
 
-/** The limited handlers of an app. */
+/** The routes of an app's limited handlers. */
 export class RouteTable {
-  private readonly byPrototype = new Map<object, Methods>();
+  readonly all: Route[] = [];
+  /** A class without limits has an entry too, which is `undefined`. */
+  private readonly byPrototype = new Map<object, RoutesByMethod | undefined>();
+  private readonly inline = new InlinePolicies(this.parts.registry);
+  private readonly planner = new RoutePlanner(this.parts, this.inline);
 
   constructor(
+    private readonly parts: RouteParts,
     private readonly modules: ModulesContainer,
-    private readonly planner: RoutePlanner,
   ) {
-    // This early, so that whatever copies a method's metadata copies its name too.
-    for (const { type } of classesIn(modules, false))
-      for (const { name, handler } of methodsOf(type))
-        Reflect.defineMetadata(METHOD_NAME, name, handler);
+    // Mark each method before a tracer wraps it, so that the wrapper copies the mark.
+    for (const { name, handler } of classesIn(modules).flatMap(methodsOf))
+      Reflect.defineMetadata(METHOD_NAME, name, handler);
   }
 
-  get all(): Route[] {
-    return [...this.byPrototype.values()].flatMap((methods) => [...methods.values()].flat());
-  }
-
-  /** Nothing for a handler without limits, or of a kind that we do not know, such as a bot's. */
+  /** Finds no routes for a handler without limits, or of an unknown kind such as a bot's. */
   find(instance: object, callback: object): readonly Route[] {
     if (this.byPrototype.size === 0) this.scan();
     let prototype = Object.getPrototypeOf(instance);
     while (prototype && !this.byPrototype.has(prototype))
       prototype = Object.getPrototypeOf(prototype);
     const methods = this.byPrototype.get(prototype);
-    if (!methods?.size) return [];
-    const routes = methods.get(nameOf(callback, instance as Instance, methods) as string);
+    if (!methods) return [];
+    const routes = methods.get(nameOf(callback, instance, methods) as string);
     if (routes) return routes;
     const limited = [...methods.values()].flat().map(({ place }) => place);
     throw new RateLimitConfigError(
@@ -59,22 +55,21 @@ export class RouteTable {
     );
   }
 
-  /** Plans the classes that are new since the last call. */
+  /** Plans the classes that are new since the last scan. */
   scan(): void {
-    for (const made of [false, true]) {
-      const hosts = classesIn(this.modules, made)
-        .filter(({ type }) => !this.byPrototype.has(type.prototype))
-        .map(hostOf);
-      this.planner.prepare(hosts);
-      for (const host of hosts) if (!this.byPrototype.has(host.type.prototype)) this.add(host);
+    const isNew = ({ type }: AppClass): boolean => !this.byPrototype.has(type.prototype);
+    // A factory's value may not exist yet, so values come last and never change the others' names.
+    for (const ofValues of [false, true]) {
+      const classes = classesIn(this.modules, ofValues).filter(isNew);
+      this.inline.nameClasses(classes);
+      for (const appClass of classes) if (isNew(appClass)) this.add(appClass);
     }
   }
 
-  private add(host: Host): void {
-    const routes = this.planner.routesOf(host);
-    const methods = new Map<string, Route[]>();
-    for (const { name } of routes.length > 0 ? host.methods : []) methods.set(name, []);
-    for (const route of routes) methods.get(route.method)?.push(route);
-    this.byPrototype.set(host.type.prototype, methods);
+  private add(appClass: AppClass): void {
+    const methods = this.planner.plan(appClass);
+    const routes = [...methods.values()].flat();
+    this.byPrototype.set(appClass.type.prototype, routes.length > 0 ? methods : undefined);
+    this.all.push(...routes);
   }
 }

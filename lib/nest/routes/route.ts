@@ -1,41 +1,42 @@
 import type { Type } from '@nestjs/common';
 import type { RequestCaller } from '../../http/request-caller.js';
-import type { Admission } from '../../limiter/request/admission.js';
-import type { PolicyCheck } from '../../limiter/request/policy-check.js';
 import type { Engine } from '../../limiter/engine.js';
 import type { TransportName } from '../../limiter/options/options.js';
-import type { MaybePromise } from '../../util/maybe-promise.js';
+import type { Admission, AdmissionParts } from '../../limiter/request/admission.js';
+import type { PolicyCheck } from '../../limiter/request/policy-check.js';
 import type { Binding, Stage } from '../../policy/binding.js';
 import { isField } from '../../policy/parse/policy-fields.js';
-import type { HandlerKind } from '../internals.js';
-import { answerer, type Answerer } from '../refusal.js';
-import type { Transport } from '../transports/transport.js';
-import { TRANSPORTS } from '../transports/transports.js';
+import type { MaybePromise } from '../../util/maybe-promise.js';
+import { passOrRefuse } from '../refusal.js';
+import { TRANSPORT_OF, TRANSPORTS } from '../transports/transports.js';
+import type { HandlerKind } from './discovery.js';
 
-export const TRANSPORT_OF: Readonly<Record<HandlerKind, TransportName>> = {
-  http: 'http',
-  graphql: 'graphql',
-  subscription: 'graphql',
-  field: 'graphql',
-  ws: 'ws',
-  rpc: 'rpc',
-  grpc: 'rpc',
-  event: 'rpc',
-};
+export type RouteParts = AdmissionParts &
+  Pick<Engine, 'enabled' | 'config' | 'registry' | 'edge' | 'global' | 'shedder'>;
 
-/**
- * The policies that are decided before the app's guards, once those reject, once they pass, and where
- * there are none.
- */
-export type Stages = Record<'before' | 'rejected' | 'after' | 'all', readonly Binding[]>;
+/** Our guard runs before the app's guards, after they pass, after one rejects, or as the only one. */
+export type GuardPosition = 'before' | 'after' | 'rejected' | 'only';
 
-/** By the code, since a live change can take a function away and bring it back. */
+/** Reads the cost from the code, because a live change can remove a function and bring it back. */
 function hasFunction({ entry, cost = entry.code.cost as number }: Binding): boolean {
   const { by, skip } = entry.current;
   return [...by, skip, cost].some((value) => typeof value === 'function');
 }
 
-/** Whether it can count a call before the app's guards have run, as long as it has no tiers. */
+function hasField({ entry }: Binding): boolean {
+  return entry.current.by.some(isField);
+}
+
+function mayReadBody(binding: Binding): boolean {
+  return hasField(binding) || hasFunction(binding);
+}
+
+function mayReadUser(binding: Binding): boolean {
+  const { by } = binding.entry.current;
+  return hasFunction(binding) || by.includes('user') || by.includes('org');
+}
+
+/** Whether a policy can count a call before the app's guards have run, unless it has tiers. */
 function needsNoGuards(binding: Binding): boolean {
   const { by, plan } = binding.entry.current;
   const isKnown = by.every((key) => key === 'ip' || key === 'country' || isField(key));
@@ -46,124 +47,85 @@ function countsFailures({ entry }: Binding): boolean {
   return entry.current.count === 'failures';
 }
 
-/** Strangers must not use up a quota that everyone shares. */
+/** Rejected strangers must not use up a quota that everyone shares. */
 function countsRejections(binding: Binding): boolean {
   const [first] = binding.entry.current.by;
-  return (hasFunction(binding) || hasField(binding)) && first !== 'global' && first !== 'server';
+  return mayReadBody(binding) && first !== 'global' && first !== 'server';
 }
 
-function stagesOf(bindings: readonly Binding[]): Stages {
+function stagesOf(bindings: readonly Binding[]): Record<GuardPosition, readonly Binding[]> {
   const isEarly = (binding: Binding): boolean =>
     needsNoGuards(binding) && !binding.entry.current.hasTiers;
   return {
-    // A guard may be what checks the password, so a failure has to be paid for by then.
+    // A guard may be what checks the password, so a failure has to be charged before it runs.
     before: bindings.filter((binding) => isEarly(binding) || countsFailures(binding)),
-    rejected: bindings.filter(countsRejections),
     after: bindings.filter((binding) => !isEarly(binding)),
-    all: bindings,
+    rejected: bindings.filter(countsRejections),
+    only: bindings,
   };
 }
 
-function hasField({ entry }: Binding): boolean {
-  return entry.current.by.some(isField);
-}
-
-function mayReadUser(binding: Binding): boolean {
-  return (
-    hasFunction(binding) || binding.entry.current.by.some((key) => key === 'user' || key === 'org')
-  );
-}
-
-/** Whether the policy has found what it would most like to count by. */
+/** Whether a policy has found the first kind of caller in its `by`. */
 function hasFirstChoice({ entry }: Binding, checks: readonly PolicyCheck[]): boolean {
   const [first] = entry.current.by;
   const kind = typeof first === 'string' ? first : 'key';
   return checks.some((check) => check.entry === entry && check.identity.kind === kind);
 }
 
-/** The plan for one limited handler on one transport: which policies are decided at which point. */
+/** The plan for one limited handler on one transport: which policies are decided at which stage. */
 export class Route {
-  /** For messages. */
-  readonly place: string;
-  readonly transportName: TransportName;
-  readonly transport: Transport;
+  readonly place = `${this.type.name}.${this.method}`;
+  readonly transportName: TransportName = TRANSPORT_OF[this.kind];
+  readonly transport = TRANSPORTS[this.transportName];
+  readonly mayBeEvent = this.kind === 'rpc' || this.kind === 'event';
   /** Whether a policy needs to know when and how the handler ends. */
   readonly needsEnd: boolean;
   readonly countsFailures: boolean;
-  readonly mayBeEvent: boolean;
-  /** Made again after a live change, which can give a policy tiers. */
-  stages: Stages;
-  /** Set once the interceptor is known to follow. */
+  stages = stagesOf(this.bindings);
+  /** Picks the checks that wait for the app's interceptors. See `allowPostponing`. */
   postpones: ((check: PolicyCheck, caller: RequestCaller) => boolean) | undefined = undefined;
-  /** Until a filter of the app's turns out to be bound to it. */
-  isAnsweredAsIs: boolean;
-  private readonly answer: Answerer;
-  private readonly bodyReaders: readonly Binding[];
-  private readonly userReaders: readonly Binding[];
+  /** Whether Nest itself answers a refusal. An exception filter of the app's turns this off. */
+  isAnsweredAsIs = this.kind === 'http';
+  private readonly answer = passOrRefuse(this.transportName, this.parts);
+  private readonly bodyReaders = this.kind === 'http' ? this.bindings.filter(mayReadBody) : [];
+  /** Empty where the call may be an event, because an event is decided only once. */
+  private readonly userReaders = this.mayBeEvent ? [] : this.bindings.filter(mayReadUser);
 
   constructor(
     readonly type: Type,
     readonly method: string,
     readonly kind: HandlerKind,
     readonly bindings: readonly Binding[],
-    readonly engine: Engine,
+    readonly parts: RouteParts,
   ) {
-    this.place = `${type.name}.${method}`;
-    this.transportName = TRANSPORT_OF[kind];
-    this.transport = TRANSPORTS[this.transportName];
-    this.mayBeEvent = kind === 'rpc' || kind === 'event';
-    this.stages = stagesOf(bindings);
-    this.isAnsweredAsIs = kind === 'http';
-    this.answer = answerer(this.transportName, engine);
+    const withEdge = kind === 'http' ? [...bindings, ...parts.edge] : bindings;
+    this.needsEnd = withEdge.some(({ entry }) => entry.current.needsEnd);
+    this.countsFailures = kind === 'http' && withEdge.some(countsFailures);
+    // A live change can give a policy tiers, which moves it to a later stage.
     for (const { entry } of bindings) entry.onChange(() => (this.stages = stagesOf(bindings)));
-    const policies = [...bindings, ...(kind === 'http' ? engine.edge : [])].map(
-      ({ entry }) => entry.current,
-    );
-    this.needsEnd = policies.some(({ needsEnd }) => needsEnd);
-    this.countsFailures = kind === 'http' && policies.some(({ count }) => count === 'failures');
-    this.bodyReaders =
-      kind === 'http'
-        ? bindings.filter((binding) => hasField(binding) || hasFunction(binding))
-        : [];
-    // A broker's message may be an event, which is decided once, where it can wait.
-    this.userReaders = this.mayBeEvent ? [] : bindings.filter(mayReadUser);
   }
 
-  /** Whether the guard may have something to do before the app's. */
   get startsBeforeGuards(): boolean {
     return this.needsEnd || this.bindings.some(needsNoGuards);
   }
 
-  get hearsRejections(): boolean {
+  get seesRejections(): boolean {
     return this.needsEnd || this.stages.rejected.length > 0;
   }
 
-  /** Gives true, or rejects with the refusal. */
+  /** Returns true, or rejects with the refusal. */
   decide(admission: Admission, bindings: readonly Binding[], stage: Stage): MaybePromise<true> {
     return bindings.length === 0 || admission.decideThen(bindings, stage, this.answer);
   }
 
-  needsInterceptor(hasInterceptors: boolean): boolean {
-    return this.needsEnd || this.kind === 'field' || this.hasLateStage(hasInterceptors);
+  /** Whether a stage follows the app's interceptors, which may parse a body or name the user. */
+  decidesAgain(hasInterceptors: boolean): boolean {
+    if (!hasInterceptors) return this.bodyReaders.some(hasField);
+    return this.bodyReaders.length > 0 || this.userReaders.length > 0;
   }
 
-  /** From now on, a policy that has found only an address waits for the app's interceptors to find more. */
-  allowPostponing(): void {
-    // Another schema may run the same field resolver without interceptors.
-    if (this.kind !== 'field')
-      this.postpones ??= (check, caller): boolean => this.mayFindMore(check, caller);
-  }
-
-  /** That stage follows the app's interceptors, which may parse a multipart body or name the user. */
-  hasLateStage(hasInterceptors: boolean): boolean {
-    const { bodyReaders, userReaders } = this;
-    return hasInterceptors
-      ? bodyReaders.length + userReaders.length > 0
-      : bodyReaders.some(hasField);
-  }
-
-  /** The policies that may see another caller or cost by then. */
-  lateStage(checks: readonly PolicyCheck[], hasNewBody: boolean): Binding[] {
+  /** The policies that may see another caller or cost after the app's interceptors. */
+  dueAgain(checks: readonly PolicyCheck[], hasNewBody: boolean): Binding[] {
     return this.bindings.filter(
       (binding) =>
         (this.bodyReaders.includes(binding) && (hasNewBody || hasField(binding))) ||
@@ -171,12 +133,14 @@ export class Route {
     );
   }
 
-  private mayFindMore(
-    { identity, binding, policy, unclear }: PolicyCheck,
-    caller: RequestCaller,
-  ): boolean {
-    if (identity.kind !== 'ip' || policy.by[0] === 'ip' || unclear !== undefined) return false;
-    if (this.bodyReaders.includes(binding) && caller.awaitsBody) return true;
-    return this.userReaders.includes(binding) && !countsFailures(binding);
+  /** From now on, a policy that has found only an address waits for the app's interceptors. */
+  allowPostponing(): void {
+    // Another schema may run the same field resolver without interceptors.
+    if (this.kind === 'field') return;
+    this.postpones ??= ({ identity, binding, policy, unclear }, caller): boolean => {
+      if (identity.kind !== 'ip' || policy.by[0] === 'ip' || unclear !== undefined) return false;
+      if (this.bodyReaders.includes(binding) && caller.awaitsBody) return true;
+      return this.userReaders.includes(binding) && !countsFailures(binding);
+    };
   }
 }

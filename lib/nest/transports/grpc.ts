@@ -6,7 +6,7 @@ import type { Exchange } from '../../http/exchange.js';
 import type { RequestEnd } from '../../limiter/request/request-end.js';
 import type { RateLimitError } from '../refusal.js';
 
-/** RESOURCE_EXHAUSTED, PERMISSION_DENIED and UNAVAILABLE. */
+/** 8 is RESOURCE_EXHAUSTED, 7 PERMISSION_DENIED, 14 UNAVAILABLE and 3 INVALID_ARGUMENT. */
 const STATUS = { limit: 8, denied: 7, outage: 14, overload: 14, invalid: 3 } as const;
 
 interface Metadata {
@@ -15,7 +15,7 @@ interface Metadata {
 }
 
 /** A server's call in grpc-js. */
-export interface GrpcCall extends EventEmitter {
+interface GrpcCall extends EventEmitter {
   readonly metadata: Metadata;
   readonly cancelled: boolean;
   /** Whichever way a handler answers, its status passes through this. */
@@ -29,7 +29,7 @@ export function grpcCallIn(host: ArgumentsHost): GrpcCall | undefined {
   return typeof call?.getPeer === 'function' ? call : undefined;
 }
 
-/** The peer and the metadata stand for the socket and the headers that they came from. */
+/** Presents the peer and the metadata as the socket and the headers of an HTTP request. */
 export function grpcExchange(call: GrpcCall): Exchange {
   const peer = call.getPeer();
   const remoteAddress = peer === 'unknown' ? undefined : peer.replace(/:\d+$/, '');
@@ -40,7 +40,9 @@ export function grpcExchange(call: GrpcCall): Exchange {
   return { request: call.metadata, raw, response: undefined, endsWithResponse: true };
 }
 
-export function followGrpcCall(call: GrpcCall, ending: RequestEnd): void {
+export function followGrpcCall(host: ArgumentsHost, ending: RequestEnd): void {
+  const call = grpcCallIn(host);
+  if (!call) return;
   if (call.cancelled) return ending.answered(false);
   call.once('cancelled', () => ending.answered(false));
   const stream = call.call;

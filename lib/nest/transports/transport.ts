@@ -3,13 +3,20 @@ import type { ExecutionContext } from '@nestjs/common';
 import { rawOf, type Exchange } from '../../http/exchange.js';
 import type { RequestEnd } from '../../limiter/request/request-end.js';
 
+export const CALL_STATE = Symbol.for('nestjs-sluice:call-state');
+
+/** An object that the guards, interceptors and parameters of one call share with no other call. */
+export interface CallState {
+  admission?: unknown;
+}
+
+/** Says where the parts of a call are among a handler's arguments. */
 export interface Transport {
-  /** An object that is the same for the guards, interceptors and parameters of one call alone. */
-  anchorOf(context: ExecutionContext): object;
+  stateOf(context: ExecutionContext): CallState;
   exchangeOf(context: ExecutionContext): Exchange;
-  /** What the client has sent, where that is no HTTP body. */
+  /** The payload or the arguments, on a transport that has no HTTP body. */
   inputOf?(context: ExecutionContext): unknown;
-  /** For a call whose end is neither that of an HTTP response nor that of its handler. */
+  /** Reports the end of a call that ends neither with an HTTP response nor with its handler. */
   followEnd?(context: ExecutionContext, ending: RequestEnd): void;
 }
 
@@ -18,13 +25,10 @@ export function rawRequest(request: unknown): IncomingMessage | undefined {
   return raw?.socket && raw.headers ? raw : undefined;
 }
 
-/** The request, with the `user` that a guard has left on one of the objects around it. */
+/** Returns the request, with the `user` that a guard has put on one of the `holders`. */
 export function withUser(request: object | undefined, holders: readonly unknown[]): unknown {
-  const user = holders
-    .map((holder) => (holder as { user?: unknown } | undefined)?.user)
-    .find(Boolean);
-  const own = (request as { user?: unknown } | undefined)?.user;
-  return user === undefined || user === own
-    ? request
-    : Object.create(request ?? null, { user: { value: user } });
+  const userOf = (holder: unknown): unknown => (holder as { user?: unknown } | undefined)?.user;
+  const user = holders.map(userOf).find(Boolean);
+  if (user === undefined || user === userOf(request)) return request;
+  return Object.create(request ?? null, { user: { value: user } });
 }

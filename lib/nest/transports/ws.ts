@@ -1,12 +1,12 @@
 import type { IncomingMessage } from 'node:http';
 import type { WebSocketAdapter } from '@nestjs/common';
+import type { ApplicationConfig } from '@nestjs/core';
 import type { Exchange } from '../../http/exchange.js';
-import { rawRequest, withUser, type Transport } from './transport.js';
+import { CALL_STATE, rawRequest, withUser, type Transport } from './transport.js';
 
 const HANDSHAKE = Symbol.for('nestjs-sluice:handshake');
-const ANCHOR = Symbol.for('nestjs-sluice:anchor');
 
-/** A socket.io socket, or a ws one. */
+/** A socket of socket.io or of ws. */
 interface Client {
   [HANDSHAKE]?: IncomingMessage;
   request?: IncomingMessage;
@@ -15,12 +15,10 @@ interface Client {
 }
 
 class MessageExchange implements Exchange {
-  readonly raw: IncomingMessage | undefined;
+  readonly raw = this.client[HANDSHAKE] ?? rawRequest(this.client.request);
   readonly response = undefined;
 
-  constructor(private readonly client: Client) {
-    this.raw = client[HANDSHAKE] ?? rawRequest(client.request);
-  }
+  constructor(private readonly client: Client) {}
 
   get request(): unknown {
     const { client } = this;
@@ -29,30 +27,37 @@ class MessageExchange implements Exchange {
 }
 
 export const ws: Transport = {
-  /** No argument of a message is its own, so one is added: before the pattern, which Nest reads last. */
-  anchorOf(context) {
-    const args = context.getArgs<({ [ANCHOR]?: true } | undefined)[]>();
-    if (!args.at(-2)?.[ANCHOR]) args.splice(-1, 0, { [ANCHOR]: true });
-    return args.at(-2) as object;
+  /** The state is an extra argument. It goes before the pattern, which Nest expects to be last. */
+  stateOf(context) {
+    const args = context.getArgs();
+    if (!args.at(-2)?.[CALL_STATE]) args.splice(-1, 0, { [CALL_STATE]: {} });
+    return args.at(-2)[CALL_STATE];
   },
 
   inputOf: (context) => context.getArgByIndex(1),
   exchangeOf: (context) => new MessageExchange(context.getArgByIndex(0)),
 };
 
-/** The ws library shows a client's handshake only to the listener of its connection. */
-export function followAdapter(
-  adapter: WebSocketAdapter,
-  onServer: (server: unknown) => void,
+/**
+ * Reports each gateway's server, and keeps each client's handshake. Nest shows both only to the
+ * adapter, which the app may set at any time.
+ */
+export function onGatewayServer(
+  config: ApplicationConfig,
+  listener: (server: object) => void,
 ): void {
-  const bindClientConnect = adapter.bindClientConnect.bind(adapter);
-  adapter.bindClientConnect = (server, callback): unknown => {
-    onServer(server);
-    return bindClientConnect(server, (client: Client, ...rest: unknown[]) => {
-      client[HANDSHAKE] = rawRequest(rest[0] ?? client.request);
-      // Node keeps an address once it is read, and socket.io outlives its first connection.
-      void client[HANDSHAKE]?.socket.remoteAddress;
-      return callback(client, ...rest);
-    });
+  const setIoAdapter = config.setIoAdapter.bind(config);
+  config.setIoAdapter = (adapter: WebSocketAdapter): void => {
+    const bindClientConnect = adapter.bindClientConnect.bind(adapter);
+    adapter.bindClientConnect = (server, callback): unknown => {
+      listener(server);
+      return bindClientConnect(server, (client: Client, ...rest: unknown[]) => {
+        client[HANDSHAKE] = rawRequest(rest[0] ?? client.request);
+        // Make Node cache the address, because a socket.io session outlives its first connection.
+        void client[HANDSHAKE]?.socket.remoteAddress;
+        return callback(client, ...rest);
+      });
+    };
+    setIoAdapter(adapter);
   };
 }

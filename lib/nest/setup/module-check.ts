@@ -6,14 +6,14 @@ import {
   type ExceptionFilter,
   type OnModuleInit,
 } from '@nestjs/common';
-import { RateLimitConfigError } from '../util/errors.js';
-import { ENGINE } from './tokens.js';
+import { RateLimitConfigError } from '../../util/errors.js';
+import { ENGINE } from '../tokens.js';
 
 export class NeverThrown {}
 
 /**
  * Stops the start-up of an app that uses `@RateLimit()` without the module. The decorator binds it
- * as a filter that catches nothing, which has Nest build it and costs a request nothing.
+ * as a filter that catches nothing, so Nest builds it but no request ever runs it.
  */
 @Injectable()
 @Catch(NeverThrown)

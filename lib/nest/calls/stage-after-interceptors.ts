@@ -8,17 +8,17 @@ import {
   from,
   type Observable,
 } from 'rxjs';
-import { andThen, attempt, ignore, type MaybePromise } from '../util/maybe-promise.js';
-import type { Binding, Stage } from '../policy/binding.js';
-import type { RequestAdmission } from './admissions.js';
-import type { Route } from './routes/route.js';
+import type { Binding, Stage } from '../../policy/binding.js';
+import { andThen, attempt, ignore, type MaybePromise } from '../../util/maybe-promise.js';
+import type { Route } from '../routes/route.js';
+import type { RequestAdmission } from './call-state.js';
 
-/** The policies of one call that are decided after the app's interceptors. */
-export class LateStage {
-  private readonly body: unknown;
-  /** Those that the guard has left undecided, since it had only an address to count by. */
-  private readonly postponed: readonly Binding[];
-  /** Rejects with the refusal. An interceptor that tries again must get the same answer. */
+/** Decides the policies of one call that may depend on the app's interceptors, for a user or a body. */
+export class StageAfterInterceptors {
+  private readonly bodyAtStart = this.body;
+  /** The policies that the guard left undecided, because it had only an address to count by. */
+  private readonly postponed = this.admission.postponed ?? [];
+  /** Rejects with the refusal. It is kept, so that an interceptor that retries is refused again. */
   private decided: MaybePromise<unknown>;
   private reachedHandler = false;
 
@@ -26,17 +26,16 @@ export class LateStage {
     private readonly route: Route,
     private readonly admission: RequestAdmission,
   ) {
-    this.body = this.presentBody;
-    this.postponed = admission.postponed ?? [];
     admission.isAnsweredAsIs = false;
-    admission.postpones = admission.postponed = undefined;
+    admission.postpones = undefined;
+    admission.postponed = undefined;
   }
 
-  private get presentBody(): unknown {
+  private get body(): unknown {
     return (this.admission.caller.request as { body?: unknown } | undefined)?.body;
   }
 
-  /** Decides them, and then runs the handler. */
+  /** Decides the stage, and then runs the handler. */
   before(handler: Observable<unknown>): Observable<unknown> {
     return defer(() => {
       if (!this.reachedHandler) this.decided = andThen(this.decided, () => this.decideDue());
@@ -46,7 +45,7 @@ export class LateStage {
     });
   }
 
-  /** An interceptor may answer, fail or be cancelled without the handler. The postponed policies hold all the same. */
+  /** Decides the postponed policies even if an interceptor answers or fails without the handler. */
   around(answer: Observable<unknown>): Observable<unknown> {
     if (this.postponed.length === 0) return answer;
     const passed = async (): Promise<unknown> =>
@@ -55,13 +54,13 @@ export class LateStage {
       catchError((error: unknown) => passed().then(() => Promise.reject(error))),
       concatMap((value) => passed().then(() => value)),
       concatWith(defer(passed).pipe(concatMap(() => EMPTY))),
-      finalize(() => void passed().catch(ignore)),
+      finalize(() => passed().catch(ignore)),
     );
   }
 
   private decideDue(): MaybePromise<unknown> {
-    const hasNewBody = this.presentBody !== this.body;
-    return this.decide(this.route.lateStage(this.admission.checks, hasNewBody), 'handler');
+    const hasNewBody = this.body !== this.bodyAtStart;
+    return this.decide(this.route.dueAgain(this.admission.checks, hasNewBody), 'handler');
   }
 
   private decide(bindings: readonly Binding[], stage: Stage): MaybePromise<unknown> {

@@ -1,13 +1,13 @@
-/** What stands for one message among a listener's arguments: its context, if its transport has one. */
+/** Identifies a message by a listener's arguments: by the context, if the transport has one. */
 export function messageIn([data, context]: readonly unknown[]): unknown {
   return context ?? data;
 }
 
 /** Runs, one at a time, the events that a shutdown would otherwise lose. */
-export class LastEvents {
-  /** In order. The first is running. */
+export class ShutdownQueue {
+  /** The function that starts each message, in order. The first message is running. */
   private readonly starts = new Map<unknown, () => void>();
-  private hurried = false;
+  private startsAll = false;
 
   get size(): number {
     return this.starts.size;
@@ -18,7 +18,7 @@ export class LastEvents {
     if (this.starts.has(message)) return Promise.resolve();
     return new Promise((start) => {
       this.starts.set(message, start);
-      if (this.hurried || this.starts.size === 1) start();
+      if (this.startsAll || this.starts.size === 1) start();
     });
   }
 
@@ -27,7 +27,7 @@ export class LastEvents {
   }
 
   startAll(): void {
-    this.hurried = true;
+    this.startsAll = true;
     for (const start of this.starts.values()) start();
   }
 }

@@ -1,19 +1,19 @@
+// Applies the edge policies to WebSocket handshakes, which no middleware sees.
 import type { EventEmitter } from 'node:events';
 import { ServerResponse, type IncomingMessage } from 'node:http';
 import type { Socket } from 'node:net';
 import { HttpException } from '@nestjs/common';
 import { ignore } from '../../util/maybe-promise.js';
 import type { PlatformResponse } from '../../http/exchange.js';
-import type { EdgeGate } from './edge-gate.js';
-import { passEdge, type Next } from './http-edge.js';
+import type { Done, EdgeGate } from './edge-gate.js';
 
-/** socket.io's own reading of the query. A request without a session id opens a session. */
+/** `_query` is the query as socket.io has parsed it. A request without a `sid` is a handshake. */
 type EngineRequest = IncomingMessage & { _query?: { sid?: string } };
 
 /** A socket.io server or namespace, or a ws server. */
 interface GatewayServer {
   engine?: {
-    use(middleware: (request: EngineRequest, response: unknown, next: Next) => void): void;
+    use(middleware: (request: EngineRequest, response: unknown, next: Done) => void): void;
   };
   server?: GatewayServer;
   handleUpgrade?: (request: IncomingMessage, socket: Socket, ...rest: unknown[]) => void;
@@ -31,16 +31,16 @@ function sendRefusal(response: ServerResponse, error: unknown): void {
 function passUpgrade(gate: EdgeGate, request: IncomingMessage, proceed: () => void): void {
   const { socket } = request;
   const response = new ServerResponse(request);
-  // Node has taken its own listener away, and the new owner has yet to add one.
+  // Node has removed its error listener, and the WebSocket server has not yet added one.
   socket.on('error', ignore);
-  passEdge(gate, request, response as PlatformResponse, (error) => {
+  gate.decide(request, response as PlatformResponse, (error) => {
     if (error && !socket.destroyed) {
       response.shouldKeepAlive = false;
       response.assignSocket(socket);
       response.once('finish', () => socket.destroySoon());
       return sendRefusal(response, error);
     }
-    // This response is never sent, but it is what ends a slot or a count.
+    // This response is never sent, but its end frees the slots and settles the charges.
     response.emit('finish');
     if (!error) proceed();
   });
@@ -67,7 +67,7 @@ export function guardGateway(gateway: unknown, gate: EdgeGate): void {
   (server.engine ?? server.server?.engine)?.use((request, response, next) => {
     if (request._query?.sid) return next();
     if (!(response instanceof ServerResponse)) return passUpgrade(gate, request, next);
-    passEdge(gate, request, response as PlatformResponse, (error) =>
+    gate.decide(request, response as PlatformResponse, (error) =>
       error ? sendRefusal(response, error) : next(),
     );
   });
