@@ -9,7 +9,7 @@ import {
 } from '@nestjs/common';
 import { HttpAdapterHost, ModuleRef, ModulesContainer } from '@nestjs/core';
 import { platformTrust } from './http/platform-trust.js';
-import { createEngine, type Engine } from './limiter/engine.js';
+import { Engine } from './limiter/engine.js';
 import { RateLimitEvents } from './limiter/streams/rate-limit-events.js';
 import { RateLimitHealthIndicator } from './limiter/api/rate-limit-health.js';
 import { RateLimitPolicies } from './limiter/api/rate-limit-policies.js';
@@ -60,7 +60,7 @@ async function engineFor(
   const algorithms = config.algorithms.map((algorithm) =>
     typeof algorithm === 'function' ? moduleRef.create(algorithm as Type<Algorithm>) : algorithm,
   );
-  return createEngine(config, {
+  return new Engine(config, {
     log: new Logger('RateLimit'),
     algorithms: await Promise.all(algorithms),
     platformTrust: () => platformTrust(adapterHost.httpAdapter?.getInstance()),

@@ -29,7 +29,7 @@ async function decideRejected(
 export class RateLimitGuard implements CanActivate {
   canActivate(context: ExecutionContext): MaybePromise<boolean> {
     const placement = (context as GuardContext)[PLACEMENT];
-    if (!placement?.route.parts.enabled) return true;
+    if (!placement?.route.parts.config.enabled) return true;
     (context as GuardContext)[PLACEMENT] = undefined;
     const { route, position } = placement;
     const admission = admit(route, context);

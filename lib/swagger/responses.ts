@@ -46,11 +46,11 @@ function quotaHeaders(styles: readonly HeaderStyle[]): object {
     ? 'The time, in seconds since the epoch,'
     : 'Seconds';
   const described: Record<string, object> = {
-    'X-RateLimit-Limit': header('The quota of the limit that binds.'),
+    'X-RateLimit-Limit': header('The quota of the tightest limit.'),
     'X-RateLimit-Remaining': header('What is left of that quota, with any credits.'),
     'X-RateLimit-Reset': header(`${unit} until that quota is whole again.`),
     'RateLimit-Policy': header('The quota and window of each limit that applies.', 'string'),
-    RateLimit: header('What is left of the limit that binds, and for how long.', 'string'),
+    RateLimit: header('What is left of the tightest limit, and for how long.', 'string'),
   };
   return Object.fromEntries(headerNames(styles).map((name) => [name, described[name]]));
 }

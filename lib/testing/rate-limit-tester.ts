@@ -3,7 +3,7 @@ import type { Engine } from '../limiter/engine.js';
 import { parseWait } from '../policy/parse/duration.js';
 import type { Duration } from '../policy/policy-options.js';
 
-type Parts = Pick<Engine, 'enabled' | 'store' | 'callers' | 'recorder' | 'waitQueues'>;
+type Parts = Pick<Engine, 'config' | 'store' | 'callers' | 'recorder' | 'waitQueues'>;
 
 /** A clock that moves only when a test advances it. */
 export interface StoppedClock {
@@ -41,12 +41,12 @@ export class RateLimitTester {
 
   /** Lets every request through, uncounted, until `enable`. */
   disable(): void {
-    this.parts.enabled = false;
+    this.parts.config.enabled = false;
     this.parts.waitQueues.wakeAll();
   }
 
   /** Turns limiting on again. */
   enable(): void {
-    this.parts.enabled = true;
+    this.parts.config.enabled = true;
   }
 }

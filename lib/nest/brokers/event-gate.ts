@@ -17,7 +17,7 @@ const FULL_PAUSE_MS = 1000;
 const SHUTDOWN_MS = 5000;
 const SHUTDOWN_POLL_MS = 10;
 
-type Parts = AdmissionParts & Pick<Engine, 'waitQueues' | 'log' | 'warn'>;
+type Parts = AdmissionParts & Pick<Engine, 'waitQueues' | 'log'>;
 
 /** TCP, Redis, NATS and MQTT cannot deliver a message again, and need no acknowledgement. */
 export function deliveryIn(host: ArgumentsHost): Delivery {

@@ -27,7 +27,7 @@ export class EdgeGate {
   /** The queue comes first, so that a request that is shed costs no quota. */
   queueAndDecide(request: object, response: PlatformResponse, done: Done): void {
     const { parts } = this;
-    if (!parts.shedder || !parts.enabled) return this.decide(request, response, done);
+    if (!parts.shedder || !parts.config.enabled) return this.decide(request, response, done);
     parts.shedder.enter(request, response, (retryAfterMs) => {
       if (retryAfterMs === undefined) return this.decide(request, response, done);
       const refusal = (): unknown => {
@@ -39,7 +39,7 @@ export class EdgeGate {
   }
 
   decide(request: object, response: PlatformResponse, done: Done): void {
-    if (!this.parts.enabled || this.parts.edge.length === 0) return done();
+    if (!this.parts.config.enabled || this.parts.edge.length === 0) return done();
     let passed: MaybePromise<true>;
     try {
       passed = this.admit(request, response);

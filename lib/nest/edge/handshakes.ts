@@ -3,8 +3,9 @@ import type { EventEmitter } from 'node:events';
 import { ServerResponse, type IncomingMessage } from 'node:http';
 import type { Socket } from 'node:net';
 import { HttpException } from '@nestjs/common';
-import { ignore } from '../../util/maybe-promise.js';
 import type { PlatformResponse } from '../../http/exchange.js';
+import { sendJson } from '../../http/send.js';
+import { ignore } from '../../util/maybe-promise.js';
 import type { Done, EdgeGate } from './edge-gate.js';
 
 /** `_query` is the query as socket.io has parsed it. A request without a `sid` is a handshake. */
@@ -20,20 +21,18 @@ interface GatewayServer {
 }
 
 /** No exception filter sees a handshake, so its refusal is written here. */
-function sendRefusal(response: ServerResponse, error: unknown): void {
-  const known = error instanceof HttpException;
-  response.statusCode = known ? error.getStatus() : 500;
-  response
-    .setHeader('Content-Type', 'application/json')
-    .end(JSON.stringify(known ? error.getResponse() : {}));
+function sendRefusal(response: PlatformResponse, error: unknown): void {
+  if (error instanceof HttpException)
+    sendJson(response, error.getStatus(), error.getResponse() as object);
+  else sendJson(response, 500, {});
 }
 
 function passUpgrade(gate: EdgeGate, request: IncomingMessage, proceed: () => void): void {
   const { socket } = request;
-  const response = new ServerResponse(request);
+  const response: ServerResponse & PlatformResponse = new ServerResponse(request);
   // Node has removed its error listener, and the WebSocket server has not yet added one.
   socket.on('error', ignore);
-  gate.decide(request, response as PlatformResponse, (error) => {
+  gate.decide(request, response, (error) => {
     if (error && !socket.destroyed) {
       response.shouldKeepAlive = false;
       response.assignSocket(socket);
@@ -68,7 +67,7 @@ export function guardGateway(gateway: unknown, gate: EdgeGate): void {
     if (request._query?.sid) return next();
     if (!(response instanceof ServerResponse)) return passUpgrade(gate, request, next);
     gate.decide(request, response as PlatformResponse, (error) =>
-      error ? sendRefusal(response, error) : next(),
+      error ? sendRefusal(response as PlatformResponse, error) : next(),
     );
   });
 }

@@ -1,18 +1,17 @@
 import type { Type } from '@nestjs/common';
 import type { RequestCaller } from '../../http/request-caller.js';
 import type { Engine } from '../../limiter/engine.js';
-import type { TransportName } from '../../limiter/options/options.js';
 import type { Admission, AdmissionParts } from '../../limiter/request/admission.js';
 import type { PolicyCheck } from '../../limiter/request/policy-check.js';
 import type { Binding, Stage } from '../../policy/binding.js';
 import { isField } from '../../policy/parse/policy-fields.js';
 import type { MaybePromise } from '../../util/maybe-promise.js';
 import { passOrRefuse } from '../refusal.js';
-import { TRANSPORT_OF, TRANSPORTS } from '../transports/transports.js';
+import { transportOf, TRANSPORTS } from '../transports/transports.js';
 import type { HandlerKind } from './discovery.js';
 
 export type RouteParts = AdmissionParts &
-  Pick<Engine, 'enabled' | 'config' | 'registry' | 'edge' | 'global' | 'shedder'>;
+  Pick<Engine, 'config' | 'registry' | 'global' | 'shedder'>;
 
 /** Our guard runs before the app's guards, after they pass, after one rejects, or as the only one. */
 export type GuardPosition = 'before' | 'after' | 'rejected' | 'only';
@@ -75,7 +74,7 @@ function hasFirstChoice({ entry }: Binding, checks: readonly PolicyCheck[]): boo
 /** The plan for one limited handler on one transport: which policies are decided at which stage. */
 export class Route {
   readonly place = `${this.type.name}.${this.method}`;
-  readonly transportName: TransportName = TRANSPORT_OF[this.kind];
+  readonly transportName = transportOf(this.kind);
   readonly transport = TRANSPORTS[this.transportName];
   readonly mayBeEvent = this.kind === 'rpc' || this.kind === 'event';
   /** Whether a policy needs to know when and how the handler ends. */

@@ -1,5 +1,5 @@
 import type { Server, Socket } from 'node:net';
-import { Inject, Injectable, UseGuards, UseInterceptors } from '@nestjs/common';
+import { Inject, Injectable, UseGuards, UseInterceptors, type Type } from '@nestjs/common';
 import {
   ApplicationConfig,
   ExternalContextCreator,
@@ -98,9 +98,12 @@ export class Lifecycle {
 
     const { shedder, edge } = this.engine;
     if (!shedder && edge.length === 0) return;
-    const endpoints = endpointsIn(this.modules, this.config, httpAdapter.getType());
-    if (shedder) declarePriorities(shedder, endpoints);
-    this.edge.exempt(endpoints, providedAs(this.modules, BEYOND_EDGE));
+    const exempted = providedAs<Type>(this.modules, BEYOND_EDGE);
+    if (shedder || exempted.length > 0) {
+      const endpoints = endpointsIn(this.modules, this.config, httpAdapter.getType());
+      if (shedder) declarePriorities(shedder, endpoints);
+      this.edge.exempt(endpoints, exempted);
+    }
     guardRequests(httpAdapter, this.edge);
     if (edge.length > 0) guardUpgrades(httpAdapter.getHttpServer(), this.edge);
   }

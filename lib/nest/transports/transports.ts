@@ -13,13 +13,7 @@ const http: Transport = {
 
 export const TRANSPORTS: Readonly<Record<TransportName, Transport>> = { http, graphql, ws, rpc };
 
-export const TRANSPORT_OF: Readonly<Record<HandlerKind, TransportName>> = {
-  http: 'http',
-  graphql: 'graphql',
-  subscription: 'graphql',
-  field: 'graphql',
-  ws: 'ws',
-  rpc: 'rpc',
-  grpc: 'rpc',
-  event: 'rpc',
-};
+export function transportOf(kind: HandlerKind): TransportName {
+  if (kind === 'subscription' || kind === 'field') return 'graphql';
+  return kind === 'grpc' || kind === 'event' ? 'rpc' : kind;
+}
