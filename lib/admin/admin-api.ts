@@ -5,7 +5,7 @@ import { RateLimitStats } from '../limiter/api/rate-limit-stats.js';
 import { RateLimiter } from '../limiter/api/rate-limiter.js';
 import type { Engine } from '../limiter/engine.js';
 import type { Identity } from '../model/identity.js';
-import { parseCaller, type Fields } from '../nest/guarded/requests.js';
+import { parseCaller, type Fields } from '../nest/protected-api/requests.js';
 import { ENGINE } from '../nest/tokens.js';
 import { difference } from '../policy/changes.js';
 import type { OverrideState } from '../policy/history.js';

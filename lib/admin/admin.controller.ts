@@ -4,11 +4,15 @@ import { HttpAdapterHost } from '@nestjs/core';
 import { ADMIN_PAGE } from '../generated/admin-page.js';
 import { httpExchange, type PlatformResponse } from '../http/exchange.js';
 import type { Engine } from '../limiter/engine.js';
-import { GuardedController } from '../nest/guarded/controller.js';
-import { errorBody } from '../nest/guarded/errors.js';
-import type { GuardedSettings } from '../nest/guarded/options.js';
-import { readBody, requireSameOrigin, type PlatformRequest } from '../nest/guarded/requests.js';
-import { RateLimitPriority } from '../nest/routes/priorities.js';
+import { RateLimitPriority } from '../nest/decorators.js';
+import { GuardedController } from '../nest/protected-api/controller.js';
+import { errorBody } from '../nest/protected-api/errors.js';
+import type { GuardedSettings } from '../nest/protected-api/options.js';
+import {
+  readBody,
+  requireSameOrigin,
+  type PlatformRequest,
+} from '../nest/protected-api/requests.js';
 import { ENGINE } from '../nest/tokens.js';
 import { AdminApi } from './admin-api.js';
 import { Operator, type AuthorOf, type OperatorParts } from './operator.js';

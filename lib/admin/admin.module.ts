@@ -1,7 +1,7 @@
 import { Inject, Module, type DynamicModule, type NestModule, type Type } from '@nestjs/common';
 import { HttpAdapterHost } from '@nestjs/core';
 import type { AppRequest } from '../model/declared-types.js';
-import { parseGuarded, type GuardedOptions } from '../nest/guarded/options.js';
+import { parseGuarded, type GuardedOptions } from '../nest/protected-api/options.js';
 import { parseFields, parseFunction } from '../policy/parse/values.js';
 import { AdminApi } from './admin-api.js';
 import { createController, routePage } from './admin.controller.js';

@@ -1,7 +1,7 @@
 // Checks an operator's change: that it is valid, and that nobody else has changed the value first.
 import { isDeepStrictEqual } from 'node:util';
 import { ConflictException } from '@nestjs/common';
-import type { Fields } from '../nest/guarded/requests.js';
+import type { Fields } from '../nest/protected-api/requests.js';
 import { addChanges, checkChanges, withoutCodeValues } from '../policy/changes.js';
 import { isRecord, parseFields } from '../policy/parse/values.js';
 import type { PolicyEntry } from '../policy/policy-entry.js';

@@ -1,2 +1,2 @@
-export type { Guard as AdminGuard } from '../nest/guarded/options.js';
+export type { Guard as AdminGuard } from '../nest/protected-api/options.js';
 export { RateLimitAdminModule, type RateLimitAdminOptions } from './admin.module.js';

@@ -9,16 +9,16 @@ import { RateLimiter } from '../limiter/api/rate-limiter.js';
 import type { Engine } from '../limiter/engine.js';
 import type { AdmissionParts } from '../limiter/request/admission.js';
 import type { Decision } from '../model/decision.js';
-import { GuardedController } from '../nest/guarded/controller.js';
-import { errorBody } from '../nest/guarded/errors.js';
-import type { GuardedSettings } from '../nest/guarded/options.js';
+import { GuardedController } from '../nest/protected-api/controller.js';
+import { errorBody } from '../nest/protected-api/errors.js';
+import type { GuardedSettings } from '../nest/protected-api/options.js';
 import {
   parseCaller,
   readBody,
   requireSameOrigin,
   type Fields,
   type PlatformRequest,
-} from '../nest/guarded/requests.js';
+} from '../nest/protected-api/requests.js';
 import { ENGINE } from '../nest/tokens.js';
 import { listOf, parseFields } from '../policy/parse/values.js';
 import { causeOf, mistake } from '../util/errors.js';

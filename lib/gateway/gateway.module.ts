@@ -3,7 +3,7 @@ import { posix } from 'node:path';
 import { Inject, Module, type DynamicModule, type NestModule } from '@nestjs/common';
 import { HttpAdapterHost } from '@nestjs/core';
 import { hasBody } from '../http/field.js';
-import { parseGuarded, type GuardedOptions } from '../nest/guarded/options.js';
+import { parseGuarded, type GuardedOptions } from '../nest/protected-api/options.js';
 import { BEYOND_EDGE } from '../nest/tokens.js';
 import { createController } from './gateway.controller.js';
 import { Reservations } from './reservations.js';

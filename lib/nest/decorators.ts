@@ -1,10 +1,13 @@
 import { createParamDecorator, UseFilters, type ExecutionContext } from '@nestjs/common';
 import { TrackedDecision } from '../limiter/request/tracked-decision.js';
 import type { AnyPolicyName, PolicyName } from '../model/declared-types.js';
+import { PRIORITIES, type Priority } from '../overload/priority.js';
+import { parseChoice } from '../policy/parse/values.js';
 import type { PolicyOptions } from '../policy/policy-options.js';
 import { RateLimitConfigError } from '../util/errors.js';
 import { admissionIn } from './calls/call-state.js';
 import { declare, type BindingOptions, type Declaration } from './routes/declarations.js';
+import { PRIORITY } from './routes/priorities.js';
 import { ModuleCheck } from './setup/module-check.js';
 
 function declaring(declaration: Declaration): ClassDecorator & MethodDecorator {
@@ -44,6 +47,16 @@ export function SkipRateLimit(
   ...policies: (PolicyName | readonly PolicyName[])[]
 ): ClassDecorator & MethodDecorator {
   return declaring({ kind: 'skip', policies: policies.length > 0 ? policies.flat() : 'all' });
+}
+
+/**
+ * Says how soon an HTTP handler, or each of a controller's, is served under overload. It comes
+ * before `overload.priority` and the caller's tier. `'critical'` never waits and is never shed.
+ */
+export function RateLimitPriority(priority: Priority): ClassDecorator & MethodDecorator {
+  const parsed = parseChoice(priority, 'The argument of @RateLimitPriority', PRIORITIES);
+  return (target: object, method?: string | symbol): void =>
+    Reflect.defineMetadata(PRIORITY, parsed, target, method as string);
 }
 
 const decisionParameter = createParamDecorator(

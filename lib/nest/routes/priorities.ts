@@ -1,22 +1,11 @@
 import type { Type } from '@nestjs/common';
 import { PRIORITIES, type Priority } from '../../overload/priority.js';
 import type { Shedder } from '../../overload/shedder.js';
-import { parseChoice } from '../../policy/parse/values.js';
 import { RateLimitConfigError } from '../../util/errors.js';
 import type { Method } from './discovery.js';
 import { findEndpoint, type Endpoint } from './endpoints.js';
 
-const PRIORITY = Symbol.for('nestjs-sluice:priority');
-
-/**
- * Says how soon an HTTP handler, or each of a controller's, is served under overload. It comes
- * before `overload.priority` and the caller's tier. `'critical'` never waits and is never shed.
- */
-export function RateLimitPriority(priority: Priority): ClassDecorator & MethodDecorator {
-  const parsed = parseChoice(priority, 'The argument of @RateLimitPriority', PRIORITIES);
-  return (target: object, method?: string | symbol): void =>
-    Reflect.defineMetadata(PRIORITY, parsed, target, method as string);
-}
+export const PRIORITY = Symbol.for('nestjs-sluice:priority');
 
 function priorityOn(type: Type, method?: string): Priority | undefined {
   return Reflect.getMetadata(PRIORITY, method ? type.prototype : type, method as string);

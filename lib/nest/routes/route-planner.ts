@@ -1,9 +1,9 @@
 import { bindToRequests } from '../../limiter/options/requirements.js';
 import { MAX_CHECKS_PER_REQUEST, requireLightEnough } from '../../model/limit.js';
 import { Level, type Binding } from '../../policy/binding.js';
+import { parseCost } from '../../policy/parse/policy-fields.js';
 import { optional, parseFields } from '../../policy/parse/values.js';
 import type { PolicyEntry } from '../../policy/policy-entry.js';
-import { parseCost } from '../../policy/policy.js';
 import { mistake, RateLimitConfigError } from '../../util/errors.js';
 import { declarationsAt, type Origin } from './declarations.js';
 import { lineageOf, methodsOf, type AppClass, type HandlerKind } from './discovery.js';
