@@ -1,6 +1,5 @@
 import { RateLimitConfigError } from '../util/errors.js';
 import { digest } from '../model/identity.js';
-import { Level, type Binding } from './binding.js';
 import { withChanges } from './changes.js';
 import type { PolicyChanges, PolicyOptions } from './policy-options.js';
 import { Policy, type PolicyContext, type RuleChoice } from './policy.js';
@@ -43,8 +42,6 @@ export class PolicyEntry {
   /** The prefix of each handler, if the policy is `perRoute`. */
   readonly routePrefixes: string[] = [];
   readonly overrides = new Map<string, Override>();
-  /** For a call from code that has no options. */
-  readonly plainCall: readonly Binding[];
   current: Policy;
   /** False if only the app's code calls the policy. */
   limitsRequests = false;
@@ -59,15 +56,6 @@ export class PolicyEntry {
   ) {
     this.name = context.name;
     this.prefix = `${keyPart(context.name)}:`;
-    this.plainCall = [
-      {
-        entry: this,
-        prefix: this.prefix,
-        cost: undefined,
-        level: Level.method,
-        ruleChoice: undefined,
-      },
-    ];
     this.current = new Policy(code, context);
     this.require('module', requirement);
     if (!this.current.holdsSlots) this.require('slots', requireNoSlots(this.name));

@@ -1,8 +1,7 @@
-import { AlgorithmCatalog, BUILT_IN_ALGORITHMS } from '../../lib/algorithms/algorithm-catalog';
+import { AlgorithmCatalog } from '../../lib/algorithms/algorithm-catalog';
 import { parseLimits } from '../../lib/policy/parse/limits';
 
-const builtIn = BUILT_IN_ALGORITHMS.map((Algorithm) => new Algorithm());
-const context = { catalog: new AlgorithmCatalog(builtIn, []) };
+const context = { catalog: new AlgorithmCatalog() };
 
 /** What a policy's `limit` means, as pairs of quota and window in milliseconds. */
 export function readLimit(value) {
