@@ -27,8 +27,6 @@ import {
 import { asGiven, isRecord, matchChoice } from './parse/values.js';
 import type { CallerKey, PolicyMode, PolicyOptions } from './policy-options.js';
 
-export { parseCost } from './parse/policy-fields.js';
-
 const MAX_CACHED = 10_000;
 const PLAN_FIELDS = { limit: asGiven, block: parseDuration, mode: parseMode };
 
