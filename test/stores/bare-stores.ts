@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import fc from 'fast-check';
-import { AlgorithmCatalog, BUILT_IN_ALGORITHMS } from '../../lib/algorithms/algorithm-catalog';
+import { AlgorithmCatalog } from '../../lib/algorithms/algorithm-catalog';
 import { BatchStats } from '../../lib/telemetry/batch-stats';
 import { parseRedis } from '../../lib/limiter/options/redis-option';
 import { ruleOf } from '../../lib/model/limit';
@@ -13,10 +13,7 @@ import { afterTest } from '../support/cleanup';
 export const ALGORITHMS = ['sliding-log', 'sliding-window', 'token-bucket', 'fixed-window'];
 export const SEED = 20_300_115;
 
-const catalog = new AlgorithmCatalog(
-  BUILT_IN_ALGORITHMS.map((Algorithm) => new Algorithm()),
-  [],
-);
+const catalog = new AlgorithmCatalog();
 const silent = {
   log() {},
   warn() {},

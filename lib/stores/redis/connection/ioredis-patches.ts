@@ -31,12 +31,11 @@ function unwrapped<Method extends object>(method: Method & { __original?: Method
 
 /** A span would belong to no request, or put a whole batch of callers' keys in the trace of one. */
 function hideFromTracing(node: Redis): void {
-  const send = unwrapped(Redis.prototype.sendCommand);
   node.connect = unwrapped(Redis.prototype.connect);
   node.sendCommand = (command: Command, stream): unknown => {
     // This keeps the command off ioredis's own diagnostics channel.
     command.isTraced = true;
-    return send.call(node, command, stream);
+    return unwrapped(Redis.prototype.sendCommand).call(node, command, stream);
   };
 }
 
