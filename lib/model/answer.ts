@@ -28,7 +28,7 @@ export interface Answer extends ChargeRef {
   readonly source: 'store' | 'fallback' | 'none' | undefined;
 }
 
-/** A correction to a charge: below zero gives back, above zero takes without asking. */
+/** A correction to a charge. A negative figure is a refund. A positive one is never refused. */
 export interface Settlement {
   readonly cost: number;
   readonly slots: number;

@@ -116,7 +116,7 @@ export class CounterTable {
     return counter;
   }
 
-  /** Gives `counter` the place of the next idle one. The used ones on the way become idle. */
+  /** Replaces the next idle counter in the ring. The used counters that it passes become idle. */
   private evictFor(counter: Counter): void {
     const { ring, rules } = this;
     let index = this.evictionIndex % ring.length;

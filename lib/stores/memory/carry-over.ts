@@ -56,7 +56,9 @@ export function withUsageCarried(
   for (const other of former) {
     if (!countsCost(other.id) || other.time <= Math.max(own.time, now - limit.window)) continue;
     const usage = usageUnder(limit, other);
-    if (usage > used) [used, at] = [usage, Math.min(other.time, now)];
+    if (usage <= used) continue;
+    used = usage;
+    at = Math.min(other.time, now);
   }
   if (used === 0) return own;
   const missing = used - (limit.burst - withUsage(own, limit, at, 0).remaining);

@@ -10,7 +10,7 @@ const KEPT_AFTER_EVICTION = MAX_OVERDUE - MAX_OVERDUE / 10 + 1;
 /** A counter's older uses are merged each time that it gains this many writes. */
 const COMPACT_EVERY = 64;
 
-/** Hears of writes that Redis will never get. `policies` has one name for each write. */
+/** Called for writes that Redis will never get. `policies` has one name for each write. */
 export type DropListener = (policies: string[], reason: string) => void;
 
 export function unsentUse({ pending }: Counter, rule: Rule): PendingWrite | undefined {
