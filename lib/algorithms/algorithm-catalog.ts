@@ -10,8 +10,6 @@ import { tokenBucket } from './token-bucket.js';
 
 /** An algorithm's position, counted from 1, is its code in the stored format. Only append. */
 const BUILT_IN = [slidingLog, slidingWindow, tokenBucket, fixedWindow, concurrent];
-/** @deprecated The catalog adds the built-in algorithms itself. */
-export const BUILT_IN_ALGORITHMS: never[] = [];
 const FIRST_CUSTOM_CODE = 16;
 const CUSTOM_CODES = 4096 - FIRST_CUSTOM_CODE;
 /** A limit's id is its algorithm's code times this, plus its window. */
