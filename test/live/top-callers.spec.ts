@@ -37,7 +37,7 @@ describe.each(STORES)('on the %s store', (store) => {
     const { call, stats, clock } = await startLive(store);
     await call(ANN);
     // A minute ends on a tick of real time, which the test clock does not hurry.
-    const { telemetry } = stats.engine;
+    const { telemetry } = stats.parts;
     const afterMinutes = async (minutes) => {
       await inTurn(minutes, async () => {
         await until(() => !telemetry.ticking);
