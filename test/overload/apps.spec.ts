@@ -158,13 +158,19 @@ describe.each(PLATFORMS)('on %s', (platform) => {
   it('limits the requests in flight when a pool is saturated and the CPU is idle', async () => {
     const { url, stats } = await start(platform);
     const calls = [];
-    const isShedding = () => stats.overload().shed.normal > 0;
     const begun = performance.now();
-    while (!isShedding() && calls.length < 3000) {
-      while (calls.length < (performance.now() - begun) * 0.12) calls.push(call(`${url}/query`));
-      await sleep(5);
+    async function sendUntil(condition) {
+      while (!condition(stats.overload()) && calls.length < 3000) {
+        while (calls.length < (performance.now() - begun) * 0.12) calls.push(call(`${url}/query`));
+        await sleep(5);
+      }
     }
+    // On a busy machine, some may be shed for want of CPU before there is a limit.
+    await sendUntil(({ inFlightLimit }) => inFlightLimit > 0);
+    const shedBefore = stats.overload().shed.normal;
+    await sendUntil(({ shed }) => shed.normal > shedBefore);
     expect(stats.overload().inFlightLimit).toBeGreaterThan(0);
+    expect(stats.overload().shed.normal).toBeGreaterThan(shedBefore);
     expect(new Set(await Promise.all(calls))).toEqual(new Set([200, 503]));
   }, 90_000);
 });
