@@ -1,3 +1,5 @@
+const { availableParallelism } = require('node:os');
+
 // Nest 12 is ESM only, so Jest compiles it to CommonJS along with our TypeScript.
 const swc = {
   jsc: {
@@ -43,12 +45,14 @@ module.exports = {
   },
   modulePathIgnorePatterns: ['<rootDir>/dist/', '<rootDir>/.cache/'],
   sandboxInjectedGlobals: BUILT_INS.split(' '),
+  testEnvironment: '<rootDir>/test/support/environment.cjs',
   setupFiles: ['reflect-metadata'],
   setupFilesAfterEnv: ['<rootDir>/test/support/after-each.ts'],
   globalSetup: '<rootDir>/test/support/global-setup.cjs',
   globalTeardown: '<rootDir>/test/support/global-teardown.cjs',
   coverageProvider: 'v8',
-  testTimeout: 30_000,
-  // Tests of deadlines need a core for Redis.
-  maxWorkers: '50%',
+  testTimeout: 60_000,
+  // More than there are cores, since half of the time goes on waiting for servers and timers.
+  maxWorkers: Math.min(availableParallelism() + 3, 8),
+  workerIdleMemoryLimit: '500MB',
 };

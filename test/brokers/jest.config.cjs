@@ -4,5 +4,6 @@ module.exports = {
   ...base,
   testMatch: ['<rootDir>/test/brokers/*.spec.ts'],
   testPathIgnorePatterns: [],
-  testTimeout: 60_000,
+  // Each file may have to run apt-get.
+  maxWorkers: 1,
 };

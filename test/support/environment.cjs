@@ -1,0 +1,17 @@
+const { TestEnvironment } = require('jest-environment-node');
+const { until } = require('./redis.cjs');
+
+const openHandles = () =>
+  process.getActiveResourcesInfo().filter((type) => /^(TCP|UDP|Process|Timeout)/.test(type));
+
+/** Fails a file that leaves a socket, a process or a timer open. Jest would just end its worker. */
+module.exports = class extends TestEnvironment {
+  openBefore = openHandles().length;
+
+  async handleTestEvent({ name }, { unhandledErrors }) {
+    if (name !== 'run_finish') return;
+    await until(() => openHandles().length <= this.openBefore, 30_000).catch(() =>
+      unhandledErrors.push(new Error(`The tests have ended, but left open: ${openHandles()}`)),
+    );
+  }
+};
