@@ -7,7 +7,7 @@ import type { Engine } from '../limiter/engine.js';
 import { RateLimitPriority } from '../nest/decorators.js';
 import { GuardedController } from '../nest/protected-api/controller.js';
 import { errorBody } from '../nest/protected-api/errors.js';
-import type { GuardedSettings } from '../nest/protected-api/options.js';
+import type { GuardedConfig } from '../nest/protected-api/options.js';
 import {
   readBody,
   requireSameOrigin,
@@ -85,7 +85,7 @@ function routeApi({ prototype }: Type, method: string, route: MethodDecorator): 
   route(prototype, method, { value: prototype[method] });
 }
 
-export function createController(config: GuardedSettings, author: AuthorOf | undefined): Type {
+export function createController(config: GuardedConfig, author: AuthorOf | undefined): Type {
   // An operator needs the page most under overload. 'critical' would let anyone past the queue.
   @RateLimitPriority('high')
   @GuardedController(config)

@@ -11,7 +11,7 @@ import type { Limit } from '../model/limit.js';
 import { ENGINE } from '../nest/tokens.js';
 import { isCalendar } from '../policy/parse/limits.js';
 import type { PolicyEntry } from '../policy/policy-entry.js';
-import type { Report, SeenTerms } from '../telemetry/report.js';
+import type { Report, ReportedPlanDetails } from '../telemetry/report.js';
 import { RateLimitConfigError } from '../util/errors.js';
 
 type Parts = Pick<
@@ -58,7 +58,7 @@ function withText(caller: Caller): Caller {
 }
 
 /** The tier, plan and country of a caller's latest request, if it is a top caller or near a limit. */
-function lastSeen(report: Report, name: string, id: string): SeenTerms | undefined {
+function lastSeen(report: Report, name: string, id: string): ReportedPlanDetails | undefined {
   const top = report.policies.find(({ policy }) => policy === name);
   const ranked = top ? [...top.byRequests, ...top.byRefusals, ...top.byShadowRefusals] : [];
   const alert = report.nearLimit.find(({ policy, caller }) => policy === name && caller.id === id);
@@ -143,7 +143,7 @@ export class CallerStatus {
     const named = new GivenCaller(given, callers);
     const seen = lastSeen(report, name, caller.id);
     const { tier, plan, warning } = await this.planOrTier(entry, named, seen);
-    const planned = plan === undefined ? undefined : current.planned(plan);
+    const planned = plan === undefined ? undefined : current.parsedPlan(plan);
     const ruleChoice = planned?.ruleChoice ?? current.choiceFor(tier);
     const country = named.country() ?? seen?.country;
     const byId = new GivenCaller({ id: caller.id, country }, callers);
@@ -183,8 +183,8 @@ export class CallerStatus {
   private async planOrTier(
     entry: PolicyEntry,
     caller: GivenCaller,
-    seen: SeenTerms | undefined,
-  ): Promise<SeenTerms & { warning?: string }> {
+    seen: ReportedPlanDetails | undefined,
+  ): Promise<ReportedPlanDetails & { warning?: string }> {
     if (!entry.current.hasTiers && !entry.current.plan) return {};
     if (caller.tier === undefined && (seen?.tier ?? seen?.plan)) return seen;
     const identity = await caller.identityUnder({ entry });

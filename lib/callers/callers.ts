@@ -1,10 +1,10 @@
 import { Identity, type CallerKind, type Customer } from '../model/identity.js';
-import { occasionalWarning, type Log, type Warn } from '../util/log.js';
-import { allOf, andThen, type MaybePromise } from '../util/maybe-promise.js';
-import type { Clock } from '../util/clock.js';
 import { countryCode } from '../policy/parse/countries.js';
 import type { CallerKey } from '../policy/policy-options.js';
 import type { Policy } from '../policy/policy.js';
+import { occasionalWarning, type Log, type Warn } from '../util/log.js';
+import { allOf, andThen, type MaybePromise } from '../util/maybe-promise.js';
+import type { Clock } from '../util/time.js';
 import { Accounts, type Account } from './accounts.js';
 import { parseAddress, type Address } from './addresses.js';
 import type { CallerSource } from './caller.js';

@@ -1,9 +1,9 @@
 import { LRUCache } from 'lru-cache';
 import { detached, digest } from '../model/identity.js';
-import type { Clock } from '../util/clock.js';
 import { causeOf } from '../util/errors.js';
 import type { Warn } from '../util/log.js';
 import { andThen, inTime, isThenable, type MaybePromise } from '../util/maybe-promise.js';
+import type { Clock } from '../util/time.js';
 import { Lookup } from './lookup.js';
 import type { Refreshes } from './refreshes.js';
 

@@ -31,7 +31,7 @@ export class Lookup<Value> {
   }
 
   /** Until then the entry may be needed, if only to stand in for a look-up that fails. */
-  get mattersUntil(): number {
+  get neededUntil(): number {
     return Math.max(this.expiresAt, this.lastGood ? this.answeredAt + LAST_GOOD_TTL_MS : 0);
   }
 

@@ -1,6 +1,6 @@
 import { platformTrust } from '../http/platform-trust.js';
 import { QuotaHeaders } from '../http/quota-headers.js';
-import { httpRefusal } from '../http/refusal-body.js';
+import { httpRefusal } from '../http/refusal.js';
 import { RateLimitHealthIndicator } from '../limiter/api/rate-limit-health.js';
 import { RateLimitPolicies } from '../limiter/api/rate-limit-policies.js';
 import { RateLimitStats } from '../limiter/api/rate-limit-stats.js';

@@ -1,6 +1,6 @@
 import type { HttpExchange, PlatformResponse } from '../http/exchange.js';
 import { isPreflight } from '../http/preflight.js';
-import { answerTo, httpRefusal } from '../http/refusal-body.js';
+import { answerTo, httpRefusal } from '../http/refusal.js';
 import type { RequestCaller } from '../http/request-caller.js';
 import { followCallbacks } from '../http/response-end.js';
 import { sendJson } from '../http/send.js';

@@ -2,7 +2,7 @@ import type { ServerResponse } from 'node:http';
 import { All, Get, Inject, Post, Req, Res, type Type } from '@nestjs/common';
 import { httpExchange, rawOf, type PlatformResponse } from '../http/exchange.js';
 import { QuotaHeaders } from '../http/quota-headers.js';
-import { answerTo, httpRefusal, refusalBody } from '../http/refusal-body.js';
+import { answerTo, httpRefusal, refusalBody } from '../http/refusal.js';
 import { sendJson } from '../http/send.js';
 import { tracked, type Costs } from '../limiter/api/arguments.js';
 import { RateLimiter } from '../limiter/api/rate-limiter.js';
@@ -11,7 +11,7 @@ import type { AdmissionParts } from '../limiter/request/admission.js';
 import type { Decision } from '../model/decision.js';
 import { GuardedController } from '../nest/protected-api/controller.js';
 import { errorBody } from '../nest/protected-api/errors.js';
-import type { GuardedSettings } from '../nest/protected-api/options.js';
+import type { GuardedConfig } from '../nest/protected-api/options.js';
 import {
   parseCaller,
   readBody,
@@ -62,7 +62,7 @@ async function serveJson(
   }
 }
 
-export function createController(config: GuardedSettings): Type {
+export function createController(config: GuardedConfig): Type {
   @GuardedController(config)
   class RateLimitGatewayController {
     constructor(

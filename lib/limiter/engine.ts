@@ -115,14 +115,6 @@ export class Engine {
       config.overload && new Shedder(config.overload, tools, overloadReports(this.events, log));
   }
 
-  get enabled(): boolean {
-    return this.config.enabled;
-  }
-
-  set enabled(enabled: boolean) {
-    this.config.enabled = enabled;
-  }
-
   /** How many writes wait for Redis to come back. */
   owed(): number {
     return this.backend.owed?.() ?? 0;
@@ -133,7 +125,7 @@ export class Engine {
   }
 
   async close(): Promise<void> {
-    this.backend.hurry?.();
+    this.backend.startClosing?.();
     this.waitQueues.close();
     this.shedder?.close();
     this.telemetry.close();
@@ -147,7 +139,9 @@ export class Engine {
 
   private async startOnce(): Promise<void> {
     const { description } = this.backend;
-    this.log.log(this.enabled ? `Limiting with ${description}.` : 'Rate limiting is turned off.');
+    this.log.log(
+      this.config.enabled ? `Limiting with ${description}.` : 'Rate limiting is turned off.',
+    );
     await this.fleet.start();
     // Metrics must start at zero, or an alert rule would miss their first increase.
     for (const { name } of this.registry.all) this.telemetry.statsOf(name);
@@ -178,8 +172,4 @@ export class Engine {
       waitQueues.wakeAll();
     });
   }
-}
-
-export function createEngine(config: Config, host: Host): Engine {
-  return new Engine(config, host);
 }

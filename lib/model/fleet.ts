@@ -1,5 +1,5 @@
 import type { EventEmitter } from 'node:events';
-import type { Clock } from '../util/clock.js';
+import type { Clock } from '../util/time.js';
 
 /** The kind of thing that keeps decisions from reaching Redis. */
 export type StoreFault =

@@ -1,6 +1,6 @@
 import * as nest from '@nestjs/common';
 import { HttpException } from '@nestjs/common';
-import { answerTo, refusalBody } from '../http/refusal-body.js';
+import { answerTo, refusalBody } from '../http/refusal.js';
 import type { Engine } from '../limiter/engine.js';
 import type { TransportName } from '../limiter/options/options.js';
 import { tightestOutcome, type Decision } from '../model/decision.js';

@@ -1,6 +1,5 @@
 import { performance } from 'node:perf_hooks';
-import { outsideRequests } from '../util/outside-requests.js';
-import { runEvery } from '../util/timers.js';
+import { outsideRequests, runEvery } from '../util/time.js';
 import type { Controller } from './controller.js';
 import type { TrackedRequest } from './in-flight.js';
 

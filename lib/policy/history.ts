@@ -1,8 +1,8 @@
 import { MAX_HISTORY, type SharedSettings } from '../model/fleet.js';
-import { causeOf, mistake, RateLimitStoreError } from '../util/errors.js';
 import type { CallerInfo } from '../model/identity.js';
+import { causeOf, mistake, RateLimitStoreError } from '../util/errors.js';
 import type { Warn } from '../util/log.js';
-import type { Clock } from '../util/clock.js';
+import type { Clock } from '../util/time.js';
 import { parseFields } from './parse/values.js';
 import type { LimitOptions, PolicyChanges } from './policy-options.js';
 

@@ -154,7 +154,7 @@ export class Plan implements Rule {
   /** After a live change the plan is parsed again, since the algorithm or the block may differ. */
   choiceUnder(policy: Policy): RuleChoice {
     const { template } = this;
-    if (policy !== template.policy) return policy.planned(this.text).ruleChoice;
+    if (policy !== template.policy) return policy.parsedPlan(this.text).ruleChoice;
     return typeof template.ruleChoice === 'string' ? template.ruleChoice : this;
   }
 }

@@ -156,7 +156,7 @@ export class Policy {
   }
 
   /** @param text The JSON of a plan, or of a limit that a call brings. */
-  planned(text: string, place?: string): ParsedPlan {
+  parsedPlan(text: string, place?: string): ParsedPlan {
     return this.cached(`limit ${text}`, () => this.parsePlan(text, place));
   }
 

@@ -1,20 +1,20 @@
 import type { AlgorithmCatalog } from '../algorithms/algorithm-catalog.js';
-import type { Clock } from '../util/clock.js';
 import type { Fleet } from '../model/fleet.js';
 import { occasionalWarning, type Log } from '../util/log.js';
+import type { Clock } from '../util/time.js';
+import { CounterTable } from './counters/counter-table.js';
 import { memoryFleet } from './memory/memory-fleet.js';
 import { MemoryStore } from './memory/memory-store.js';
-import { RedisStore } from './redis/redis-store.js';
-import { Channel } from './redis/fleet/channel.js';
+import { BatchQueues } from './redis/batch/batch-queues.js';
 import { isClient, isCluster, keyPrefixOf, type RedisSource } from './redis/connection/client.js';
 import { Connection } from './redis/connection/connection.js';
 import { Deadlines } from './redis/connection/deadlines.js';
-import { KeyLayout } from './redis/key-layout.js';
-import { BatchQueues } from './redis/batch/batch-queues.js';
-import { RedisFleet } from './redis/fleet/redis-fleet.js';
 import { Topology } from './redis/connection/topology.js';
+import { Channel } from './redis/fleet/channel.js';
+import { RedisFleet } from './redis/fleet/redis-fleet.js';
+import { KeyLayout } from './redis/key-layout.js';
+import { RedisStore } from './redis/redis-store.js';
 import type { Store, StoreObserver } from './store.js';
-import { CounterTable } from './counters/counter-table.js';
 
 export interface BackendConfig {
   readonly redis: RedisSource | undefined;
@@ -33,7 +33,7 @@ export interface Backend {
   /** For the line that start-up logs. */
   readonly description: string;
   /** Shortens the timeouts of the remaining calls, because the app is closing. */
-  hurry?(): void;
+  startClosing?(): void;
   /** How many entries the journal has yet to write back. */
   owed?(): number;
 }
@@ -90,6 +90,6 @@ export function createBackend(
     fleet,
     description: connection.description,
     owed: () => store.writeBack.size,
-    hurry: () => connection.deadlines.startClosing(),
+    startClosing: () => connection.deadlines.startClosing(),
   };
 }

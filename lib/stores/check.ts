@@ -18,7 +18,7 @@ export class Check implements Answer {
   credits: Credits | undefined = undefined;
   source: Answer['source'] = undefined;
   /** If the charge was admitted without Redis: the write that will report it. */
-  use: PendingWrite | undefined = undefined;
+  pendingWrite: PendingWrite | undefined = undefined;
 
   constructor(
     public counter: Counter,
@@ -45,7 +45,7 @@ export class Check implements Answer {
     this.chargedAt = chargedAt;
     this.credits = credits && withBeyond(credits, this.cost, outcomes[this.rule.credited]);
     this.source = 'store';
-    this.use = undefined;
+    this.pendingWrite = undefined;
   }
 
   /** Copies another answer into this check. */
@@ -68,10 +68,10 @@ export class Check implements Answer {
 
   /** Points this check at its charge in Redis, for a refund of `cost`. Fails until `use` is written back. */
   moveToConfirmedUse(cost: number): boolean {
-    const ref = this.use?.refForRefund(cost);
+    const ref = this.pendingWrite?.refForRefund(cost);
     if (!ref) return false;
     this.moveTo(ref);
-    this.use = undefined;
+    this.pendingWrite = undefined;
     this.source = 'store';
     return true;
   }
@@ -98,14 +98,14 @@ export class Check implements Answer {
   }
 
   /** A new check for the same counter and cost, with no answer yet. */
-  askedAgain(rule = this.rule): Check {
+  unanswered(rule = this.rule): Check {
     return new Check(this.counter, rule, this.cost);
   }
 
   /** A snapshot, which later answers to this check do not change. */
   copy(rule = this.rule): Check {
-    const copy = this.askedAgain(rule).answerAs(this);
-    copy.use = this.use;
+    const copy = this.unanswered(rule).answerAs(this);
+    copy.pendingWrite = this.pendingWrite;
     return copy;
   }
 }

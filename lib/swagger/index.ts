@@ -1,7 +1,7 @@
 import type { INestApplication } from '@nestjs/common';
 import { ApplicationConfig, ModulesContainer } from '@nestjs/core';
 import { SwaggerModule, type OpenAPIObject, type SwaggerDocumentOptions } from '@nestjs/swagger';
-import { PROBLEM_TYPE, problemDetails } from '../http/refusal-body.js';
+import { PROBLEM_TYPE, problemDetails } from '../http/refusal.js';
 import type { Engine } from '../limiter/engine.js';
 import { endpointsIn, findEndpoint } from '../nest/routes/endpoints.js';
 import type { RouteTable } from '../nest/routes/route-table.js';

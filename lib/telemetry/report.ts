@@ -18,7 +18,7 @@ export type Result = (typeof RESULTS)[number];
 export type ResultCounts = Record<Result, number>;
 
 /** What chose the limits of a caller's latest request. Its id alone does not tell. */
-export interface SeenTerms {
+export interface ReportedPlanDetails {
   readonly tier?: string;
   /** As JSON. */
   readonly plan?: string;
@@ -26,14 +26,16 @@ export interface SeenTerms {
 }
 
 /** The same facts as a check holds them. A plan is turned into JSON only for a report. */
-export type PlanDetails = Omit<SeenTerms, 'plan'> & { readonly plan?: { readonly text: string } };
+export type PlanDetails = Omit<ReportedPlanDetails, 'plan'> & {
+  readonly plan?: { readonly text: string };
+};
 
-export function reportedDetails(details: PlanDetails | undefined): SeenTerms | undefined {
+export function reportedDetails(details: PlanDetails | undefined): ReportedPlanDetails | undefined {
   return details && { ...details, plan: details.plan?.text };
 }
 
 /** A caller and how often it was seen. The count never overstates. */
-export interface TopCaller extends CallerInfo, SeenTerms {
+export interface TopCaller extends CallerInfo, ReportedPlanDetails {
   readonly count: number;
 }
 
@@ -79,7 +81,7 @@ export interface Report {
   readonly traffic: TrafficPoint[];
   readonly policies: PolicyActivity[];
   /** The latest alert for each caller and limit, the newest first. */
-  readonly nearLimit: (NearLimitEvent & SeenTerms)[];
+  readonly nearLimit: (NearLimitEvent & ReportedPlanDetails)[];
 }
 
 export function noResults(): ResultCounts {

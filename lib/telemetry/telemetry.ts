@@ -1,8 +1,8 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import type { BatchListener, BatchStats } from './batch-stats.js';
-import { mistake } from '../util/errors.js';
-import { runEvery } from '../util/timers.js';
 import type { Fleet } from '../model/fleet.js';
+import { mistake } from '../util/errors.js';
+import { runEvery } from '../util/time.js';
+import type { BatchListener, BatchStats } from './batch-stats.js';
 import { MINUTE_MS, PolicyStats } from './policy-stats.js';
 import {
   addResults,
@@ -16,7 +16,7 @@ import {
   type NearLimitEvent,
   type PolicyActivity,
   type Report,
-  type SeenTerms,
+  type ReportedPlanDetails,
   type TrafficPoint,
 } from './report.js';
 
@@ -70,7 +70,7 @@ export class Telemetry {
     this.batches.listeners.push(listener);
   }
 
-  alerted(event: NearLimitEvent & SeenTerms): void {
+  alerted(event: NearLimitEvent & ReportedPlanDetails): void {
     if (!this.enabled) return;
     this.statsOf(event.policy).nearLimitAlerts++;
     this.alerts = withAlert(this.alerts, event);

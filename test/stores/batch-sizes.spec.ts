@@ -1,4 +1,4 @@
-import { standingIn } from '../../lib/policy/standing-in';
+import { underOverride } from '../../lib/policy/temporary-rules';
 import { atOnce, inTurn } from '../support/app';
 import { bareStore, check, freshKey, rule } from './bare-stores';
 
@@ -7,7 +7,7 @@ const many = (length, make) => Array.from({ length }, (_, index) => make(index))
 it('answers a hot caller who runs out under the most limits', async () => {
   const { store } = await bareStore('redis');
   const own = rule(many(16, (index) => ({ quota: 9, window: `${index + 1}d`, timeZone: 'UTC' })));
-  const hot = check(freshKey(), standingIn(rule(many(16, (index) => `3/${index + 1}m`)), own));
+  const hot = check(freshKey(), underOverride(rule(many(16, (index) => `3/${index + 1}m`)), own));
   const answers = await atOnce(200, () => store.consume([hot]));
   expect(answers.filter(([{ fits }]) => fits)).toHaveLength(3);
 });

@@ -1,5 +1,5 @@
 import fc from 'fast-check';
-import { whileUnsure } from '../../lib/policy/standing-in';
+import { whileUnsure } from '../../lib/policy/temporary-rules';
 import { atOnce, testClock } from '../support/app';
 import {
   ALGORITHMS,

@@ -47,7 +47,7 @@ function bindingOf(entry: PolicyEntry, { cost, limit }: ConsumeOptions): Binding
     level: Level.method,
     ruleChoice: optional(
       limit ?? undefined,
-      (given) => entry.current.planned(limitText(given), 'The limit').ruleChoice,
+      (given) => entry.current.parsedPlan(limitText(given), 'The limit').ruleChoice,
     ),
   };
 }

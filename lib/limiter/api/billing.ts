@@ -33,7 +33,7 @@ export interface GrantOptions extends ChangeOptions {
 
 /** A settlement cannot be refused, so one that corrects no earlier charge applies unconditionally. */
 async function impose(check: PolicyCheck, settlement: Settlement, parts: Parts): Promise<Check> {
-  const noCharge = check.askedAgain();
+  const noCharge = check.unanswered();
   noCharge.chargedAt = parts.fleet.clock();
   return parts.ledger.correct(noCharge, settlement);
 }
@@ -48,7 +48,7 @@ export async function charge(
   const settled = await impose(check, { cost: check.cost, slots: 0 }, parts);
   check.updateFrom(settled);
   check.outcomes = settled.outcomes.map((outcome) => ({ ...outcome, retryAfterMs: 0 }));
-  check.use = settled.use;
+  check.pendingWrite = settled.pendingWrite;
   check.charged = true;
   const decision = new TrackedDecision([check], caller);
   parts.recorder.record([check], decision.allowed, caller);

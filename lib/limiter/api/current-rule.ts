@@ -1,7 +1,7 @@
 import type { CallerSource } from '../../callers/caller.js';
 import type { Identity } from '../../model/identity.js';
 import type { Rule } from '../../model/limit.js';
-import { provisional } from '../../policy/standing-in.js';
+import { provisional } from '../../policy/temporary-rules.js';
 import { andThen, attempt, type MaybePromise } from '../../util/maybe-promise.js';
 import type { Engine } from '../engine.js';
 import type { PolicyCheck } from '../request/policy-check.js';

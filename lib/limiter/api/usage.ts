@@ -81,7 +81,7 @@ function usagesIn({ source, outcomes, credits, unsure, rule }: PolicyCheck): Usa
 /** Under `outage: 'allow'` and `'deny'` a check has no figures, so show the last ones from Redis. */
 async function withLastSeen(check: PolicyCheck, store: Store): Promise<void> {
   if (check.source !== 'none') return;
-  check.answerAs(await store.peek(check.askedAgain(ruleLike(check.rule, { outage: 'local' }))));
+  check.answerAs(await store.peek(check.unanswered(ruleLike(check.rule, { outage: 'local' }))));
 }
 
 export async function usageOf(caller: GivenCaller, parts: Parts): Promise<Usage[]> {

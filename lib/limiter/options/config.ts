@@ -3,10 +3,11 @@ import type { CallerConfig } from '../../callers/callers.js';
 import { parseIdentify } from '../../callers/identify-config.js';
 import { parseTrust, type Trust } from '../../http/client-address.js';
 import type { HeaderStyle } from '../../http/quota-headers.js';
-import { problemDetails } from '../../http/refusal-body.js';
+import { problemDetails } from '../../http/refusal.js';
 import { parseOverload, type OverloadConfig } from '../../overload/overload-options.js';
 import { parseDuration } from '../../policy/parse/duration.js';
 import { parseObject, withDefault } from '../../policy/parse/object.js';
+import { OUTAGE_MODES } from '../../policy/parse/policy-fields.js';
 import {
   listOf,
   matchChoice,
@@ -17,10 +18,9 @@ import {
   parseRecord,
   wholeNumber,
 } from '../../policy/parse/values.js';
-import { OUTAGE_MODES } from '../../policy/parse/policy-fields.js';
 import type { BackendConfig } from '../../stores/backend.js';
-import type { Clock } from '../../util/clock.js';
 import { mistake } from '../../util/errors.js';
+import type { Clock } from '../../util/time.js';
 import type { MakeRefusal, RateLimitOptions } from './options.js';
 import { parseRedis } from './redis-option.js';
 

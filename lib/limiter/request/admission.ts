@@ -2,7 +2,7 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import { UnclearCaller, type CallerSource } from '../../callers/caller.js';
 import { stateOf, type Exchange } from '../../http/exchange.js';
 import { QuotaHeaders } from '../../http/quota-headers.js';
-import { markAsRefusal, problemDetails } from '../../http/refusal-body.js';
+import { markAsRefusal, problemDetails } from '../../http/refusal.js';
 import { RequestCaller, type CallerTools } from '../../http/request-caller.js';
 import { beforeEnd } from '../../http/serverless.js';
 import type { LimitOutcome } from '../../model/decision.js';

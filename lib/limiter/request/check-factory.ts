@@ -4,11 +4,11 @@ import type { PlanLookup, PlanOrTier } from '../../callers/plan-lookup.js';
 import { Identity } from '../../model/identity.js';
 import { NO_RULE } from '../../model/limit.js';
 import { costIn, type Binding } from '../../policy/binding.js';
-import { provisional, standingIn, whileUnsure } from '../../policy/standing-in.js';
+import { provisional, underOverride, whileUnsure } from '../../policy/temporary-rules.js';
 import type { CounterTable } from '../../stores/counters/counter-table.js';
 import type { Counter } from '../../stores/counters/counter.js';
-import type { Clock } from '../../util/clock.js';
 import type { MaybePromise } from '../../util/maybe-promise.js';
+import type { Clock } from '../../util/time.js';
 import { PolicyCheck } from './policy-check.js';
 
 /** There is no check if the policy skips the caller, or has no limit for it. */
@@ -100,7 +100,7 @@ export class CheckFactory {
       policy.choiceFor(planOrTier?.tier);
     let unsure = planOrTier?.lookups.some(hasNoAnswer) ?? false;
     let chosen = isOverridden
-      ? standingIn(entry.choiceOf(override), own)
+      ? underOverride(entry.choiceOf(override), own)
       : policy.inCountry(own, country);
     if (chosen === 'deny' && binding.ignoresBans) {
       // A plan that bans the caller does not say what its limits would be.

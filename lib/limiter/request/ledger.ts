@@ -7,9 +7,9 @@ import {
 } from '../../model/limit.js';
 import type { Check } from '../../stores/check.js';
 import type { Store } from '../../stores/store.js';
-import type { Clock } from '../../util/clock.js';
 import { warnOfFailure, type Warn } from '../../util/log.js';
 import { allOf, andThen, attempt, ignore, type MaybePromise } from '../../util/maybe-promise.js';
+import type { Clock } from '../../util/time.js';
 import type { PolicyCheck } from './policy-check.js';
 import type { Recorder } from './recorder.js';
 import { SlotKeeper } from './slot-keeper.js';

@@ -162,7 +162,7 @@ export class RequestEnd {
     const { policy, identity } = check;
     const isStandIn = identity.kind === 'ip' && !policy.by.includes('ip');
     return policy.resetOnSuccess && !this.isError && !isStandIn
-      ? this.ledger.reset(check.askedAgain(), true)
+      ? this.ledger.reset(check.unanswered(), true)
       : this.ledger.settle(check, 0);
   }
 }

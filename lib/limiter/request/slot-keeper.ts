@@ -1,10 +1,9 @@
 import { SLOT_LIFETIME_MS } from '../../model/limit.js';
 import type { Check } from '../../stores/check.js';
 import type { Store } from '../../stores/store.js';
-import type { Clock } from '../../util/clock.js';
 import { warnOfFailure, type Warn } from '../../util/log.js';
 import { andThen, attempt, type MaybePromise } from '../../util/maybe-promise.js';
-import { runEvery } from '../../util/timers.js';
+import { runEvery, type Clock } from '../../util/time.js';
 
 const RENEW_AFTER_MS = SLOT_LIFETIME_MS / 3;
 const TICK_MS = 1000;
@@ -72,7 +71,7 @@ export class SlotKeeper {
     const slots = [...(this.byKey.get(key) ?? [])];
     if (slots.length === 0) return;
     for (const slot of slots) this.renewals.delete(slot);
-    const { generation, source } = await this.store.peek(slots[0].first.askedAgain());
+    const { generation, source } = await this.store.peek(slots[0].first.unanswered());
     for (const slot of slots) {
       const isNewer = source === 'store' && slot.first.generation === generation;
       if (isNewer && slot.latest) this.renewals.add(slot);

@@ -9,7 +9,7 @@ import {
 import { causeOf } from '../../util/errors.js';
 import { occasionalWarning, type Log } from '../../util/log.js';
 import { attempt } from '../../util/maybe-promise.js';
-import { outsideRequests } from '../../util/outside-requests.js';
+import { outsideRequests } from '../../util/time.js';
 
 const MAX_QUEUED_EVENTS = 10_000;
 const MAX_DELIVERY_MS = 1;

@@ -5,9 +5,9 @@ import { Check } from '../../stores/check.js';
 import type { CounterTable } from '../../stores/counters/counter-table.js';
 import type { Store } from '../../stores/store.js';
 import type { NearLimitEvent } from '../../telemetry/report.js';
-import type { Clock } from '../../util/clock.js';
 import { warnOfFailure, type Warn } from '../../util/log.js';
 import { andThen, attempt } from '../../util/maybe-promise.js';
+import type { Clock } from '../../util/time.js';
 import type { PolicyCheck } from '../request/policy-check.js';
 
 const MAX_QUIET_KEYS = 100_000;

@@ -1,5 +1,5 @@
 import { isConcurrency } from '../../model/decision.js';
-import type { Clock } from '../../util/clock.js';
+import type { Clock } from '../../util/time.js';
 import { TrackedDecision } from '../request/tracked-decision.js';
 import { Round, type Wait, type Waiter } from './wait-round.js';
 

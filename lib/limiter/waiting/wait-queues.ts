@@ -1,4 +1,4 @@
-import type { Clock } from '../../util/clock.js';
+import type { Clock } from '../../util/time.js';
 import type { TrackedDecision } from '../request/tracked-decision.js';
 import { queueTooLong, WaitQueue } from './wait-queue.js';
 import type { Wait } from './wait-round.js';

@@ -13,7 +13,7 @@ export interface GuardedOptions extends Pick<ModuleMetadata, 'imports'> {
   path?: string;
 }
 
-export interface GuardedSettings extends Pick<ModuleMetadata, 'imports'> {
+export interface GuardedConfig extends Pick<ModuleMetadata, 'imports'> {
   readonly guards: Guard[];
   readonly path: string;
 }
@@ -30,7 +30,7 @@ function isGuard(guard: Guard | undefined): boolean {
 export function parseGuarded(
   options: GuardedOptions,
   { module, usualPath, risk }: Record<'module' | 'usualPath' | 'risk', string>,
-): GuardedSettings {
+): GuardedConfig {
   const {
     guard,
     path = usualPath,

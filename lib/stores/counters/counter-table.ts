@@ -1,6 +1,5 @@
 import { detached, Identity, type CallerKind } from '../../model/identity.js';
-import type { Clock } from '../../util/clock.js';
-import { runAfter } from '../../util/timers.js';
+import { runAfter, type Clock } from '../../util/time.js';
 import { Counter, type CounterGroup } from './counter.js';
 
 const SWEEP_INTERVAL_MS = 1000;
@@ -147,7 +146,7 @@ export class CounterTable {
     this.sweepIndex = Math.max(0, end - SWEEP_SIZE);
     for (let index = end - 1; index >= this.sweepIndex; index--) {
       const counter = ring[index];
-      const isLive = counter.expiresAt > now || (counter.lookup?.mattersUntil ?? 0) > now;
+      const isLive = counter.expiresAt > now || (counter.lookup?.neededUntil ?? 0) > now;
       if (isLive || this.rules.isPinned(counter)) continue;
       this.unlist(counter);
       ring[index] = ring[ring.length - 1];

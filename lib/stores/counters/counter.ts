@@ -26,7 +26,7 @@ export class Counter {
   /** If the key holds a hash of the caller's name: the name itself, so that a look-up need not hash it. */
   alias: { readonly group: CounterGroup; readonly name: string } | undefined = undefined;
   /** The caller's plan, as it was last looked up. */
-  lookup: { readonly mattersUntil: number } | undefined = undefined;
+  lookup: { readonly neededUntil: number } | undefined = undefined;
 
   // The in-process count. With Redis, it exists only during an outage.
   segments: Segments = undefined;

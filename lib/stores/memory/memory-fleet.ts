@@ -9,7 +9,7 @@ import {
   type SharedSettings,
   type WriteResult,
 } from '../../model/fleet.js';
-import type { Clock } from '../../util/clock.js';
+import type { Clock } from '../../util/time.js';
 
 class MemorySettings implements SharedSettings {
   private readonly values = new Map<string, { value: string; expiresAt: number }>();

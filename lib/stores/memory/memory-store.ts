@@ -1,13 +1,13 @@
 import { LRUCache } from 'lru-cache';
 import { MAX_COUNT } from '../../algorithms/arithmetic.js';
 import type { Settlement } from '../../model/answer.js';
-import type { Clock } from '../../util/clock.js';
-import type { FreedListener } from '../../model/fleet.js';
 import { GRANT_ID_MS, MAX_LOTS, type Grant, type GrantResult } from '../../model/credits.js';
+import type { FreedListener } from '../../model/fleet.js';
+import type { Clock } from '../../util/time.js';
 import type { Check } from '../check.js';
-import type { Store } from '../store.js';
 import type { CounterTable } from '../counters/counter-table.js';
 import type { Counter } from '../counters/counter.js';
+import type { Store } from '../store.js';
 import { CreditBalance } from './credit-balance.js';
 import { Draft } from './draft.js';
 import { expiryOf } from './segments.js';
@@ -48,7 +48,7 @@ export class MemoryStore implements Store {
   settle(charge: Check, settlement: Settlement): Check {
     const { cost, slots, madeAt = Infinity } = settlement;
     const now = this.clock();
-    const check = charge.askedAgain();
+    const check = charge.unanswered();
     const counter = this.counterOf(check);
     new Draft(check, now, Math.min(madeAt, now)).settle(charge, settlement);
     this.keep(check);

@@ -1,11 +1,10 @@
 import { showsLimits } from '../../model/limit.js';
-import type { Clock } from '../../util/clock.js';
-import { runAfter } from '../../util/timers.js';
+import { runAfter, type Clock } from '../../util/time.js';
 import { Check } from '../check.js';
-import { Action, Call } from './batch/call.js';
-import type { BatchQueues } from './batch/batch-queues.js';
 import type { Counter } from '../counters/counter.js';
 import { AT, lastAnswerOf } from '../counters/last-answer.js';
+import type { BatchQueues } from './batch/batch-queues.js';
+import { Action, Call } from './batch/call.js';
 
 /** At most this many counters are read again in each interval. */
 const MAX_OUTDATED = 64;

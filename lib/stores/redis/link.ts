@@ -1,7 +1,7 @@
-import type { Clock } from '../../util/clock.js';
 import type { Log } from '../../util/log.js';
-import type { Channel } from './fleet/channel.js';
+import type { Clock } from '../../util/time.js';
 import type { Connection } from './connection/connection.js';
+import type { Channel } from './fleet/channel.js';
 import type { KeyLayout } from './key-layout.js';
 
 /** What the store, the fleet and the live settings share. */

@@ -106,7 +106,7 @@ export class RedisStore implements Store {
     // Any change of cost makes a cached wait wrong.
     if (settlement.cost !== 0 || settlement.pauses) this.refusals.forget(counter);
     if (settlement.pauses) this.leases.refundAll(counter);
-    const use = charge.use?.current;
+    const use = charge.pendingWrite?.current;
     const settled =
       use && charge.source === 'store' && this.sync.settle(charge, use, settlement.cost);
     if (settled) return settled;
@@ -116,7 +116,7 @@ export class RedisStore implements Store {
   }
 
   async locate(charge: Check): Promise<void> {
-    const use = charge.use?.current;
+    const use = charge.pendingWrite?.current;
     if (!use || charge.source !== 'store') return;
     this.writeBack.send(this.list(charge));
     await use.whenEnded();
@@ -241,10 +241,11 @@ export class RedisStore implements Store {
   private settleInRedis(charge: Check, settlement: Settlement): MaybePromise<Check> {
     if (this.queues.isDown(charge.counter)) return this.outage.settle(charge, settlement);
     // Redis can refund a charge that was admitted without it only after the write-back.
-    const needsWriteBack = !addsUsage(settlement) && (charge.use || charge.source !== 'store');
+    const needsWriteBack =
+      !addsUsage(settlement) && (charge.pendingWrite || charge.source !== 'store');
     if (needsWriteBack && !charge.moveToConfirmedUse(-settlement.cost))
       return this.outage.settle(charge, settlement);
-    const settled = charge.askedAgain();
+    const settled = charge.unanswered();
     const onEnd = (call: Call): Check => {
       if (call.failure) return this.outage.settle(charge, settlement, call.failure);
       this.onSettled(call, true);

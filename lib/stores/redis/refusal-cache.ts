@@ -1,8 +1,7 @@
 import { performance } from 'node:perf_hooks';
 import { outcomeOf } from '../../model/answer.js';
-import type { Clock } from '../../util/clock.js';
 import { isConcurrency, type LimitOutcome } from '../../model/decision.js';
-import { runAfter } from '../../util/timers.js';
+import { runAfter, type Clock } from '../../util/time.js';
 import type { Check } from '../check.js';
 import type { CachedAnswer, Counter } from '../counters/counter.js';
 

@@ -1,7 +1,6 @@
 import type { Lease, Rule } from '../../../model/limit.js';
-import type { Clock } from '../../../util/clock.js';
 import { attempt, ignore } from '../../../util/maybe-promise.js';
-import { runAfter } from '../../../util/timers.js';
+import { runAfter, type Clock } from '../../../util/time.js';
 import { Check } from '../../check.js';
 import type { CounterTable } from '../../counters/counter-table.js';
 import type { Counter } from '../../counters/counter.js';

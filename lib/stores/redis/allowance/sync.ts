@@ -91,7 +91,7 @@ export class SyncAllowance {
     const write = mustAsk ? undefined : this.writeBack.defer(check, cost, now, sync.everyMs);
     if (!write) return false;
     estimate(check, unconfirmed, now);
-    check.use = write;
+    check.pendingWrite = write;
     // Send at half of the share, so that the answer is back before the rest runs out.
     if (2 * write.cost >= share) this.writeBack.send(counter);
     return true;
@@ -100,7 +100,7 @@ export class SyncAllowance {
   /** Settles without Redis if it can: a refund of an unsent use, or a cost that the share covers. */
   settle(charge: Check, use: PendingWrite, cost: number): Check | undefined {
     const { counter, rule } = charge;
-    const settled = charge.askedAgain();
+    const settled = charge.unanswered();
     if (cost >= 0) return rule.sync && this.admit(settled, cost, rule.sync) ? settled : undefined;
     const unconfirmed = unconfirmedCost(counter, rule);
     const canEstimate = unconfirmed < Infinity && (counter.lastRule ?? rule) === rule;

@@ -124,7 +124,7 @@ export class Batch {
     }
     this.end();
     // The requests have gone on without Redis, so the inquiry writes its answers to copies.
-    for (const call of this.allCalls) call.checks = call.checks.map((check) => check.askedAgain());
+    for (const call of this.allCalls) call.checks = call.checks.map((check) => check.unanswered());
   }
 
   end(): void {

@@ -3,7 +3,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Command, Redis, RedisOptions } from 'ioredis';
 import { causeOf, RateLimitStoreError } from '../../../util/errors.js';
 import { ignore } from '../../../util/maybe-promise.js';
-import { runAfter, runEvery } from '../../../util/timers.js';
+import { runAfter, runEvery } from '../../../util/time.js';
 import { createClient, isCluster, retryDelay, type Client, type RedisSource } from './client.js';
 import { Deadlines, Timeout } from './deadlines.js';
 import { patchClient } from './ioredis-patches.js';

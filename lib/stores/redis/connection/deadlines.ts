@@ -1,6 +1,6 @@
 import { performance } from 'node:perf_hooks';
 import { RateLimitStoreError } from '../../../util/errors.js';
-import { outsideRequests } from '../../../util/outside-requests.js';
+import { outsideRequests } from '../../../util/time.js';
 
 const TICK_MS = 10;
 /** A longer gap between two ticks means that the event loop was stalled and could read no reply. */

@@ -1,5 +1,5 @@
 import { causeOf } from '../../../util/errors.js';
-import { runEvery } from '../../../util/timers.js';
+import { runEvery } from '../../../util/time.js';
 import type { BatchQueues } from '../batch/batch-queues.js';
 import { warnOfSetup } from '../connection/setup-check.js';
 import type { RedisLink } from '../link.js';

@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import type { Clock } from '../../../util/clock.js';
+import type { Clock } from '../../../util/time.js';
 import type { RedisLink } from '../link.js';
 
 export const HEARTBEAT_MS = 2000;

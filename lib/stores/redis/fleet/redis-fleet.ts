@@ -1,7 +1,7 @@
 import type { Fleet, StoreStatus } from '../../../model/fleet.js';
-import type { Clock } from '../../../util/clock.js';
 import { RateLimitConfigError } from '../../../util/errors.js';
 import { attempt, ignore, inTime } from '../../../util/maybe-promise.js';
+import type { Clock } from '../../../util/time.js';
 import type { BatchQueues } from '../batch/batch-queues.js';
 import type { RedisLink } from '../link.js';
 import { Housekeeping } from './housekeeping.js';

@@ -7,9 +7,9 @@ import {
   type SharedSettings,
   type WriteResult,
 } from '../../../model/fleet.js';
-import type { Clock } from '../../../util/clock.js';
 import { RateLimitStoreError } from '../../../util/errors.js';
 import { ignore } from '../../../util/maybe-promise.js';
+import type { Clock } from '../../../util/time.js';
 import { BULK } from '../connection/connection.js';
 import type { RedisLink } from '../link.js';
 import { SettingsCopy } from './settings-copy.js';

@@ -5,8 +5,8 @@ import {
   type SettingWrite,
   type WriteResult,
 } from '../../../model/fleet.js';
-import type { Clock } from '../../../util/clock.js';
 import { RateLimitStoreError } from '../../../util/errors.js';
+import type { Clock } from '../../../util/time.js';
 import type { Client } from '../connection/client.js';
 import { BULK } from '../connection/connection.js';
 import type { RedisLink } from '../link.js';

@@ -107,8 +107,8 @@ export class Outage {
     if (rule.blockMs > 0 && settled.blockedMs === 0) journal.remove(counter, isBlock);
     if (addsUsage(settlement)) {
       this.recordUse(settled, settlement, failure);
-    } else if (charge.use || charge.source === 'store') {
-      const use = charge.use?.current;
+    } else if (charge.pendingWrite || charge.source === 'store') {
+      const use = charge.pendingWrite?.current;
       const refund = new PendingWrite(rule, settled.at, settlement, {
         cost,
         charge: use ?? refOf(charge),
@@ -143,12 +143,12 @@ export class Outage {
   }
 
   private settleLocally(charge: Check, settlement: Settlement): Check {
-    if (!countsLocally(charge)) return answerUncounted(charge.askedAgain(), this.fleet.clock());
+    if (!countsLocally(charge)) return answerUncounted(charge.unanswered(), this.fleet.clock());
     const local = this.localCheck(charge).moveTo(charge);
     // A charge that was admitted here is in the local count, even if that has been restarted from Redis since.
     if (charge.source !== 'store' || charge.generation === NO_GENERATION)
       local.generation = local.counter.segments ? local.counter.generation : NO_GENERATION;
-    return answerDegraded(charge.askedAgain(), this.fallback.settle(local, settlement));
+    return answerDegraded(charge.unanswered(), this.fallback.settle(local, settlement));
   }
 
   /** The check that the fallback gets. Under 'split' its limits are this instance's share. */
@@ -156,13 +156,13 @@ export class Outage {
     const instances = check.rule.outage === 'split' ? this.fleet.instances : 1;
     check.counter = this.table.current(check.counter);
     if (!check.counter.segments) startFromLastAnswer(check.counter, instances);
-    return check.askedAgain(shareOfRule(check.rule, instances));
+    return check.unanswered(shareOfRule(check.rule, instances));
   }
 
   private recordUse(check: Check, settlement: Settlement, failure?: Error): void {
-    check.use = new PendingWrite(check.rule, settlement.madeAt ?? check.at, settlement);
-    check.use.paid = sumOf(check.credits?.spent ?? []);
-    this.writeBack.add(check.counter, check.use, failure);
+    check.pendingWrite = new PendingWrite(check.rule, settlement.madeAt ?? check.at, settlement);
+    check.pendingWrite.paid = sumOf(check.credits?.spent ?? []);
+    this.writeBack.add(check.counter, check.pendingWrite, failure);
   }
 
   /** Records only a block that has just begun here. One that came from Redis may have been reset there. */

@@ -1,6 +1,6 @@
 import { performance } from 'node:perf_hooks';
 import { alignDown } from '../../../algorithms/arithmetic.js';
-import { runAfter } from '../../../util/timers.js';
+import { runAfter } from '../../../util/time.js';
 import type { Counter } from '../../counters/counter.js';
 
 /** With this many, a counter waits for nearly all of its delay, and so merges the most uses. */

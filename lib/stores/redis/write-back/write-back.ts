@@ -1,5 +1,5 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import type { Clock } from '../../../util/clock.js';
+import type { Clock } from '../../../util/time.js';
 import { Check } from '../../check.js';
 import type { CounterTable } from '../../counters/counter-table.js';
 import type { Counter } from '../../counters/counter.js';
@@ -46,7 +46,7 @@ function callFor(
     refunds.charge instanceof PendingWrite ? refunds.charge.refForRefund(-cost) : refunds.charge;
   if (!ref) return undefined;
   refunds.charge = ref;
-  return new Call(Action.settle, [check], onEnd, { cost, slots }, check.askedAgain().moveTo(ref));
+  return new Call(Action.settle, [check], onEnd, { cost, slots }, check.unanswered().moveTo(ref));
 }
 
 /**

@@ -34,7 +34,7 @@ function combine(override: Rule, own: Rule): RuleChoice {
 const combined = memoize((own: Rule) => memoize((override: Rule) => combine(override, own)));
 
 /** An override's rule. The caller's own calendar limits keep their dates, and count without refusing. */
-export function standingIn(override: RuleChoice, own: RuleChoice): RuleChoice {
+export function underOverride(override: RuleChoice, own: RuleChoice): RuleChoice {
   if (override === 'deny' || typeof own === 'string') return override;
   return combined(own)(override === 'unlimited' ? NO_RULE : override);
 }
@@ -49,6 +49,6 @@ const withoutBlock = memoize((rule: Rule) => ruleLike(rule, { blockMs: 0 }));
 
 /** The rule while a caller's plan or tier cannot be looked up. None of its effects outlasts the failure. */
 export function whileUnsure(ruleChoice: RuleChoice, policy: Policy): RuleChoice {
-  const counting = standingIn(ruleChoice, policy.overriddenBy(ANY_CALENDAR));
+  const counting = underOverride(ruleChoice, policy.overriddenBy(ANY_CALENDAR));
   return typeof counting === 'string' ? counting : provisional(withoutBlock(counting));
 }
