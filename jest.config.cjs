@@ -25,9 +25,9 @@ module.exports = {
   testPathIgnorePatterns: [
     '/node_modules/',
     // These have commands of their own.
-    '<rootDir>/test/(brokers|long|proxies|upgrade)/',
+    '<rootDir>/test/(brokers|long|platforms|proxies|upgrade)/',
     '<rootDir>/test/live/rolling-deploy',
-    '<rootDir>/test/platforms/programs/',
+    '<rootDir>/test/overload/simulated',
   ],
   transform: {
     '\\.ts$': ['@swc/jest', swc],

@@ -1,4 +1,4 @@
-// Runs the tests that need more than the Redis on PATH.
+// Runs the tests of this folder, and then those of the stores again on Valkey.
 const { execFileSync } = require('node:child_process');
 const { requireValkey } = require('./valkey.cjs');
 
@@ -9,7 +9,7 @@ function jest(args, env) {
   });
 }
 
-jest(['-c', 'test/platforms/programs/jest.config.cjs']);
+jest(['-c', 'test/platforms/jest.config.cjs']);
 
 const onValkey = { TEST_REDIS_SERVER: requireValkey() };
 execFileSync(onValkey.TEST_REDIS_SERVER, ['--version'], { stdio: 'inherit' });

@@ -9,7 +9,9 @@ module.exports = (folder) => {
     testMatch: [
       '<rootDir>/test/{http,transports,integrations,gateway}/**/*.spec.ts',
       '<rootDir>/test/overload/routes.spec.ts',
+      '<rootDir>/test/platforms/lambda.spec.ts',
     ],
+    testPathIgnorePatterns: [],
     moduleNameMapper: {
       [`^(${names})(/.*)?$`]: join(folder, 'node_modules/$1$2'),
       ...base.moduleNameMapper,

@@ -1,7 +1,0 @@
-const base = require('../../../jest.config.cjs');
-
-module.exports = {
-  ...base,
-  testMatch: ['<rootDir>/test/platforms/programs/*.spec.ts'],
-  testPathIgnorePatterns: [],
-};
