@@ -90,6 +90,8 @@ export class BatchQueue {
     const now = performance.now();
     const { deadlines } = this.context.connection;
     const deadline = deadlines.start((error) => this.fail(batch, error), now);
+    const dueAt = batch.calls[0]?.dueAt;
+    if (dueAt) deadlines.shorten(deadline, dueAt);
     this.transmit(batch, deadline, false, now);
   }
 

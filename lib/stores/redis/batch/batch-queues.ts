@@ -136,9 +136,13 @@ export class BatchQueues extends EventEmitter<{ recovered: [] }> {
     this.health.isClosed = true;
   }
 
-  /** A call's queue is not known before the topology is. It waits for that, for one timeout at most. */
+  /** A call's queue is not known before the topology is. The wait for that counts toward its timeout. */
   private async submitOnceStarted(call: Call): Promise<void> {
-    await this.link.connection.deadlines.race(() => this.start()).catch(ignore);
+    const waiting = this.link.connection.deadlines.race(({ dueAt }) => {
+      call.dueAt = dueAt;
+      return this.start();
+    });
+    await waiting.catch(ignore);
     this.isStarted = true;
     // The store splits a call whose checks turn out to need several queues.
     const queues = new Set(call.checks.map(({ counter }) => this.of(counter)));

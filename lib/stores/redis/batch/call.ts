@@ -55,6 +55,8 @@ export class Call<Result = unknown> {
   reject: (error: unknown) => void = rethrow;
   failure: Error | undefined = undefined;
   isAnswered = false;
+  /** Set if the call has waited for start-up: when its timeout ends, on the clock of `Deadlines`. */
+  dueAt: number | undefined = undefined;
   granted: GrantResult | undefined = undefined;
   /** This call and the equal ones after it, which Redis runs as one. */
   repeats: Call[] | undefined = undefined;

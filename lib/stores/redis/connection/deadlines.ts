@@ -25,7 +25,7 @@ export class Timeout extends RateLimitStoreError {}
 /** Times out calls to Redis with one timer, on a clock that stops while the event loop is stalled. */
 export class Deadlines {
   isClosing = false;
-  /** In the order in which they expire, since all have the same length. The first is never over. */
+  /** In the order in which they expire. The first is never over. */
   readonly pending: Deadline[] = [];
   private timer: NodeJS.Timeout | undefined;
   private elapsedMs = 0;
@@ -48,6 +48,12 @@ export class Deadlines {
     const deadline = new Deadline(Math.min(this.now(at) + this.timeoutMs, this.endAt), expire);
     this.pending.push(deadline);
     return deadline;
+  }
+
+  /** Makes a deadline expire by `dueAt`, for work that has already used a part of its timeout. */
+  shorten(deadline: Deadline, dueAt: number): void {
+    deadline.dueAt = Math.min(deadline.dueAt, dueAt);
+    this.pending.sort((one, other) => one.dueAt - other.dueAt);
   }
 
   /** The least real time that passes before a deadline expires. */
