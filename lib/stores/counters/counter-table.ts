@@ -3,6 +3,8 @@ import { runAfter, type Clock } from '../../util/time.js';
 import { Counter, type CounterGroup } from './counter.js';
 
 const SWEEP_INTERVAL_MS = 1000;
+/** The pause between parts of a sweep that finds much to remove. It caps the sweep's share of the CPU. */
+const BUSY_SWEEP_INTERVAL_MS = 10;
 const SWEEP_SIZE = 500;
 const CALLER_KEY = /^([^:]+:)([a-z][:#][^~]+)$/;
 
@@ -138,7 +140,7 @@ export class CounterTable {
     counter.alias?.group.counters.delete(counter.alias.name);
   }
 
-  /** Removes the expired counters from one part of the ring. It goes on at once if a tenth had expired. */
+  /** Removes the expired counters from one part of the ring. It goes on soon if a tenth had expired. */
   private readonly sweep = (): void => {
     const { ring, size } = this;
     const now = this.clock();
@@ -152,7 +154,7 @@ export class CounterTable {
       ring[index] = ring[ring.length - 1];
       ring.pop();
     }
-    const delayMs = size - ring.length >= SWEEP_SIZE / 10 ? 1 : SWEEP_INTERVAL_MS;
+    const delayMs = size - ring.length >= SWEEP_SIZE / 10 ? BUSY_SWEEP_INTERVAL_MS : SWEEP_INTERVAL_MS;
     this.timer = ring.length > 0 ? runAfter(delayMs, this.sweep) : undefined;
   };
 }

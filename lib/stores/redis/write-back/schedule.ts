@@ -11,7 +11,7 @@ const MAX_BACKOFF_MS = 30_000;
 /** Decides when counters are written back. Those that are due together share a bucket and a timer. */
 export class Schedule {
   /** By the time at which they are due. */
-  private readonly buckets = new Map<number, Counter[]>();
+  private readonly buckets = new Map<number, { counters: Counter[]; timer: NodeJS.Timeout }>();
   private readonly due: Counter[][] = [];
   private retries: Counter[] = [];
   private retryTimer: NodeJS.Timeout | undefined;
@@ -34,10 +34,10 @@ export class Schedule {
     const dueAt = alignDown(now + delayMs, Math.ceil(delayMs / BUCKETS_PER_DELAY));
     const bucket = this.buckets.get(dueAt);
     if (bucket) {
-      bucket.push(counter);
+      bucket.counters.push(counter);
     } else {
-      this.buckets.set(dueAt, [counter]);
-      runAfter(Math.floor(dueAt - now), () => this.release(dueAt));
+      const timer = runAfter(Math.floor(dueAt - now), () => this.release(dueAt));
+      this.buckets.set(dueAt, { counters: [counter], timer });
     }
   }
 
@@ -83,8 +83,10 @@ export class Schedule {
 
   private release(dueAt: number): void {
     const bucket = this.buckets.get(dueAt);
+    if (!bucket) return;
     this.buckets.delete(dueAt);
-    if (bucket) this.enqueue(bucket);
+    clearTimeout(bucket.timer);
+    this.enqueue(bucket.counters);
   }
 
   /** Reversed, since `next` takes from the end. */
