@@ -63,12 +63,9 @@ export interface SharedSettings {
   readHistory(max: number): Promise<string[]>;
 }
 
-/** `wasReset` is true if the counter is now empty, and not only lower. */
-export type FreedListener = (key: string, wasReset?: boolean) => void;
-
 export interface FleetEvents {
-  /** A reset, a refund or a release has made room in a counter. */
-  freed: Parameters<FreedListener>;
+  /** A reset, a refund or a release has made room in a counter. After a reset, it is empty. */
+  freed: [key: string, wasReset?: boolean];
   /** Any counter may have been freed: there were too many to name, or messages were missed. */
   manyFreed: [];
   /** What has been looked up about a caller is out of date. */

@@ -11,13 +11,14 @@ export interface RateLimitOtelOptions {
 
 /** Creates the instruments, and returns the functions that stop them. */
 function addInstruments(sources: MetricSources, meter: Meter): (() => void)[] {
+  const { listeners } = sources.telemetry.batches;
   for (const { name, help: description, inSeconds, buckets, measure } of BATCH_METRICS) {
     const histogram = meter.createHistogram(name, {
       description,
       unit: inSeconds ? 's' : '{check}',
       advice: { explicitBucketBoundaries: buckets },
     });
-    sources.telemetry.onBatch((checks, latencyMs) => histogram.record(measure(checks, latencyMs)));
+    listeners.push((checks, latencyMs) => histogram.record(measure(checks, latencyMs)));
   }
   return metricsOf(sources).map(({ kind, name, help: description, read }) => {
     const create = kind === 'counter' ? 'createObservableCounter' : 'createObservableGauge';

@@ -23,10 +23,11 @@ function addMetrics(sources: MetricSources, registry: Registry): string[] {
     const metric: Counter | Gauge = kind === 'counter' ? new Counter(options) : new Gauge(options);
     names.push(name);
   }
+  const { listeners } = sources.telemetry.batches;
   for (const { name: dotted, help, inSeconds, buckets, measure } of BATCH_METRICS) {
     const name = dotted.replaceAll('.', '_') + (inSeconds ? '_seconds' : '');
     const histogram = new Histogram({ name, help, buckets, registers });
-    sources.telemetry.onBatch((checks, latencyMs) => histogram.observe(measure(checks, latencyMs)));
+    listeners.push((checks, latencyMs) => histogram.observe(measure(checks, latencyMs)));
     names.push(name);
   }
   return names;

@@ -1,6 +1,6 @@
 import type { AlgorithmCatalog } from '../algorithms/algorithm-catalog.js';
 import type { Fleet } from '../model/fleet.js';
-import { occasionalWarning, type Log } from '../util/log.js';
+import type { Log } from '../util/log.js';
 import type { Clock } from '../util/time.js';
 import { CounterTable } from './counters/counter-table.js';
 import { memoryFleet } from './memory/memory-fleet.js';
@@ -34,7 +34,7 @@ export interface Backend {
   readonly description: string;
   /** Shortens the timeouts of the remaining calls, because the app is closing. */
   startClosing?(): void;
-  /** How many entries the journal has yet to write back. */
+  /** How many writes wait for Redis to come back. */
   owed?(): number;
 }
 
@@ -45,9 +45,7 @@ function memoryBackend({ maxKeys, testClock }: BackendConfig): Backend {
   counters.rules = { isPinned: ({ lots }) => lots !== undefined };
   return {
     counters,
-    store: new MemoryStore(counters, fleet.clock, (key, wasReset) =>
-      fleet.events.emit('freed', key, wasReset),
-    ),
+    store: new MemoryStore(counters, fleet),
     fleet,
     description: 'the in-process store. Set the redis option to share limits between instances',
   };
@@ -71,25 +69,17 @@ export function createBackend(
   const topology = isOneAddress ? new Topology(layout, config.hashTags, log) : undefined;
   const connection = new Connection(source, new Deadlines(timeoutMs), topology);
   const channel = new Channel(layout.channel, connection);
-  const link = { connection, channel, layout, testClock, log };
-  const queues = new BatchQueues(link, catalog, observer);
+  const link = { connection, channel, layout, testClock, observer, log };
+  const queues = new BatchQueues(link, catalog);
   const fleet = new RedisFleet(link, queues);
   const counters = new CounterTable(config.maxKeys, fleet.clock);
-  const warn = occasionalWarning(log);
-  const store = new RedisStore(counters, queues, link, fleet, (policies, reason) => {
-    for (const policy of policies) observer.entryDropped(policy);
-    const names = [...new Set(policies)].slice(0, 10).join("', '");
-    warn(
-      `Redis will not hear of some usage under '${names}'. The journal has dropped ${policies.length} of its entries, because ${reason}.`,
-      reason,
-    );
-  });
+  const store = new RedisStore(counters, queues, link, fleet);
   return {
     counters,
     store,
     fleet,
     description: connection.description,
-    owed: () => store.writeBack.size,
+    owed: () => store.journal.overdue,
     startClosing: () => connection.deadlines.startClosing(),
   };
 }

@@ -1,5 +1,3 @@
-export type BatchListener = (checks: number, latencyMs: number) => void;
-
 /** Counts the batches that Redis has answered. */
 export class BatchStats {
   total = 0;
@@ -7,7 +5,7 @@ export class BatchStats {
   latestSize = 0;
   /** The figures since the last call of `takeRecent`. */
   recent = { batches: 0, latencySumMs: 0, latencyMaxMs: 0 };
-  readonly listeners: BatchListener[] = [];
+  readonly listeners: ((checks: number, latencyMs: number) => void)[] = [];
 
   add(checks: number, latencyMs: number): void {
     const { recent } = this;

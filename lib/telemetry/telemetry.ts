@@ -2,7 +2,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Fleet } from '../model/fleet.js';
 import { mistake } from '../util/errors.js';
 import { runEvery } from '../util/time.js';
-import type { BatchListener, BatchStats } from './batch-stats.js';
+import type { BatchStats } from './batch-stats.js';
 import { MINUTE_MS, PolicyStats } from './policy-stats.js';
 import {
   addResults,
@@ -45,7 +45,7 @@ export class Telemetry {
   constructor(
     readonly enabled: boolean,
     private readonly fleet: Fleet,
-    private readonly batches: BatchStats,
+    readonly batches: BatchStats,
   ) {}
 
   get all(): PolicyStats[] {
@@ -64,10 +64,6 @@ export class Telemetry {
     if (!this.enabled)
       throw mistake('telemetry', false, `${name} would have nothing to show. Remove one of them.`);
     this.showsAlerts = true;
-  }
-
-  onBatch(listener: BatchListener): void {
-    this.batches.listeners.push(listener);
   }
 
   alerted(event: NearLimitEvent & ReportedPlanDetails): void {

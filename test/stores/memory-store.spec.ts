@@ -1,4 +1,5 @@
 import { adapted } from '../../lib/algorithms/custom';
+import { memoryFleet } from '../../lib/stores/memory/memory-fleet';
 import { MemoryStore } from '../../lib/stores/memory/memory-store';
 import { CounterTable } from '../../lib/stores/counters/counter-table';
 import { testClock } from '../support/app';
@@ -6,7 +7,7 @@ import { byKeys, check, rule } from './bare-stores';
 
 function memoryStore(maxKeys, clock) {
   const counters = new CounterTable(maxKeys, clock);
-  const store = byKeys({ store: new MemoryStore(counters, clock, () => {}), counters });
+  const store = byKeys({ store: new MemoryStore(counters, memoryFleet(clock)), counters });
   return Object.defineProperty(store, 'size', { get: () => counters.size });
 }
 

@@ -4,14 +4,16 @@ import type { Answer } from '../../model/answer.js';
 
 export type LastAnswer = number[];
 
-export const AT = 0;
-export const GENERATION = 1;
-export const BLOCKED_MS = 2;
-export const CREDITS = 3;
-/** The fields of the first limit. Those of each further limit are `LIMIT_SIZE` later. */
-export const USED = 4;
-export const RESET_MS = 5;
-export const REFILL_MS = 6;
+/** The index of each field. The last three are the first limit's, and repeat for each further limit. */
+export const Field = {
+  at: 0,
+  generation: 1,
+  blockedMs: 2,
+  credits: 3,
+  used: 4,
+  resetMs: 5,
+  refillMs: 6,
+};
 export const LIMIT_SIZE = 3;
 
 /** How long a balance of credits is remembered after the caller's usage has expired. */
@@ -20,24 +22,24 @@ const CREDITS_TTL_MS = 86_400_000;
 /** Reuses `previous` if it has the right length. */
 export function lastAnswerOf(answer: Answer, previous: LastAnswer | undefined): LastAnswer {
   const { outcomes } = answer;
-  const length = USED + outcomes.length * LIMIT_SIZE;
+  const length = Field.used + outcomes.length * LIMIT_SIZE;
   const last = previous?.length === length ? previous : new Array<number>(length);
-  last[AT] = answer.at;
-  last[GENERATION] = answer.generation;
-  last[BLOCKED_MS] = answer.blockedMs;
-  last[CREDITS] = answer.credits?.left ?? 0;
+  last[Field.at] = answer.at;
+  last[Field.generation] = answer.generation;
+  last[Field.blockedMs] = answer.blockedMs;
+  last[Field.credits] = answer.credits?.left ?? 0;
   for (let position = 0; position < outcomes.length; position++) {
     const { used, resetMs, refillMs } = outcomes[position];
-    last[USED + position * LIMIT_SIZE] = used;
-    last[RESET_MS + position * LIMIT_SIZE] = resetMs;
-    last[REFILL_MS + position * LIMIT_SIZE] = refillMs;
+    last[Field.used + position * LIMIT_SIZE] = used;
+    last[Field.resetMs + position * LIMIT_SIZE] = resetMs;
+    last[Field.refillMs + position * LIMIT_SIZE] = refillMs;
   }
   return last;
 }
 
 export function expiryOfAnswer(last: LastAnswer): number {
-  let ttlMs = last[BLOCKED_MS];
-  for (let index = RESET_MS; index < last.length; index += LIMIT_SIZE)
+  let ttlMs = last[Field.blockedMs];
+  for (let index = Field.resetMs; index < last.length; index += LIMIT_SIZE)
     ttlMs = Math.max(ttlMs, last[index]);
-  return last[AT] + ttlMs + (last[CREDITS] > 0 ? CREDITS_TTL_MS : 0);
+  return last[Field.at] + ttlMs + (last[Field.credits] > 0 ? CREDITS_TTL_MS : 0);
 }

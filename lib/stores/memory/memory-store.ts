@@ -2,8 +2,7 @@ import { LRUCache } from 'lru-cache';
 import { MAX_COUNT } from '../../algorithms/arithmetic.js';
 import type { Settlement } from '../../model/answer.js';
 import { GRANT_ID_MS, MAX_LOTS, type Grant, type GrantResult } from '../../model/credits.js';
-import type { FreedListener } from '../../model/fleet.js';
-import type { Clock } from '../../util/time.js';
+import type { Fleet } from '../../model/fleet.js';
 import type { Check } from '../check.js';
 import type { CounterTable } from '../counters/counter-table.js';
 import type { Counter } from '../counters/counter.js';
@@ -24,12 +23,11 @@ export class MemoryStore implements Store {
 
   constructor(
     private readonly table: CounterTable,
-    private readonly clock: Clock,
-    private readonly onFreed: FreedListener,
+    private readonly fleet: Pick<Fleet, 'clock' | 'events'>,
   ) {}
 
   consume(checks: readonly Check[]): boolean {
-    const now = this.clock();
+    const now = this.fleet.clock();
     if (this.chargeFrom(checks, 0, now)) return true;
     for (const check of checks) {
       const counter = this.counterOf(check);
@@ -41,24 +39,24 @@ export class MemoryStore implements Store {
 
   peek(check: Check): Check {
     this.counterOf(check);
-    new Draft(check, this.clock()).inspect();
+    new Draft(check, this.fleet.clock()).inspect();
     return check;
   }
 
   settle(charge: Check, settlement: Settlement): Check {
     const { cost, slots, madeAt = Infinity } = settlement;
-    const now = this.clock();
+    const now = this.fleet.clock();
     const check = charge.unanswered();
     const counter = this.counterOf(check);
     new Draft(check, now, Math.min(madeAt, now)).settle(charge, settlement);
     this.keep(check);
-    if (cost < 0 || slots < 0) this.onFreed(counter.key);
+    if (cost < 0 || slots < 0) this.fleet.events.emit('freed', counter.key);
     return check;
   }
 
   grant(check: Check, grant: Grant): GrantResult {
     const { idKey } = grant;
-    const now = this.clock();
+    const now = this.fleet.clock();
     if (idKey !== undefined && (this.grantIds.get(idKey) ?? 0) > now) return 'repeated';
     const counter = this.counterOf(check);
     const balance = new CreditBalance(counter.lots ?? [], now);
@@ -67,15 +65,15 @@ export class MemoryStore implements Store {
     counter.lots = balance.stored;
     this.table.list(counter);
     if (idKey !== undefined) this.grantIds.set(idKey, now + GRANT_ID_MS);
-    this.onFreed(counter.key);
+    this.fleet.events.emit('freed', counter.key);
     return 'granted';
   }
 
   reset(check: Check): void {
     const counter = this.counterOf(check);
     counter.segments = undefined;
-    counter.lots &&= new CreditBalance(counter.lots, this.clock()).stored;
-    this.onFreed(counter.key, true);
+    counter.lots &&= new CreditBalance(counter.lots, this.fleet.clock()).stored;
+    this.fleet.events.emit('freed', counter.key, true);
   }
 
   clear(): void {
@@ -95,7 +93,7 @@ export class MemoryStore implements Store {
   /** Charges the checks from `index` on, but only if all of them fit. */
   private chargeFrom(checks: readonly Check[], index: number, now: number): boolean {
     const check = checks[index];
-    this.counterOf(check);
+    if (check.counter.status !== 'used') this.counterOf(check);
     const draft = new Draft(check, now);
     if (!draft.fits()) return false;
     if (index + 1 < checks.length && !this.chargeFrom(checks, index + 1, now)) return false;
@@ -109,6 +107,6 @@ export class MemoryStore implements Store {
     const isEmpty = outcomes[0].resetMs === 0 && expiryOf(counter.segments) === 0;
     // During an outage, a counter without segments would start again from Redis's last answer.
     if (isEmpty && !counter.lastAnswer) counter.segments = undefined;
-    if (counter.segments ?? counter.lots) this.table.list(counter);
+    if (counter.status !== 'used' && (counter.segments ?? counter.lots)) this.table.list(counter);
   }
 }

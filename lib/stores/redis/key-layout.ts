@@ -3,7 +3,6 @@ import calculateSlot from 'cluster-key-slot';
 const FORMAT_VERSION = 1;
 const HASH_SLOTS = 16_384;
 const CALLER_IN_KEY = /^[^:{]+:([a-z][:#][^~]+)/;
-const SETTINGS_KEYS = ['settings', 'changes', 'expiries', 'stamps', 'removals', 'marks', 'history'];
 
 /** For each of `count` equal ranges of hash slots, the first number that falls near its middle. */
 function evenlySpacedTags(count: number): string[] {
@@ -25,17 +24,9 @@ export class KeyLayout {
   /** The prefix of the counters' keys, for each batch queue. Only a sharded Redis has more than one. */
   tagPrefixes: readonly string[];
   readonly channel: string;
-  readonly settings: string;
-  readonly history: string;
-  /** The keys of the live settings, in the order of lua/live-head.lua. */
-  readonly settingsKeys: readonly string[];
-  readonly instances: string;
-  /** The key that says whether the counters without hash tags have been copied to tagged keys. */
-  readonly carried: string;
   readonly root: string;
   /** What is between the braces in the app's `keyPrefix`, which decides the slot of every key. */
   readonly ownTag: string | undefined;
-  private readonly shared: string;
 
   constructor(prefix: string, hashTags: number | undefined) {
     this.root = `${prefix}:${FORMAT_VERSION}:`;
@@ -43,13 +34,11 @@ export class KeyLayout {
     this.tagPrefixes = [this.root];
     if (hashTags) this.spreadOver(hashTags);
     this.channel = `${this.root}events`;
-    // The tag does not depend on `hashTags`, so that changing that keeps the live settings.
-    this.shared = `${this.root}{fleet}`;
-    this.settings = `${this.shared}settings`;
-    this.history = `${this.shared}history`;
-    this.settingsKeys = SETTINGS_KEYS.map((name) => this.shared + name);
-    this.instances = `${this.shared}instances`;
-    this.carried = `${this.shared}carried`;
+  }
+
+  /** A key that is no counter. Its tag does not depend on `hashTags`, so changing that keeps it. */
+  shared(name: string): string {
+    return `${this.root}{fleet}${name}`;
   }
 
   spreadOver(hashTags: number): void {
@@ -63,20 +52,8 @@ export class KeyLayout {
     return caller && this.tagPrefixes[calculateSlot(caller) % this.tagPrefixes.length] + name;
   }
 
-  report(instance: string): string {
-    return `${this.instances}:${instance}`;
-  }
-
   /** A SCAN pattern for every key of ours. */
   get pattern(): string {
     return `${this.root.replace(/[\\*?[\]]/g, '\\$&')}*`;
-  }
-
-  get untaggedPattern(): string {
-    return this.pattern.replace(/\*$/, '[^{]*');
-  }
-
-  isCounter(key: string): boolean {
-    return !key.startsWith(this.shared);
   }
 }

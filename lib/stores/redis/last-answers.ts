@@ -2,7 +2,7 @@ import { showsLimits } from '../../model/limit.js';
 import { runAfter, type Clock } from '../../util/time.js';
 import { Check } from '../check.js';
 import type { Counter } from '../counters/counter.js';
-import { AT, lastAnswerOf } from '../counters/last-answer.js';
+import { Field, lastAnswerOf } from '../counters/last-answer.js';
 import type { BatchQueues } from './batch/batch-queues.js';
 import { Action, Call } from './batch/call.js';
 
@@ -29,7 +29,7 @@ export class LastAnswers {
       const { counter, rule, at } = check;
       if (action !== Action.peek) this.notedAt = at;
       // The answer to a resent call can be the record of an earlier run.
-      const isOlder = sentIn?.isResent && at < (counter.lastAnswer?.[AT] ?? 0);
+      const isOlder = sentIn?.isResent && at < (counter.lastAnswer?.[Field.at] ?? 0);
       if (isOlder || !showsLimits(rule)) continue;
       counter.lastAnswer = lastAnswerOf(check, counter.lastAnswer);
       counter.lastRule = rule;

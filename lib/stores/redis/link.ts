@@ -1,5 +1,6 @@
 import type { Log } from '../../util/log.js';
 import type { Clock } from '../../util/time.js';
+import type { StoreObserver } from '../store.js';
 import type { Connection } from './connection/connection.js';
 import type { Channel } from './fleet/channel.js';
 import type { KeyLayout } from './key-layout.js';
@@ -10,5 +11,6 @@ export interface RedisLink {
   readonly channel: Channel;
   readonly layout: KeyLayout;
   readonly testClock: Clock | undefined;
+  readonly observer: StoreObserver;
   readonly log: Log;
 }

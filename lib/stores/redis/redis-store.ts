@@ -12,12 +12,11 @@ import { Leases } from './allowance/leases.js';
 import { SyncAllowance } from './allowance/sync.js';
 import type { BatchQueues } from './batch/batch-queues.js';
 import { Action, actionFor, Call, SlotMoving } from './batch/call.js';
-import type { Channel } from './fleet/channel.js';
 import { LastAnswers } from './last-answers.js';
 import type { RedisLink } from './link.js';
 import { addsUsage, Outage } from './outage/outage.js';
 import { RefusalCache } from './refusal-cache.js';
-import type { DropListener } from './write-back/journal.js';
+import { Journal } from './write-back/journal.js';
 import { PendingWrite } from './write-back/pending-write.js';
 import { WriteBack } from './write-back/write-back.js';
 
@@ -29,8 +28,8 @@ function makesRoom({ cost, slots }: Settlement, { outcomes }: Check): boolean {
 
 /** Counts in Redis. `consume` shows the cases in which it decides in the process. */
 export class RedisStore implements Store {
-  readonly writeBack: WriteBack;
-  private readonly channel: Channel;
+  readonly journal: Journal;
+  private readonly writeBack: WriteBack;
   private readonly refusals: RefusalCache;
   private readonly lastAnswers: LastAnswers;
   private readonly sync: SyncAllowance;
@@ -40,19 +39,18 @@ export class RedisStore implements Store {
   constructor(
     private readonly table: CounterTable,
     private readonly queues: BatchQueues,
-    { channel, testClock }: RedisLink,
-    private readonly fleet: Pick<Fleet, 'clock' | 'instances'>,
-    onDropped: DropListener,
+    private readonly link: RedisLink,
+    private readonly fleet: Pick<Fleet, 'clock' | 'instances' | 'events'>,
   ) {
-    this.channel = channel;
+    const { channel, testClock } = link;
+    this.journal = new Journal(table, link);
     this.refusals = new RefusalCache(testClock, channel);
     this.lastAnswers = new LastAnswers(queues, fleet.clock);
-    this.writeBack = new WriteBack(queues, table, fleet.clock, {
+    this.writeBack = new WriteBack(queues, this.journal, fleet.clock, {
       answered: (call, isComplete) => this.onSettled(call, isComplete),
       overdue: (counter, use) => this.outage.count(counter, use),
-      dropped: onDropped,
     });
-    this.outage = new Outage(table, this.writeBack, fleet, (key) => channel.emit('freed', key));
+    this.outage = new Outage(table, this.writeBack, fleet);
     this.sync = new SyncAllowance(this.writeBack, queues, fleet);
     this.leases = new Leases(this, table, testClock ?? ((): number => performance.now()), fleet);
     table.rules = {
@@ -133,7 +131,7 @@ export class RedisStore implements Store {
     const onEnd = (call: Call): GrantResult => {
       if (call.failure) throw call.failure;
       // Announce a repeated grant too, since the answer to the first may have been lost.
-      this.channel.announceFreed(counter.key);
+      this.link.channel.announceFreed(counter.key);
       return call.granted as GrantResult;
     };
     return this.send(new Call(Action.grant, mark ? [check, mark] : [check], onEnd, grant));
@@ -145,7 +143,7 @@ export class RedisStore implements Store {
     this.leases.refundAll(counter);
     this.leases.end(counter);
     const onEnd = ({ failure }: Call): void => {
-      if (!failure) return this.channel.announceFreed(counter.key, true);
+      if (!failure) return this.link.channel.announceFreed(counter.key, true);
       if (!mayWait) throw failure;
       this.onFreed(counter, true);
       const write = new PendingWrite(check.rule, this.fleet.clock(), { cost: 0, slots: 0 });
@@ -156,7 +154,7 @@ export class RedisStore implements Store {
   }
 
   clear(): Promise<void> {
-    this.writeBack.journal.clear(this.fleet.clock());
+    this.journal.clear(this.fleet.clock());
     this.leases.byCounter.clear();
     this.refusals.forgetAll();
     this.table.clear();
@@ -167,7 +165,6 @@ export class RedisStore implements Store {
     await this.leases.close();
     await this.writeBack.close();
     await this.queues.removeRecords();
-    this.queues.close();
     this.refusals.forgetAll();
     this.table.clear();
   }
@@ -263,7 +260,7 @@ export class RedisStore implements Store {
     const [check] = call.checks;
     const isReset = call.action === Action.reset;
     if (isReset || makesRoom(call.operand as Settlement, check))
-      this.channel.announceFreed(check.counter.key);
+      this.link.channel.announceFreed(check.counter.key);
     if (isComplete && !isReset) this.lastAnswers.note(call);
   }
 
@@ -273,6 +270,6 @@ export class RedisStore implements Store {
     this.refusals.forget(counter);
     if (!wasReset) return this.lastAnswers.refreshSoon(counter);
     this.lastAnswers.forget(counter);
-    this.writeBack.journal.remove(counter, () => true);
+    this.journal.remove(counter, () => true);
   }
 }

@@ -4,15 +4,7 @@ import type { Fleet } from '../../../model/fleet.js';
 import type { Rule, Sync } from '../../../model/limit.js';
 import type { Check } from '../../check.js';
 import type { Counter, CounterGroup } from '../../counters/counter.js';
-import {
-  AT,
-  BLOCKED_MS,
-  CREDITS,
-  LIMIT_SIZE,
-  REFILL_MS,
-  USED,
-  type LastAnswer,
-} from '../../counters/last-answer.js';
+import { Field, LIMIT_SIZE, type LastAnswer } from '../../counters/last-answer.js';
 import { blankSegment } from '../../memory/segments.js';
 import type { BatchQueues } from '../batch/batch-queues.js';
 import type { PendingWrite } from '../write-back/pending-write.js';
@@ -24,8 +16,8 @@ const lastState = blankSegment(0);
 /** Whether so little is left that only Redis may admit more. */
 function isNearlySpent(last: LastAnswer, { limits }: Rule, { margin }: Sync): boolean {
   for (let position = 0; position < limits.length; position++)
-    if (limits[position].burst - last[USED + position * LIMIT_SIZE] < margin) return true;
-  return last[BLOCKED_MS] > 0;
+    if (limits[position].burst - last[Field.used + position * LIMIT_SIZE] < margin) return true;
+  return last[Field.blockedMs] > 0;
 }
 
 /** The cost that Redis has not confirmed. It is Infinity if any other kind of write is pending. */
@@ -44,21 +36,18 @@ function estimate(check: Check, unconfirmed: number, now: number): void {
   const outcomes = new Array<LimitOutcome>(rule.limits.length);
   for (let position = 0; position < outcomes.length; position++) {
     const limit = rule.limits[position];
-    lastState.time = last ? last[AT] : 0;
-    lastState.count = last ? last[USED + position * LIMIT_SIZE] : 0;
+    lastState.time = last ? last[Field.at] : 0;
+    lastState.count = last ? last[Field.used + position * LIMIT_SIZE] : 0;
     const result = limit.algorithm.decide(lastState, now, limit, unconfirmed);
     // Redis knows of older hits, which refill sooner.
-    const knownMs = last ? last[AT] + last[REFILL_MS + position * LIMIT_SIZE] - now : 0;
+    const knownMs = last ? last[Field.at] + last[Field.refillMs + position * LIMIT_SIZE] - now : 0;
     const refillMs = knownMs > 0 ? Math.min(knownMs, result.refillMs) : result.refillMs;
     const { remaining, resetMs } = result;
-    outcomes[position] = outcomeOf(rule, limit, now, {
-      retryAfterMs: 0,
-      remaining,
-      resetMs,
-      refillMs,
-    });
+    const status = { retryAfterMs: 0, remaining, resetMs, refillMs };
+    outcomes[position] = outcomeOf(rule, limit, now, status);
   }
-  const credits = last && last[CREDITS] > 0 ? { left: last[CREDITS], spent: [] } : undefined;
+  const credits =
+    last && last[Field.credits] > 0 ? { left: last[Field.credits], spent: [] } : undefined;
   check.answer(outcomes, 0, now, NO_GENERATION, now, credits);
 }
 

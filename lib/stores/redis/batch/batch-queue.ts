@@ -1,11 +1,10 @@
 import { performance } from 'node:perf_hooks';
 import calculateSlot from 'cluster-key-slot';
 import type { Command } from 'ioredis';
-import type { BatchStats } from '../../../telemetry/batch-stats.js';
 import { causeOf, RateLimitStoreError } from '../../../util/errors.js';
-import type { Clock } from '../../../util/time.js';
-import { CONNECTION_LOST, type Connection } from '../connection/connection.js';
+import { CONNECTION_LOST } from '../connection/connection.js';
 import { Timeout, type Deadline } from '../connection/deadlines.js';
+import type { RedisLink } from '../link.js';
 import { asBytes, BatchCommand, type EncodedScript } from './batch-command.js';
 import { Batch, MAX_LOAD } from './batch.js';
 import { Breaker } from './breaker.js';
@@ -23,14 +22,6 @@ const CONNECTION_POLL_MS = 5;
 /** No policy's name can produce this key. */
 const PROBE_KEY = 'probe';
 
-export interface QueueContext {
-  readonly connection: Connection;
-  readonly script: EncodedScript;
-  readonly testClock: Clock | undefined;
-  readonly health: StoreHealth;
-  readonly batches: BatchStats;
-}
-
 /** Gathers the calls for one hash slot, and sends them in batches. */
 export class BatchQueue {
   readonly clock = new RedisClock();
@@ -44,10 +35,12 @@ export class BatchQueue {
 
   constructor(
     readonly keyPrefix: string,
-    private readonly context: QueueContext,
+    private readonly link: RedisLink,
+    private readonly script: EncodedScript,
+    private readonly health: StoreHealth,
   ) {
-    this.breaker = new Breaker((batch) => this.send(batch), context.health);
-    this.records = new Records(context.connection, keyPrefix);
+    this.breaker = new Breaker((batch) => this.send(batch), health);
+    this.records = new Records(link.connection, keyPrefix);
     this.prefixBytes = asBytes(keyPrefix);
     this.hashSlot = calculateSlot(keyPrefix + PROBE_KEY);
   }
@@ -88,7 +81,7 @@ export class BatchQueue {
 
   private send(batch: Batch): void {
     const now = performance.now();
-    const { deadlines } = this.context.connection;
+    const { deadlines } = this.link.connection;
     const deadline = deadlines.start((error) => this.fail(batch, error), now);
     const dueAt = batch.calls[0]?.dueAt;
     if (dueAt) deadlines.shorten(deadline, dueAt);
@@ -101,14 +94,14 @@ export class BatchQueue {
     withSource = false,
     sentAt = performance.now(),
   ): void {
-    const { connection, script, testClock } = this.context;
+    const { connection, testClock } = this.link;
     const msLeft = connection.deadlines.msLeft(deadline, sentAt);
     if (msLeft <= 0) return;
     if (!connection.ready || this.isAbandoned) return this.awaitConnection(batch, deadline);
 
     const now = this.clock.at(sentAt);
     const command = new BatchCommand(
-      withSource ? script.withSource : script.byDigest,
+      withSource ? this.script.withSource : this.script.byDigest,
       this.prefixBytes,
       batch.counters,
       batch.record?.key ?? (batch.size === 0 ? PROBE_KEY : undefined),
@@ -126,7 +119,7 @@ export class BatchQueue {
    * the new connection. A closing instance waits too: it has no later chance to write back.
    */
   private awaitConnection(batch: Batch, deadline: Deadline): void {
-    const { connection } = this.context;
+    const { connection } = this.link;
     const mayWait = this.breaker.failure
       ? connection.deadlines.isClosing
       : connection.isReconnecting;
@@ -149,14 +142,14 @@ export class BatchQueue {
     } catch (error) {
       return this.onError(batch, deadline, error);
     }
-    const { connection, batches, health } = this.context;
+    const { connection, observer } = this.link;
     connection.deadlines.finish(deadline);
     this.records.release(batch.record);
     if (batch.size === 0) return batch.end();
     if (connection.deadlines.isClosing) connection.deadlines.extendClosing();
-    batches.add(batch.size, receivedAt - batch.sentAt);
+    observer.batches.add(batch.size, receivedAt - batch.sentAt);
     batch.end();
-    if (batch.failure || health.failures.size > 0) health.observe(batch.calls);
+    if (batch.failure || this.health.failures.size > 0) this.health.observe(batch.calls);
   }
 
   private onError(batch: Batch, deadline: Deadline, error: unknown): void {
@@ -168,7 +161,7 @@ export class BatchQueue {
       this.records.noteStray();
       return this.transmit(batch, deadline);
     }
-    if (!this.context.connection.deadlines.finish(deadline)) return;
+    if (!this.link.connection.deadlines.finish(deadline)) return;
     const keyCount = batch.counters.length + (batch.record ? 1 : 0);
     if (batch.isResent || keyCount <= 1 || !SLOT_MOVING.test(cause)) return this.fail(batch, error);
 
@@ -181,7 +174,7 @@ export class BatchQueue {
   }
 
   private fail(batch: Batch, error: unknown): void {
-    const { connection, health } = this.context;
+    const { connection } = this.link;
     const failure = connection.explain(error);
     if (batch.size === 0) return batch.fail(failure);
 
@@ -193,7 +186,7 @@ export class BatchQueue {
     if (failure instanceof Timeout || isDisconnected) this.breaker.open(failure);
     else if (!this.breaker.failure && !this.isAbandoned) void this.breaker.probe();
     batch.fail(failure, inquiry);
-    health.observe(batch.calls);
+    this.health.observe(batch.calls);
   }
 
   /** Resolves to whether a later probe could find out if the batch has run. */

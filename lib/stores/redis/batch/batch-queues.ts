@@ -1,28 +1,21 @@
-import { EventEmitter } from 'node:events';
 import { performance } from 'node:perf_hooks';
 import type { AlgorithmCatalog } from '../../../algorithms/algorithm-catalog.js';
-import type { BatchStats } from '../../../telemetry/batch-stats.js';
 import { ignore } from '../../../util/maybe-promise.js';
 import type { Counter } from '../../counters/counter.js';
-import type { StoreObserver } from '../../store.js';
 import { isCluster } from '../connection/client.js';
 import { Timeout } from '../connection/deadlines.js';
 import type { RedisLink } from '../link.js';
-import { encodeScript } from './batch-command.js';
-import { BatchQueue, type QueueContext } from './batch-queue.js';
+import { encodeScript, type EncodedScript } from './batch-command.js';
+import { BatchQueue } from './batch-queue.js';
 import type { Breaker } from './breaker.js';
 import { SlotMoving, type Call } from './call.js';
 import { decisionScript } from './decision-script.js';
 import { StoreHealth } from './store-health.js';
 
-/**
- * Sends calls to Redis: through one queue for a single server, or one for each hash tag on Cluster.
- * It emits `recovered` when Redis, or a shard of it, can be used again.
- */
-export class BatchQueues extends EventEmitter<{ recovered: [] }> {
+/** Sends calls to Redis: through one queue for a single server, or one for each hash tag on Cluster. */
+export class BatchQueues {
   readonly health: StoreHealth;
-  readonly batches: BatchStats;
-  private readonly context: QueueContext;
+  private readonly script: EncodedScript;
   private queues: BatchQueue[];
   private starting: Promise<void> | undefined;
   private isStarted = false;
@@ -31,26 +24,18 @@ export class BatchQueues extends EventEmitter<{ recovered: [] }> {
   constructor(
     private readonly link: RedisLink,
     catalog: AlgorithmCatalog,
-    private readonly observer: StoreObserver,
   ) {
-    super();
-    const { connection, layout, log, testClock } = link;
-    this.health = new StoreHealth(connection.description, log, {
-      outage: () => this.openBreakers[0]?.failure,
-      statusChanged: observer.statusChanged,
-      breakerClosed: () => this.announceRecovery(),
-    });
-    this.batches = observer.batches;
-    const script = encodeScript(decisionScript(catalog));
-    this.context = { connection, script, testClock, health: this.health, batches: this.batches };
-    this.queues = layout.tagPrefixes.map((prefix) => new BatchQueue(prefix, this.context));
+    const { connection, layout } = link;
+    this.health = new StoreHealth(link, () => this.openBreakers[0]?.failure);
+    this.script = encodeScript(decisionScript(catalog));
+    this.queues = this.createQueues();
 
     connection.on('tick', () => this.retryOpenBreakers());
     connection.on('ready', () => {
       if (layout.tagPrefixes[0] !== this.queues[0].keyPrefix) this.useHashTags();
       void this.probe();
       // A restart of Redis can be over before any call has failed.
-      this.announceRecovery();
+      this.health.announceRecovery();
     });
     // Housekeeping reaches only one shard, so it would not notice the loss of another.
     connection.on('lost', () => {
@@ -110,8 +95,8 @@ export class BatchQueues extends EventEmitter<{ recovered: [] }> {
     if (this.isFlushScheduled) return;
     this.isFlushScheduled = true;
     // While checks come one at a time, waiting for the end of the turn would gather no others.
-    const { batches, connection } = this.context;
-    const isAlone = batches.latestSize === 1 && connection.deadlines.pending.length === 0;
+    const { observer, connection } = this.link;
+    const isAlone = observer.batches.latestSize === 1 && connection.deadlines.pending.length === 0;
     if (isAlone) process.nextTick(this.flush);
     else setImmediate(this.flush);
   }
@@ -126,14 +111,15 @@ export class BatchQueues extends EventEmitter<{ recovered: [] }> {
     await connection.open();
     for (const master of connection.masters) {
       for await (const keys of master.scanStream({ match: layout.pattern, count: 500 })) {
-        const counters = (keys as string[]).filter((key) => layout.isCounter(key));
+        const counters = (keys as string[]).filter((key) => !key.startsWith(layout.shared('')));
         await Promise.all(counters.map((key) => connection.client.del(key)));
       }
     }
   }
 
-  close(): void {
-    this.health.isClosed = true;
+  private createQueues(): BatchQueue[] {
+    const { link, script, health } = this;
+    return link.layout.tagPrefixes.map((prefix) => new BatchQueue(prefix, link, script, health));
   }
 
   /** A call's queue is not known before the topology is. The wait for that counts toward its timeout. */
@@ -163,7 +149,7 @@ export class BatchQueues extends EventEmitter<{ recovered: [] }> {
   /** The server has turned out to be sharded. Any outage goes on until the new queues' probes pass. */
   private useHashTags(): void {
     const [plain] = this.queues;
-    this.queues = this.link.layout.tagPrefixes.map((tag) => new BatchQueue(tag, this.context));
+    this.queues = this.createQueues();
     for (const { breaker } of this.queues) breaker.failure = plain.breaker.failure;
     plain.abandon();
   }
@@ -176,10 +162,5 @@ export class BatchQueues extends EventEmitter<{ recovered: [] }> {
       client.refreshSlotsCache();
     for (const breaker of openBreakers) void breaker.probe();
     this.health.update();
-  }
-
-  private announceRecovery(): void {
-    this.emit('recovered');
-    if (this.openBreakers.length === 0) this.observer.reconnected();
   }
 }

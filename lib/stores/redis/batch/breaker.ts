@@ -31,7 +31,8 @@ export class Breaker {
         const hasRecovered = this.failure !== undefined && !failure;
         this.probing = undefined;
         this.failure = failure;
-        this.health.probed(!failure, hasRecovered);
+        this.health.probed(!failure);
+        if (hasRecovered) this.health.announceRecovery();
       });
     return this.probing;
   }

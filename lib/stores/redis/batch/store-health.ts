@@ -1,6 +1,7 @@
+import { EventEmitter } from 'node:events';
 import type { StoreFault, StoreStatus } from '../../../model/fleet.js';
-import type { Log } from '../../../util/log.js';
 import { diagnose } from '../connection/diagnosis.js';
+import type { RedisLink } from '../link.js';
 import { Action, AlgorithmFailure, type Call } from './call.js';
 
 const UP: StoreStatus = { store: 'redis', state: 'up' };
@@ -17,33 +18,35 @@ interface PolicyFailure {
   hasProbePassed: boolean;
 }
 
-interface HealthWatcher {
-  /** The failure of an open breaker, if there is one. */
-  outage(): Error | undefined;
-  statusChanged(status: StoreStatus): void;
-  breakerClosed(): void;
-}
-
-/** The store is down while a breaker is open, or a policy's decisions fail although probes pass. */
-export class StoreHealth {
+/**
+ * The store is down while a breaker is open, or a policy's decisions fail although probes pass.
+ * `recovered` is emitted when Redis, or a shard of it, can be used again.
+ */
+export class StoreHealth extends EventEmitter<{ recovered: [] }> {
   status = UP;
   isClosed = false;
   /** The latest failure of each policy that has failed lately. */
   readonly failures = new Map<string, PolicyFailure>();
   private readonly announced = new Set<StoreFault>();
 
+  /** @param outage Returns the failure of an open breaker, if there is one. */
   constructor(
-    private readonly description: string,
-    private readonly log: Log,
-    private readonly watcher: HealthWatcher,
-  ) {}
+    private readonly link: RedisLink,
+    private readonly outage: () => Error | undefined,
+  ) {
+    super();
+  }
 
-  probed(passed: boolean, hasRecovered: boolean): void {
+  announceRecovery(): void {
+    this.emit('recovered');
+    if (!this.outage()) this.link.observer.reconnected();
+  }
+
+  probed(passed: boolean): void {
     // A failed probe explains the failed decisions, and a later probe will show when that is over.
     if (!passed) this.failures.clear();
     for (const failure of this.failures.values()) failure.hasProbePassed = true;
     this.update();
-    if (hasRecovered) this.watcher.breakerClosed();
   }
 
   /** Notes which policies' decisions have failed in these calls, and which have succeeded. */
@@ -70,13 +73,13 @@ export class StoreHealth {
     for (const [policy, { at }] of this.failures)
       if (performance.now() - at > FORGET_MS) this.failures.delete(policy);
     const lasting = [...this.failures.values()].find(({ escapesProbes }) => escapesProbes);
-    const cause = this.watcher.outage()?.message ?? lasting?.cause;
+    const cause = this.outage()?.message ?? lasting?.cause;
     if (cause !== undefined) return this.setDown(cause);
     if (this.status === UP) return;
     this.status = UP;
     this.announced.clear();
-    this.log.log(`${this.description} is back. Limits are shared again.`);
-    this.watcher.statusChanged(UP);
+    this.link.log.log(`${this.link.connection.description} is back. Limits are shared again.`);
+    this.link.observer.statusChanged(UP);
   }
 
   /** Each kind of fault is announced once in an outage. */
@@ -86,9 +89,9 @@ export class StoreHealth {
     this.status = { store: 'redis', state: 'down', cause, fault, fix };
     if (this.announced.has(fault)) return;
     this.announced.add(fault);
-    this.log.warn(
-      `${this.description} is unavailable (${cause}). Each policy follows its outage mode. ${fix}`,
+    this.link.log.warn(
+      `${this.link.connection.description} is unavailable (${cause}). Each policy follows its outage mode. ${fix}`,
     );
-    this.watcher.statusChanged(this.status);
+    this.link.observer.statusChanged(this.status);
   }
 }

@@ -2,8 +2,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Cluster } from 'ioredis';
 import { causeOf } from '../../../util/errors.js';
 import type { Log } from '../../../util/log.js';
-import { diagnose } from './diagnosis.js';
 import type { KeyLayout } from '../key-layout.js';
+import { diagnose } from './diagnosis.js';
 
 const MAX_WAIT_MS = 1000;
 const RETRY_MS = 1000;
@@ -32,9 +32,10 @@ async function copyAll(client: Cluster, layout: KeyLayout, replaces: boolean): P
   // A client without the map of slots learns of each master only by being redirected to it.
   await Promise.all(layout.tagPrefixes.map((prefix) => client.mget(`${prefix}probe`)));
 
+  const untagged = layout.pattern.replace(/\*$/, '[^{]*');
   let copied = 0;
   for (const master of client.nodes('master')) {
-    const scan = master.scanStream({ match: layout.untaggedPattern, count: KEYS_PER_SCAN });
+    const scan = master.scanStream({ match: untagged, count: KEYS_PER_SCAN });
     for await (const keys of scan) {
       const copies = (keys as string[]).map(async (key) => {
         const tagged = layout.taggedFormOf(key);
@@ -47,16 +48,17 @@ async function copyAll(client: Cluster, layout: KeyLayout, replaces: boolean): P
 }
 
 async function copyWithRetries(client: Cluster, layout: KeyLayout, log: Log): Promise<void> {
+  const markKey = layout.shared('carried');
   let mark: string | null | undefined;
   for (let attempt = 1; client.status !== 'end'; attempt++) {
     try {
       // A retry must not read the mark that the first attempt has written.
-      if (mark === undefined) mark = await client.get(layout.carried);
+      if (mark === undefined) mark = await client.get(markKey);
       if (mark === 'done') return;
-      await client.psetex(layout.carried, MARK_LIFETIME_MS, 'begun');
+      await client.psetex(markKey, MARK_LIFETIME_MS, 'begun');
       // At the first start, a tagged counter is seconds old. Later, it may hold days of use.
       const copied = await copyAll(client, layout, mark === null);
-      await client.psetex(layout.carried, MARK_LIFETIME_MS, 'done');
+      await client.psetex(markKey, MARK_LIFETIME_MS, 'done');
       if (copied > 0) log.log(`Carried ${copied} counters over to keys with hash tags.`);
       return;
     } catch (error) {

@@ -68,7 +68,7 @@ export class Topology {
   }
 
   private async useProxy(client: Redis): Promise<void> {
-    if (await scattersKeys(client, `${this.layout.root}{fleet}`))
+    if (await scattersKeys(client, this.layout.shared('')))
       throw new Error('the proxy spreads keys over its servers without regard to hash tags');
     this.kind = 'proxy';
     this.useHashTags('a proxy to several servers');

@@ -1,13 +1,11 @@
 import { causeOf } from '../../../util/errors.js';
 import { runEvery } from '../../../util/time.js';
 import type { BatchQueues } from '../batch/batch-queues.js';
-import { warnOfSetup } from '../connection/setup-check.js';
 import type { RedisLink } from '../link.js';
-import { HEARTBEAT_MS, type Presence } from './presence.js';
-import type { RedisSettings } from './redis-settings.js';
 
 /** Short enough that a live change whose message was lost still arrives within a second. */
 const TICK_MS = 500;
+export const HEARTBEAT_MS = 2000;
 const IDLE_AFTER_MS = 8000;
 /** An idle instance runs only one of these tasks in each gap, because some services bill each command. */
 const IDLE_TASKS = ['renew', 'poll', 'subscribe', 'heartbeat', 'report'] as const;
@@ -16,10 +14,10 @@ const IDLE_GAP_MS = 11_000;
 const FAILED_TICKS_TO_WARN = 6;
 
 type Task = (typeof IDLE_TASKS)[number] | 'count' | 'checkSetup';
+export type Tasks = Record<Task, (isIdle: boolean) => Promise<unknown>>;
 
 /** Runs an instance's regular commands from one timer. A task that fails is retried at each tick. */
 export class Housekeeping {
-  private readonly tasks: Record<Task, () => Promise<unknown>>;
   private readonly due = new Set<Task>();
   private readonly running = new Set<Task>();
   private readonly failures = new Map<Task, string>();
@@ -28,29 +26,15 @@ export class Housekeeping {
   private batchCount = -1;
   private busyAt = 0;
   private isIdle = false;
-  private isSetupChecked = false;
   private failedTicks = 0;
   private hasWarned = false;
 
   constructor(
     private readonly link: RedisLink,
     private readonly queues: BatchQueues,
-    private readonly presence: Presence,
-    settings: RedisSettings,
+    private readonly tasks: Tasks,
+    private readonly onFailure: () => void,
   ) {
-    this.tasks = {
-      poll: () => settings.poll(),
-      subscribe: () => link.channel.keepAlive(),
-      heartbeat: () => presence.sendHeartbeat(this.isIdle),
-      count: () => presence.count(),
-      renew: () => presence.renew(),
-      report: () => presence.sendReport(),
-      checkSetup: async () => {
-        if (this.isSetupChecked || !queues.isUp) return;
-        await warnOfSetup(link);
-        this.isSetupChecked = true;
-      },
-    };
     link.channel.on('changed', () => this.schedule('poll', 'heartbeat', 'count'));
     link.connection.on('lost', () => this.schedule('poll', 'heartbeat'));
   }
@@ -70,13 +54,13 @@ export class Housekeeping {
   }
 
   private async tick(): Promise<void> {
-    const { channel } = this.link;
+    const { channel, observer } = this.link;
     const elapsedMs = TICK_MS * this.ticks++;
     const isHeartbeatDue = elapsedMs % HEARTBEAT_MS === 0;
 
     const wasIdle = this.isIdle;
-    if (this.queues.batches.total !== this.batchCount) this.busyAt = performance.now();
-    this.batchCount = this.queues.batches.total;
+    if (observer.batches.total !== this.batchCount) this.busyAt = performance.now();
+    this.batchCount = observer.batches.total;
     this.isIdle = performance.now() - this.busyAt >= IDLE_AFTER_MS;
 
     // An instance that gets no messages has to poll, even if it is idle.
@@ -100,12 +84,12 @@ export class Housekeeping {
     this.due.delete(task);
     this.running.add(task);
     try {
-      await this.tasks[task]();
+      await this.tasks[task](this.isIdle);
       this.failures.delete(task);
     } catch (error) {
       this.failures.set(task, causeOf(error));
       this.schedule(task);
-      this.presence.holdCount();
+      this.onFailure();
       // Without traffic, nothing else would notice an outage.
       if (this.timer) void this.queues.probe();
     }

@@ -1,22 +1,34 @@
+import { randomUUID } from 'node:crypto';
 import type { Fleet, StoreStatus } from '../../../model/fleet.js';
 import { RateLimitConfigError } from '../../../util/errors.js';
 import { attempt, ignore, inTime } from '../../../util/maybe-promise.js';
 import type { Clock } from '../../../util/time.js';
 import type { BatchQueues } from '../batch/batch-queues.js';
+import { warnOfSetup } from '../connection/setup-check.js';
 import type { RedisLink } from '../link.js';
-import { Housekeeping } from './housekeeping.js';
-import { Presence } from './presence.js';
+import { HEARTBEAT_MS, Housekeeping, type Tasks } from './housekeeping.js';
 import { RedisSettings } from './redis-settings.js';
 
 const MAX_START_WAIT_MS = 2500;
+const ALIVE_FOR_MS = 3 * HEARTBEAT_MS;
+/** An idle instance dates its heartbeat this far ahead, which covers the wait for its next one. */
+const IDLE_FOR_MS = 90_000;
+/** After a fault, the other instances need this long to send their heartbeats again. */
+const HOLD_COUNT_MS = 1.5 * HEARTBEAT_MS;
+const TTL_MS = 300_000;
 
-/** The instances that share one Redis. */
+/** The instances that share one Redis. Each keeps a heartbeat in a list there, and counts the others. */
 export class RedisFleet implements Fleet {
   readonly events: Fleet['events'];
   readonly settings: RedisSettings;
   readonly clock: Clock;
-  private readonly presence: Presence;
+  instances = 1;
+  private readonly id = randomUUID();
+  private readonly key: string;
   private readonly housekeeping: Housekeeping;
+  private unsentReport: string | undefined;
+  private holdCountUntil = 0;
+  private isSetupChecked = false;
   private isClosed = false;
 
   constructor(
@@ -27,16 +39,21 @@ export class RedisFleet implements Fleet {
     this.events = link.channel;
     this.clock = link.testClock ?? redisClock;
     this.settings = new RedisSettings(link, redisClock);
-    this.presence = new Presence(link, redisClock);
-    this.housekeeping = new Housekeeping(link, queues, this.presence, this.settings);
+    this.key = link.layout.shared('instances');
+    const tasks: Tasks = {
+      poll: () => this.settings.poll(),
+      subscribe: () => link.channel.keepAlive(),
+      heartbeat: (isIdle) => this.sendHeartbeat(isIdle),
+      count: () => this.count(),
+      renew: () => this.renew(),
+      report: () => this.sendReport(),
+      checkSetup: () => this.checkSetup(),
+    };
+    this.housekeeping = new Housekeeping(link, queues, tasks, () => this.holdCount());
   }
 
   get status(): StoreStatus {
     return this.queues.health.status;
-  }
-
-  get instances(): number {
-    return this.presence.instances;
   }
 
   announceRefresh(callerId: string): void {
@@ -44,11 +61,16 @@ export class RedisFleet implements Fleet {
   }
 
   shareReport(report: string): void {
-    this.presence.unsentReport = report;
+    this.unsentReport = report;
   }
 
   otherReports(): Promise<string[]> {
-    return this.presence.otherReports();
+    return this.link.connection.run(async (client) => {
+      const ids = await client.zrangebyscore(this.key, this.queues.now() - TTL_MS, '+inf');
+      const others = ids.filter((id) => id !== this.id);
+      const reports = await Promise.all(others.map((id) => client.get(`${this.key}:${id}`)));
+      return reports.filter((report) => report !== null);
+    });
   }
 
   /** Waits for Redis, so that the first requests are decided there, but not for long. */
@@ -70,9 +92,60 @@ export class RedisFleet implements Fleet {
     this.housekeeping.close();
     const { connection, channel } = this.link;
     if (this.queues.isUp)
-      await Promise.all([this.presence.leave().catch(ignore), channel.announceLeaving()]);
-    this.queues.close();
+      await Promise.all([this.leave().catch(ignore), channel.announceLeaving()]);
+    this.queues.health.isClosed = true;
     channel.close();
     connection.close();
+  }
+
+  private async checkSetup(): Promise<void> {
+    if (this.isSetupChecked || !this.queues.isUp) return;
+    await warnOfSetup(this.link);
+    this.isSetupChecked = true;
+  }
+
+  private async sendHeartbeat(isIdle: boolean): Promise<void> {
+    const { connection, channel } = this.link;
+    const now = this.queues.now();
+    const time = isIdle ? now + IDLE_FOR_MS : now;
+    const added = await connection.run((client) => client.zadd(this.key, time, this.id));
+    if (added === 0) return;
+    // Either this instance is new, or Redis has lost the whole list.
+    this.holdCount();
+    channel.announceChange();
+    await this.renew();
+    await connection.run((client) => client.zremrangebyscore(this.key, '-inf', now - TTL_MS));
+  }
+
+  private async count(): Promise<void> {
+    const since = this.queues.now() - ALIVE_FOR_MS;
+    const alive = await this.link.connection.run((client) =>
+      client.zcount(this.key, since, '+inf'),
+    );
+    this.instances = Math.max(alive, performance.now() < this.holdCountUntil ? this.instances : 1);
+  }
+
+  /** For a while, the count may rise but not fall. */
+  private holdCount(): void {
+    if (this.instances > 1) this.holdCountUntil = performance.now() + HOLD_COUNT_MS;
+  }
+
+  private async renew(): Promise<void> {
+    await this.link.connection.run((client) => client.pexpire(this.key, TTL_MS));
+  }
+
+  /** An old heartbeat takes this instance out of the count, and keeps its report readable. */
+  private async leave(): Promise<void> {
+    const time = this.queues.now() - ALIVE_FOR_MS - 1;
+    await this.link.connection.run((client) => client.zadd(this.key, 'XX', time, this.id));
+  }
+
+  private async sendReport(): Promise<void> {
+    const report = this.unsentReport;
+    if (report === undefined) return;
+    await this.link.connection.run((client) =>
+      client.psetex(`${this.key}:${this.id}`, TTL_MS, report),
+    );
+    if (this.unsentReport === report) this.unsentReport = undefined;
   }
 }

@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { LRUCache } from 'lru-cache';
 import {
   MAX_HISTORY,
   MAX_SETTINGS,
@@ -12,8 +13,13 @@ import { ignore } from '../../../util/maybe-promise.js';
 import type { Clock } from '../../../util/time.js';
 import { BULK } from '../connection/connection.js';
 import type { RedisLink } from '../link.js';
-import { SettingsCopy } from './settings-copy.js';
-import { SettingsScripts, type SyncReply, type Write } from './settings-scripts.js';
+import {
+  MAX_REMOVALS,
+  SettingsScripts,
+  type Setting,
+  type SyncReply,
+  type Write,
+} from './settings-scripts.js';
 
 /** A batch of this size holds Redis for about two milliseconds. */
 const MAX_BATCH_WRITES = 400;
@@ -48,7 +54,13 @@ function expiryOf(value = ''): number {
  * has lost data, the instance first sends it the whole copy, and for each field the later stamp wins.
  */
 export class RedisSettings implements SharedSettings {
-  private readonly copy = new SettingsCopy();
+  private readonly present = new Map<string, Setting>();
+  /** Bounded by size, because `max` would allocate all of its room at once. */
+  private readonly removed = new LRUCache<string, Setting>({
+    maxSize: MAX_REMOVALS,
+    sizeCalculation: () => 1,
+  });
+  private listener: SettingListener | undefined;
   private readonly scripts: SettingsScripts;
   private readonly waiting: WaitingWrite[] = [];
   private mustRestore = false;
@@ -65,11 +77,11 @@ export class RedisSettings implements SharedSettings {
   }
 
   get(field: string): string | undefined {
-    return this.copy.get(field);
+    return this.present.get(field)?.value;
   }
 
   listen(listener: SettingListener): void {
-    this.copy.listener = listener;
+    this.listener = listener;
   }
 
   write(change: SettingWrite): Promise<WriteResult> {
@@ -82,14 +94,14 @@ export class RedisSettings implements SharedSettings {
   }
 
   async addToHistory(entry: string): Promise<void> {
-    const key = this.link.layout.history;
+    const key = this.link.layout.shared('history');
     await this.link.connection.run((client) =>
       Promise.all([client.lpush(key, entry), client.ltrim(key, 0, MAX_HISTORY - 1)]),
     );
   }
 
   readHistory(max: number): Promise<string[]> {
-    const key = this.link.layout.history;
+    const key = this.link.layout.shared('history');
     return this.link.connection.run((client) => client.lrange(key, 0, max - 1), BULK);
   }
 
@@ -110,6 +122,15 @@ export class RedisSettings implements SharedSettings {
 
   async poll(): Promise<void> {
     if (!(await this.scripts.isCurrent())) await this.catchUp();
+  }
+
+  private remember(setting: Setting): void {
+    const { field, value } = setting;
+    const hasChanged = this.get(field) !== value;
+    this.present.delete(field);
+    this.removed.delete(field);
+    (value === undefined ? this.removed : this.present).set(field, setting);
+    if (hasChanged) this.listener?.(field, value);
   }
 
   /** Resolves once the copy holds all that was written before this call. Updates run one at a time. */
@@ -148,9 +169,9 @@ export class RedisSettings implements SharedSettings {
   private async sync(writes: readonly Write[]): Promise<SyncReply> {
     const reply = await this.scripts.sync(writes);
     writes.forEach(({ field, value, stamp = reply.stamp }, index) => {
-      if (reply.results[index] === 'ok') this.copy.set({ field, value, stamp });
+      if (reply.results[index] === 'ok') this.remember({ field, value, stamp });
     });
-    for (const setting of reply.changes ?? []) this.copy.set(setting);
+    for (const setting of reply.changes ?? []) this.remember(setting);
     if (reply.results.includes('ok')) this.link.channel.announceChange();
     if (reply.state !== 'kept') this.mustRestore = reply.state === 'lost';
     this.isAnyoneRestoring = reply.isRestoring;
@@ -163,17 +184,21 @@ export class RedisSettings implements SharedSettings {
     for await (const page of this.scripts.scan(version)) {
       for (const setting of page) {
         found.add(setting.field);
-        this.copy.set(setting);
+        this.remember(setting);
       }
     }
-    this.copy.keepOnly(found);
+    for (const field of [...this.removed.keys(), ...this.present.keys()]) {
+      if (found.has(field)) continue;
+      this.removed.delete(field);
+      if (this.present.delete(field)) this.listener?.(field, undefined);
+    }
     await this.sync([]);
   }
 
   private async restore(): Promise<void> {
-    const writes = this.copy
-      .all()
-      .map((setting) => ({ ...setting, expiresAt: expiryOf(setting.value) }));
+    // Removals go first, to make room.
+    const settings = [...this.removed.values(), ...this.present.values()];
+    const writes = settings.map((setting) => ({ ...setting, expiresAt: expiryOf(setting.value) }));
     let count = 0;
     while (writes.length > 0) {
       const { state, results } = await this.sync(takeBatch(writes));

@@ -10,15 +10,26 @@ import type { Clock } from '../../../util/time.js';
 import type { Client } from '../connection/client.js';
 import { BULK } from '../connection/connection.js';
 import type { RedisLink } from '../link.js';
-import { MAX_REMOVALS, type Setting } from './settings-copy.js';
 
+/** Removals are remembered, here and in Redis, so that an old snapshot cannot undo them. */
+export const MAX_REMOVALS = 100_000;
 /** An instance that is further behind than this reads everything again. */
 const RECENT_CHANGES = 1000;
 const PAGE_SIZE = 1500;
 const UNREAD = -1;
 
+/** In the order of lua/live-head.lua. */
+const KEYS = ['settings', 'changes', 'expiries', 'stamps', 'removals', 'marks', 'history'];
 const SYNC = `${LUA['live-head']}\n${LUA['live-sync']}`;
 const SCAN = `${LUA['live-head']}\n${LUA['live-scan']}`;
+
+export interface Setting {
+  readonly field: string;
+  /** `undefined` when it has been removed. */
+  readonly value: string | undefined;
+  /** Orders the changes to one field: Redis's time in microseconds, or 0 if version 0.1 stored it. */
+  readonly stamp: number;
+}
 
 /** A write with a stamp restores an earlier change. */
 export type Write = SettingWrite & { readonly stamp?: number };
@@ -64,7 +75,7 @@ export class SettingsScripts {
   async isCurrent(): Promise<boolean> {
     const { connection, layout } = this.link;
     const [version, stamp] = await connection.run((client) =>
-      client.hmget(layout.settings, '#version', '#stamp'),
+      client.hmget(layout.shared('settings'), '#version', '#stamp'),
     );
     return Number(version) === this.version && Number(stamp) === this.headStamp;
   }
@@ -113,7 +124,7 @@ export class SettingsScripts {
   }
 
   private call(client: Client, script: string, args: (string | number)[]): Promise<string[]> {
-    const keys = this.link.layout.settingsKeys;
+    const keys = KEYS.map((name) => this.link.layout.shared(name));
     const all = [...keys, this.headStamp, this.version, ...args];
     return client.eval(script, keys.length, ...all) as Promise<string[]>;
   }

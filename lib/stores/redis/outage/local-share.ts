@@ -2,15 +2,7 @@
 import { NEVER_EXPIRES } from '../../../model/credits.js';
 import { ruleLike, withQuota, type Limit, type Rule } from '../../../model/limit.js';
 import type { Counter } from '../../counters/counter.js';
-import {
-  AT,
-  BLOCKED_MS,
-  CREDITS,
-  GENERATION,
-  LIMIT_SIZE,
-  RESET_MS,
-  USED,
-} from '../../counters/last-answer.js';
+import { Field, LIMIT_SIZE } from '../../counters/last-answer.js';
 import { blankSegment, toList, withBlock, withUsage, type Segment } from '../../memory/segments.js';
 
 const sharedRules = new WeakMap<Rule, { instances: number; rule: Rule }>();
@@ -49,14 +41,18 @@ export function startFromLastAnswer(counter: Counter, instances: number): void {
   if (!last || !rule) return;
   const segments = shareOfRule(rule, instances).limits.map((share, position) => {
     const offset = position * LIMIT_SIZE;
-    const left = shareOf(rule.limits[position].burst - last[USED + offset], instances);
+    const left = shareOf(rule.limits[position].burst - last[Field.used + offset], instances);
     const limit = { ...share, provisional: false };
-    return segmentHolding(limit, limit.burst - left, last[RESET_MS + offset], last[AT]);
+    return segmentHolding(limit, limit.burst - left, last[Field.resetMs + offset], last[Field.at]);
   });
-  counter.generation = last[GENERATION];
+  counter.generation = last[Field.generation];
   counter.segments = toList(segments);
-  if (last[BLOCKED_MS] > 0)
-    counter.segments = withBlock(counter.segments, last[AT] + last[BLOCKED_MS], rule.blockMs === 0);
-  const amount = shareOf(last[CREDITS], instances);
+  if (last[Field.blockedMs] > 0)
+    counter.segments = withBlock(
+      counter.segments,
+      last[Field.at] + last[Field.blockedMs],
+      rule.blockMs === 0,
+    );
+  const amount = shareOf(last[Field.credits], instances);
   counter.lots = amount > 0 ? [{ expiresAt: NEVER_EXPIRES, amount }] : undefined;
 }

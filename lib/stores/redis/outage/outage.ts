@@ -1,6 +1,6 @@
 import { NO_GENERATION, outcomeOf, refOf, type Settlement } from '../../../model/answer.js';
 import { sumOf } from '../../../model/credits.js';
-import type { Fleet, FreedListener } from '../../../model/fleet.js';
+import type { Fleet } from '../../../model/fleet.js';
 import { allFit, Check } from '../../check.js';
 import type { CounterTable } from '../../counters/counter-table.js';
 import type { Counter } from '../../counters/counter.js';
@@ -46,15 +46,10 @@ function answerDegraded(check: Check, local: Check): Check {
 function answerUncounted(check: Check, now: number): Check {
   const { rule } = check;
   const wait = rule.outage === 'deny' ? RETRY_MS : 0;
-  const outcomes = rule.limits.map((limit) => {
-    const remaining = wait > 0 ? 0 : limit.burst;
-    return outcomeOf(rule, limit, now, {
-      retryAfterMs: wait,
-      remaining,
-      resetMs: wait,
-      refillMs: wait,
-    });
-  });
+  const waits = { retryAfterMs: wait, resetMs: wait, refillMs: wait };
+  const outcomes = rule.limits.map((limit) =>
+    outcomeOf(rule, limit, now, { ...waits, remaining: wait > 0 ? 0 : limit.burst }),
+  );
   check.answer(outcomes, 0, now, 0);
   check.source = 'none';
   return check;
@@ -70,10 +65,9 @@ export class Outage {
   constructor(
     private readonly table: CounterTable,
     private readonly writeBack: WriteBack,
-    private readonly fleet: Pick<Fleet, 'clock' | 'instances'>,
-    onFreed: FreedListener,
+    private readonly fleet: Pick<Fleet, 'clock' | 'instances' | 'events'>,
   ) {
-    this.fallback = new MemoryStore(table, fleet.clock, onFreed);
+    this.fallback = new MemoryStore(table, fleet);
   }
 
   consume(checks: readonly Check[], failure?: Error): boolean {

@@ -1,7 +1,9 @@
 import type { Settlement } from '../../../model/answer.js';
 import type { Rule } from '../../../model/limit.js';
+import { occasionalWarning, type Warn } from '../../../util/log.js';
 import type { CounterTable } from '../../counters/counter-table.js';
 import type { Counter } from '../../counters/counter.js';
+import type { RedisLink } from '../link.js';
 import type { PendingWrite } from './pending-write.js';
 
 const MAX_OVERDUE = 100_000;
@@ -10,9 +12,6 @@ const KEPT_AFTER_EVICTION = MAX_OVERDUE - MAX_OVERDUE / 10 + 1;
 /** A counter's older uses are merged each time that it gains this many writes. */
 const COMPACT_EVERY = 64;
 
-/** Called for writes that Redis will never get. `policies` has one name for each write. */
-export type DropListener = (policies: string[], reason: string) => void;
-
 export function unsentUse({ pending }: Counter, rule: Rule): PendingWrite | undefined {
   return pending?.findLast((write) => write.rule === rule && write.isUnsentUse);
 }
@@ -20,13 +19,17 @@ export function unsentUse({ pending }: Counter, rule: Rule): PendingWrite | unde
 /** Keeps the counters' pending writes, merges them, and bounds their number. */
 export class Journal {
   readonly overdueCounters = new Set<Counter>();
+  /** The number of writes that wait for Redis to come back, and of those that `sync` holds back. */
   overdue = 0;
   deferred = 0;
+  private readonly warn: Warn;
 
   constructor(
-    private readonly table: CounterTable,
-    private readonly onDropped: DropListener,
-  ) {}
+    readonly table: CounterTable,
+    private readonly link: RedisLink,
+  ) {
+    this.warn = occasionalWarning(link.log);
+  }
 
   add(counter: Counter, write: PendingWrite, now: number): void {
     const latest = write.isUnsentUse && !write.isDeferred && unsentUse(counter, write.rule);
@@ -88,8 +91,14 @@ export class Journal {
   }
 
   reportDropped(writes: PendingWrite[], reason: string): void {
+    if (writes.length === 0) return;
     const policies = writes.map(({ rule }) => rule.policy);
-    if (policies.length > 0) this.onDropped(policies, reason);
+    for (const policy of policies) this.link.observer.entryDropped(policy);
+    const names = [...new Set(policies)].slice(0, 10).join("', '");
+    this.warn(
+      `Redis will not hear of some usage under '${names}'. The journal has dropped ${writes.length} of its entries, because ${reason}.`,
+      reason,
+    );
   }
 
   private removed(counter: Counter, write: PendingWrite): void {

@@ -1,7 +1,6 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Clock } from '../../../util/time.js';
 import { Check } from '../../check.js';
-import type { CounterTable } from '../../counters/counter-table.js';
 import type { Counter } from '../../counters/counter.js';
 import type { BatchQueues } from '../batch/batch-queues.js';
 import {
@@ -12,7 +11,7 @@ import {
   Unconfirmed,
   type CallResult,
 } from '../batch/call.js';
-import { Journal, unsentUse, type DropListener } from './journal.js';
+import { unsentUse, type Journal } from './journal.js';
 import { PendingWrite } from './pending-write.js';
 import { Schedule } from './schedule.js';
 
@@ -24,7 +23,6 @@ interface WriteBackListener {
   answered(call: Call, isComplete: boolean): void;
   /** A use that `sync` has admitted cannot be sent now, so the outage mode has to count it. */
   overdue(counter: Counter, use: PendingWrite): void;
-  dropped: DropListener;
 }
 
 /** Returns undefined for a refund that has to wait until Redis has confirmed its charge. */
@@ -54,7 +52,6 @@ function callFor(
  * A write is sent again only after Redis has said that it did not run it, so each counts once.
  */
 export class WriteBack {
-  readonly journal: Journal;
   private readonly schedule: Schedule;
   private inFlight = 0;
   private unconfirmedCalls = 0;
@@ -63,18 +60,12 @@ export class WriteBack {
 
   constructor(
     private readonly queues: BatchQueues,
-    private readonly table: CounterTable,
+    readonly journal: Journal,
     private readonly clock: Clock,
     private readonly listener: WriteBackListener,
   ) {
-    this.journal = new Journal(table, listener.dropped);
-    this.schedule = new Schedule(this.journal.overdueCounters, () => this.sendDue());
-    queues.on('recovered', () => this.schedule.retrySoon());
-  }
-
-  /** The number of writes that wait for Redis to come back. */
-  get size(): number {
-    return this.journal.overdue;
+    this.schedule = new Schedule(journal.overdueCounters, () => this.sendDue());
+    queues.health.on('recovered', () => this.schedule.retrySoon());
   }
 
   /** Records a use that is to be sent within `delayMs`. Returns undefined while Redis cannot keep up. */
@@ -88,7 +79,8 @@ export class WriteBack {
     const use = { at: now, cost, paid: 0, slots: 0 };
     const latest = unsentUse(counter, rule);
     if (latest?.merge(use, now)) return latest;
-    if (this.journal.deferred >= this.table.maxKeys || this.schedule.isBehind) return undefined;
+    if (this.journal.deferred >= this.journal.table.maxKeys || this.schedule.isBehind)
+      return undefined;
     const write = new PendingWrite(rule, now, use);
     write.isDeferred = true;
     this.journal.add(counter, write, now);
@@ -98,7 +90,7 @@ export class WriteBack {
 
   /** Records a write to send as soon as possible. `failure` is the error of a first try, if any. */
   add(counter: Counter, write: PendingWrite, failure?: Error): void {
-    counter = this.table.current(counter);
+    counter = this.journal.table.current(counter);
     if (write.isEmpty) {
       write.state = 'dropped';
     } else if (this.state === 'closed') {
