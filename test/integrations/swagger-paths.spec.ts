@@ -1,4 +1,4 @@
-import { Controller, Get, Module } from '@nestjs/common';
+import { Controller, Get, Module, Version, VersioningType } from '@nestjs/common';
 import { RouterModule } from '@nestjs/core';
 import { DocumentBuilder } from '@nestjs/swagger';
 import { RateLimit } from 'nestjs-sluice';
@@ -32,4 +32,21 @@ describe.each(PLATFORMS)('on %s', (platform) => {
       `${prefix}/shop/users/{id}`,
     ]);
   });
+});
+
+it('marks an operation by its own handler, where paths look alike or versions share one', async () => {
+  @Controller('files')
+  class Files {
+    @Get(':id') one() {}
+    @Get('*rest') @RateLimit({ limit: '1/m' }) rest() {}
+    @Get('a/:name/b') @RateLimit({ limit: '1/m' }) @Version('1') older() {}
+    @Get('a/:key/b') @Version('2') newer() {}
+  }
+  const { app } = await startApp({
+    controllers: [Files],
+    configure: (app) => app.enableVersioning({ type: VersioningType.HEADER, header: 'version' }),
+  });
+  const { paths } = createRateLimitedDocument(app, new DocumentBuilder().build());
+  const limited = Object.values(paths).filter(({ get }) => get.responses[429]);
+  expect(limited.map(({ get }) => get.operationId.split('_')[1])).toEqual(['rest', 'older']);
 });

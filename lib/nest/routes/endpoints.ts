@@ -1,5 +1,5 @@
-// Finds the handlers of an HTTP path without the platform's router: for the edge, the overload queue
-// and OpenAPI. `RoutePathFactory` and the metadata keys are private API.
+// Finds the handlers of an HTTP path without the platform's router: for the edge and the overload
+// queue. `RoutePathFactory` and the metadata keys are private API.
 import { RequestMethod, type Type } from '@nestjs/common';
 import type { ApplicationConfig, ModulesContainer } from '@nestjs/core';
 import { RoutePathFactory } from '@nestjs/core/router/route-path-factory.js';
@@ -15,6 +15,7 @@ export interface Endpoint {
   /** Such as `'GET'` or `'ALL'`. */
   readonly method: string;
   readonly pattern: RegExp;
+  readonly precedence: string;
   readonly handlers: { readonly type: Type; readonly name: string }[];
 }
 
@@ -33,19 +34,23 @@ function patternOf(path: string, platform: string): RegExp {
   return new RegExp(`^${source}/?$`, platform === 'node' ? 'u' : 'iu');
 }
 
-/** A path with fewer parameters is more specific, and one with a wildcard is the least specific. */
-function looseness({ pattern: { source } }: Endpoint): number {
-  return source.includes(WILDCARD) ? Number.MAX_VALUE : source.split(PARAMETER).length;
+/**
+ * Plain text goes before a parameter, and that before a wildcard. Fastify and NodeAdapter compare
+ * segment by segment. Express takes the first match, so there only the loosest segment counts.
+ */
+function precedenceOf(path: string, platform: string): string {
+  const ranks = path.split('/').map((part) => (part.includes('*') ? 2 : Number(/:\w/.test(part))));
+  return platform === 'express' ? String(Math.max(...ranks)) : ranks.join('');
 }
 
-/** Returns the most specific endpoints first. */
+/** Returns the endpoints by precedence, and then in the order in which Nest registers them. */
 export function endpointsIn(
   modules: ModulesContainer,
   config: ApplicationConfig,
   platform: string,
-  globalPrefix = config.getGlobalPrefix(),
 ): Endpoint[] {
   const factory = new RoutePathFactory(config);
+  const globalPrefix = config.getGlobalPrefix();
   const versioningOptions = config.getVersioning();
   const read = Reflect.getMetadata;
   const pathsOn = (target: object): string[] => [read('path', target) ?? []].flat();
@@ -64,14 +69,16 @@ export function endpointsIn(
           factory.create({ ...shared, ctrlPath, methodPath, methodVersion }, method),
         ),
       );
-      for (const pattern of paths.map((path) => patternOf(path, platform))) {
+      for (const path of paths) {
+        const pattern = patternOf(path, platform);
+        const precedence = precedenceOf(path, platform);
         const key = `${method} ${pattern}`;
         const handlers = [...(endpoints.get(key)?.handlers ?? []), { type, name }];
-        endpoints.set(key, { method: RequestMethod[method], pattern, handlers });
+        endpoints.set(key, { method: RequestMethod[method], pattern, precedence, handlers });
       }
     }
   }
-  return [...endpoints.values()].sort((a, b) => looseness(a) - looseness(b));
+  return [...endpoints.values()].sort((a, b) => a.precedence.localeCompare(b.precedence));
 }
 
 export function findEndpoint<Found extends Endpoint>(

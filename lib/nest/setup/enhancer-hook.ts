@@ -4,7 +4,6 @@ import { createRequire } from 'node:module';
 import { join } from 'node:path';
 import { Get, type CanActivate, type NestInterceptor } from '@nestjs/common';
 import type { ExternalContextCreator, ModulesContainer } from '@nestjs/core';
-import { ContextCreator } from '@nestjs/core/helpers/context-creator.js';
 import { causeOf, RateLimitConfigError } from '../../util/errors.js';
 import type { Filter } from '../refusal.filter.js';
 import { classesIn, kindsOf } from '../routes/discovery.js';
@@ -25,9 +24,10 @@ interface Creator {
 }
 
 const findersByApp = new WeakMap<object, FindLists>();
-let isPatched = false;
+const patched = new WeakSet<Creator>();
 
 function patchCreateContext(base: Creator): void {
+  patched.add(base);
   const { createContext } = base;
   base.createContext = function (instance, callback, key, ...rest): object[] {
     const bound = createContext.call(this, instance, callback, key, ...rest) as never[];
@@ -43,8 +43,9 @@ function patchCreateContext(base: Creator): void {
 /** Makes Nest call `find` for each handler of this app that it binds. */
 export function hookEnhancers(nest: ExternalContextCreator, find: FindLists): void {
   if (!containerOf(nest)) throw unsupportedNest('its container is out of reach');
-  if (!isPatched) patchCreateContext(ContextCreator.prototype as unknown as Creator);
-  isPatched = true;
+  // An import of the base class could give another copy of Nest than the one that runs the app.
+  const base: Creator = Object.getPrototypeOf(Object.getPrototypeOf(nest['guardsContextCreator']));
+  if (!patched.has(base)) patchCreateContext(base);
   findersByApp.set(containerOf(nest), find);
 }
 

@@ -4,7 +4,8 @@ import {
   type ExecutionContext,
   type NestInterceptor,
 } from '@nestjs/common';
-import { from, isObservable, lastValueFrom, mergeAll, throwError, type Observable } from 'rxjs';
+import type { GuardsConsumer } from '@nestjs/core/guards/guards-consumer.js';
+import { from, isObservable, mergeAll, throwError, type Observable } from 'rxjs';
 import type { EventGate } from '../brokers/event-gate.js';
 import {
   admissionIn,
@@ -19,17 +20,6 @@ import { REFUSAL_FILTERS, type Filter } from '../refusal.filter.js';
 import type { GuardPosition, Route } from '../routes/route.js';
 import type { EnhancerLists } from './enhancer-hook.js';
 import { NeverThrown } from './module-check.js';
-
-/** Runs guards as Nest does. */
-async function allPass(guards: CanActivate[], context: ExecutionContext): Promise<boolean> {
-  for (const guard of guards) {
-    let answer = guard.canActivate(context);
-    if (typeof answer !== 'boolean') answer = await answer;
-    if (isObservable(answer)) answer = await lastValueFrom(answer, { defaultValue: false });
-    if (!answer) return false;
-  }
-  return true;
-}
 
 /** Joins two interceptors into one. Each entry in Nest's own list costs a call far more. */
 function chain(outer: NestInterceptor, inner: NestInterceptor): NestInterceptor {
@@ -56,6 +46,7 @@ export class HandlerEnhancers implements EnhancerLists {
     private readonly guard: CanActivate,
     private readonly interceptor: NestInterceptor,
     private readonly events: EventGate,
+    private readonly nestGuards: GuardsConsumer,
   ) {}
 
   guards(bound: CanActivate[]): CanActivate[] {
@@ -131,7 +122,7 @@ export class HandlerEnhancers implements EnhancerLists {
     return {
       canActivate: async (context) => {
         try {
-          if (await allPass(appGuards, context)) return true;
+          if (await this.allPass(appGuards, context)) return true;
         } catch (error) {
           await this.guardAt('rejected', error).canActivate(context);
           throw error;
@@ -140,6 +131,15 @@ export class HandlerEnhancers implements EnhancerLists {
         return false;
       },
     };
+  }
+
+  /** Nest reads each guard's answer itself, because its versions differ over observables. */
+  private async allPass(guards: CanActivate[], context: ExecutionContext): Promise<boolean> {
+    for (const guard of guards) {
+      const answer = guard.canActivate(context);
+      if (answer !== true && !(await this.nestGuards.pickResult(answer))) return false;
+    }
+    return true;
   }
 
   /** Runs our guard for a field resolver that has interceptors enabled, but not guards. */

@@ -56,7 +56,7 @@ export class Lifecycle {
       if (found.length === 0) return undefined;
       const guard = enhancerIn(ownModule, RateLimitGuard);
       const interceptor = enhancerIn(ownModule, RateLimitInterceptor);
-      return new HandlerEnhancers(found, guard, interceptor, events);
+      return new HandlerEnhancers(found, guard, interceptor, events, nest['guardsConsumer']);
     });
     connectMessageServers(nest, modules, events);
     onGatewayServer(config, (server) => {
