@@ -43,7 +43,7 @@ export class Callers {
 
   constructor(
     readonly config: CallerConfig,
-    private readonly clock: Clock,
+    readonly clock: Clock,
     log: Log,
   ) {
     const { server, verify } = config.identify;

@@ -2,7 +2,6 @@ import { validateHeaderName } from 'node:http';
 import { hostname } from 'node:os';
 import { parseObject, required, withDefault } from '../policy/parse/object.js';
 import { isRecord, parseFunction } from '../policy/parse/values.js';
-import type { Requirement } from '../policy/policy-entry.js';
 import { mistake } from '../util/errors.js';
 import type { CountryLookup, IdentifyOptions } from './caller.js';
 import { openCountryDatabase } from './country-database.js';
@@ -79,17 +78,5 @@ export function parseIdentify(given: IdentifyOptions): IdentifyConfig {
     countryHeader: options.country?.header,
     countryOf: options.country?.lookUp,
     server: options.server,
-  };
-}
-
-/** Rejects `by: 'apiKey'` without `verify`. */
-export function requireVerifiedKeys({ verify }: IdentifyConfig, place: string): Requirement {
-  return ({ by }) => {
-    if (verify !== undefined || !by.includes('apiKey')) return;
-    const fix =
-      'each made-up key would get a quota of its own. Add one of these to the module options:\n' +
-      '  identify: { apiKey: { verify: (key) => accounts.byKey(key) } }  // look each key up\n' +
-      '  identify: { apiKey: { verify: false } }  // unknown keys are rejected before the limiter runs';
-    throw mistake(`${place}.by`, 'apiKey', fix);
   };
 }

@@ -136,8 +136,11 @@ export class LookupCache<Value> {
 
     lookup.begin(this.clock());
     lookup.freshAt = this.refreshes.latest;
+    if (this.inFlight >= MAX_IN_FLIGHT) {
+      fail('too many look-ups are waiting');
+      return lookup;
+    }
     try {
-      if (this.inFlight >= MAX_IN_FLIGHT) throw new Error('too many look-ups are waiting');
       const answer = load(() => (lookup.isPrivate = true));
       if (isThenable(answer)) {
         this.inFlight++;

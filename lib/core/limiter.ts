@@ -1,3 +1,4 @@
+import { httpExchange, propertyOf, rawOf, type PlatformResponse } from '../http/exchange.js';
 import { platformTrust } from '../http/platform-trust.js';
 import { QuotaHeaders } from '../http/quota-headers.js';
 import { httpRefusal } from '../http/refusal.js';
@@ -6,15 +7,21 @@ import { RateLimitPolicies } from '../limiter/api/rate-limit-policies.js';
 import { RateLimitStats } from '../limiter/api/rate-limit-stats.js';
 import { RateLimiter } from '../limiter/api/rate-limiter.js';
 import { Engine } from '../limiter/engine.js';
-import { parseConfig } from '../limiter/options/config.js';
+import { parseConfig, type Config } from '../limiter/options/config.js';
 import type { RateLimitOptions } from '../limiter/options/options.js';
+import { TrackedDecision } from '../limiter/request/tracked-decision.js';
 import { RateLimitEvents } from '../limiter/streams/rate-limit-events.js';
 import type { Decision } from '../model/decision.js';
 import type { PolicyName } from '../model/declared-types.js';
 import { parseFields } from '../policy/parse/values.js';
-import { mistake } from '../util/errors.js';
+import { mistake, RateLimitConfigError } from '../util/errors.js';
 import type { Log } from '../util/log.js';
-import { Middlewares, type Middleware, type MiddlewareOptions } from './middleware.js';
+import {
+  bindMiddleware,
+  RequestGate,
+  type Middleware,
+  type MiddlewareOptions,
+} from './middleware.js';
 
 /** What `console`, pino and winston have in common. */
 export interface LimiterLogger {
@@ -36,18 +43,32 @@ export class Limiter extends RateLimiter {
   readonly stats: RateLimitStats;
   readonly health: RateLimitHealthIndicator;
   readonly #engine: Engine;
-  readonly #middlewares: Middlewares;
+  /** The property under which a request holds its `RequestGate`. */
+  readonly #gate = Symbol('nestjs-sluice:gate');
+  /** The Express or Fastify app of the first request. Its setting says which proxies to trust. */
+  #app: object | undefined;
   #closing: Promise<void> | undefined;
 
   /** @internal */
-  constructor(engine: Engine, middlewares: Middlewares) {
+  constructor(config: Config, log: Log) {
+    const engine = new Engine(config, {
+      log,
+      algorithms: config.algorithms.map((Given) =>
+        typeof Given === 'function' ? new Given() : Given,
+      ),
+      platformTrust: () => platformTrust(this.#app),
+    });
     super(engine);
     this.policies = new RateLimitPolicies(engine);
     this.events = new RateLimitEvents(engine.events);
     this.stats = new RateLimitStats(engine);
     this.health = new RateLimitHealthIndicator(engine);
     this.#engine = engine;
-    this.#middlewares = middlewares;
+  }
+
+  /** @internal */
+  start(): Promise<void> {
+    return this.#engine.start();
   }
 
   /**
@@ -59,7 +80,12 @@ export class Limiter extends RateLimiter {
     policies?: PolicyName | readonly PolicyName[],
     options?: MiddlewareOptions,
   ): Middleware {
-    return this.#middlewares.create(policies ?? [], options ?? {});
+    const bindings = bindMiddleware(this.#engine, policies ?? [], options ?? {});
+    return (request, response, next) => {
+      if (!this.#engine.config.enabled) return next();
+      const gate = this.#gateOf(request) ?? this.#addGate(request, response as PlatformResponse);
+      gate.pass(bindings, next);
+    };
   }
 
   /**
@@ -68,7 +94,13 @@ export class Limiter extends RateLimiter {
    * @param policy Narrows it to one policy.
    */
   decisionOf(request: object, policy?: PolicyName): Decision {
-    return this.#middlewares.decisionOf(request, policy);
+    if (policy !== undefined) this.#engine.registry.get(policy);
+    if (!this.#engine.config.enabled) return new TrackedDecision([]);
+    const gate = this.#gateOf(request);
+    if (gate) return gate.decision(policy);
+    throw new RateLimitConfigError(
+      'This request has no decision. Put limiter.middleware() ahead of its handler.',
+    );
   }
 
   /** The headers that tell a client of a decision, with names in lower case. */
@@ -85,6 +117,18 @@ export class Limiter extends RateLimiter {
   /** Frees its slots and ends its connections, so that the process can exit. */
   close(): Promise<void> {
     return (this.#closing ??= this.#engine.close());
+  }
+
+  #gateOf(request: object): RequestGate | undefined {
+    return propertyOf(rawOf<Record<symbol, RequestGate | undefined>>(request), this.#gate);
+  }
+
+  #addGate(request: { app?: object; server?: object }, response: PlatformResponse): RequestGate {
+    this.#app ??= request.app ?? request.server;
+    const exchange = httpExchange(request, response);
+    const gate = new RequestGate(this.#engine, exchange, response);
+    Reflect.set(exchange.raw as object, this.#gate, gate);
+    return gate;
   }
 }
 
@@ -104,14 +148,7 @@ export async function createLimiter(
 ): Promise<Limiter> {
   const config = parseConfig(options, 'createLimiter');
   const { logger } = parseFields(extras, 'the second argument of createLimiter', ['logger']);
-  const engine = new Engine(config, {
-    log: logTo(logger),
-    algorithms: config.algorithms.map((Given) =>
-      typeof Given === 'function' ? new Given() : Given,
-    ),
-    platformTrust: () => platformTrust(middlewares.app),
-  });
-  const middlewares: Middlewares = new Middlewares(engine);
-  await engine.start();
-  return new Limiter(engine, middlewares);
+  const limiter = new Limiter(config, logTo(logger));
+  await limiter.start();
+  return limiter;
 }

@@ -1,14 +1,18 @@
-import { httpExchange, propertyOf, rawOf, type PlatformResponse } from '../http/exchange.js';
+import type { HttpExchange, PlatformResponse } from '../http/exchange.js';
+import { isPreflight } from '../http/preflight.js';
+import { answerTo, httpRefusal } from '../http/refusal.js';
+import { followCallbacks } from '../http/response-end.js';
+import { sendJson } from '../http/send.js';
 import type { Engine } from '../limiter/engine.js';
 import { bindNamed, bindToRequests } from '../limiter/options/requirements.js';
-import { TrackedDecision } from '../limiter/request/tracked-decision.js';
+import { Admission, type AdmissionParts } from '../limiter/request/admission.js';
 import type { Decision } from '../model/decision.js';
-import type { Binding } from '../policy/binding.js';
+import { Level, type Binding } from '../policy/binding.js';
+import { parseCost } from '../policy/parse/policy-fields.js';
 import { optional, parseFields } from '../policy/parse/values.js';
 import type { PolicyOptions } from '../policy/policy-options.js';
-import { parseCost } from '../policy/parse/policy-fields.js';
-import { mistake, RateLimitConfigError } from '../util/errors.js';
-import { RequestGate, type GateParts } from './request-gate.js';
+import { causeOf, mistake, RateLimitConfigError } from '../util/errors.js';
+import { andThen, type MaybePromise } from '../util/maybe-promise.js';
 
 /** It calls `next` for a request that may go on, and with the error if it could not decide. */
 // eslint-disable-next-line @typescript-eslint/no-explicit-any -- each framework has its own type of error
@@ -20,6 +24,9 @@ export interface MiddlewareOptions extends Pick<PolicyOptions, 'cost'> {
   route?: string;
 }
 
+type Parts = AdmissionParts & Pick<Engine, 'config' | 'registry' | 'global' | 'shedder'>;
+type Next = (error?: unknown) => void;
+
 function onRoute(binding: Binding, route: unknown): Binding {
   const { entry } = binding;
   if (!entry.current.perRoute) return binding;
@@ -29,61 +36,127 @@ function onRoute(binding: Binding, route: unknown): Binding {
   throw mistake("The middleware's route", route, fix);
 }
 
-/** Creates a limiter's middleware. All the middleware on one request share a `RequestGate`. */
-export class Middlewares {
-  /** The Express or Fastify app of the first request. Its setting says which proxies to trust. */
-  app: object | undefined;
-  private readonly gate = Symbol('nestjs-sluice:gate');
-
-  constructor(private readonly parts: GateParts & Pick<Engine, 'registry' | 'global'>) {}
-
-  create(policies: string | readonly string[], options: MiddlewareOptions): Middleware {
-    const bindings = this.bind(policies, options);
-    return (request, response, next) => {
-      if (!this.parts.config.enabled) return next();
-      const gate = this.gateOf(request) ?? this.begin(request, response as PlatformResponse);
-      gate.pass(bindings, next);
-    };
-  }
-
-  decisionOf(request: object, policy: string | undefined): Decision {
-    if (policy !== undefined) this.parts.registry.get(policy);
-    if (!this.parts.config.enabled) return new TrackedDecision([]);
-    const gate = this.gateOf(request);
-    if (gate) return gate.decision(policy);
+/** The policies of one middleware: the global ones, and those that it names. */
+export function bindMiddleware(
+  parts: Parts,
+  policies: string | readonly string[],
+  options: MiddlewareOptions,
+): Binding[] {
+  const { cost, route } = parseFields(options, 'the options of middleware', ['cost', 'route']);
+  const ownCost = optional(cost, (given) => parseCost(given, "The middleware's cost"));
+  const own = bindNamed(parts, policies, ownCost);
+  for (const { entry } of own) bindToRequests(entry, parts.config.identify);
+  const hasWork =
+    (parts.edge.length + parts.global.length > 0 || parts.shedder) && cost === undefined;
+  if (own.length === 0 && !hasWork)
     throw new RateLimitConfigError(
-      'This request has no decision. Put limiter.middleware() ahead of its handler.',
+      "This middleware would never take effect. Name a policy, as in middleware('api').",
+    );
+  const inherited = parts.global.filter(({ entry }) => own.every((one) => one.entry !== entry));
+  return [...inherited, ...own].map((binding) => onRoute(binding, route));
+}
+
+/** Express treats `next(undefined)` and `next('route')` as success, so always pass it an object. */
+function asError(thrown: unknown): object {
+  return typeof thrown === 'object' && thrown !== null ? thrown : new Error(causeOf(thrown));
+}
+
+/** One request on its way through a limiter's middleware. All of them share it. */
+export class RequestGate {
+  private readonly admission = Admission.of(this.exchange, this.parts);
+  /** The policies of all middleware so far. It is unset until the request has passed the edge. */
+  private bindings: readonly Binding[] | undefined = undefined;
+  private followsHandler = false;
+  private watchesLogin = false;
+
+  constructor(
+    private readonly parts: Parts,
+    private readonly exchange: HttpExchange,
+    private readonly response: PlatformResponse,
+  ) {}
+
+  /** At its first middleware, a request takes its turn in the overload queue. */
+  pass(bindings: readonly Binding[], next: Next): void {
+    const { shedder } = this.parts;
+    if (!shedder || this.bindings) return this.follow(() => this.decide(bindings), next);
+    shedder.enter(this.exchange.request as object, this.response, (retryAfterMs) =>
+      this.follow(
+        () => (retryAfterMs ? this.admission.shed(retryAfterMs) : this.decide(bindings)),
+        next,
+      ),
     );
   }
 
-  private bind(policies: string | readonly string[], options: MiddlewareOptions): Binding[] {
-    const { parts } = this;
-    const { cost, route } = parseFields(options, 'the options of middleware', ['cost', 'route']);
-    const ownCost = optional(cost, (given) => parseCost(given, "The middleware's cost"));
-    const own = bindNamed(parts, policies, ownCost);
-    for (const { entry } of own) bindToRequests(entry, parts.config.identify);
-    const hasWork =
-      (parts.edge.length + parts.global.length > 0 || parts.shedder) && cost === undefined;
-    if (own.length === 0 && !hasWork)
-      throw new RateLimitConfigError(
-        "This middleware would never take effect. Name a policy, as in middleware('api').",
+  /** `next` is called outside the try and the catch, so a handler's error cannot call it twice. */
+  private follow(decide: () => MaybePromise<Decision>, next: Next): void {
+    let goesOn: MaybePromise<boolean>;
+    try {
+      goesOn = andThen(decide(), (decision) => this.actOn(decision));
+    } catch (error) {
+      return next(asError(error));
+    }
+    if (goesOn === true) next();
+    else if (goesOn)
+      goesOn.then(
+        (does) => does && next(),
+        (error: unknown) => next(asError(error)),
       );
-    const inherited = parts.global.filter(({ entry }) => own.every((one) => one.entry !== entry));
-    return [...inherited, ...own].map((binding) => onRoute(binding, route));
   }
 
-  private gateOf(request: object): RequestGate | undefined {
-    return propertyOf(rawOf<Record<symbol, RequestGate | undefined>>(request), this.gate);
+  decision(policy: string | undefined): Decision {
+    const { bindings = [] } = this;
+    const applies = [...this.parts.edge, ...bindings].some(({ entry }) => entry.name === policy);
+    if (policy === undefined || applies) return this.admission.decision(bindings, policy);
+    throw mistake('The policy', policy, 'no middleware has applied it to this request.');
   }
 
-  private begin(
-    request: { app?: object; server?: object },
-    response: PlatformResponse,
-  ): RequestGate {
-    this.app ??= request.app ?? request.server;
-    const exchange = httpExchange(request, response);
-    const gate = new RequestGate(this.parts, exchange, response);
-    Reflect.set(exchange.raw as object, this.gate, gate);
-    return gate;
+  private decide(given: readonly Binding[]): MaybePromise<Decision> {
+    const { admission, parts, bindings: earlier } = this;
+    if (earlier) return admission.decide(this.addTo(earlier, given));
+    this.bindings = given;
+    if (parts.edge.length === 0 || isPreflight(this.exchange.raw)) return admission.decide(given);
+    return andThen(admission.decide(parts.edge, 'edge'), (decision) =>
+      decision.allowed && given.length > 0 ? admission.decide(given) : decision,
+    );
+  }
+
+  /** A repeated policy is decided again, since the request may have a user by now. It keeps its cost. */
+  private addTo(earlier: readonly Binding[], given: readonly Binding[]): Binding[] {
+    const merged = new Map(earlier.map((binding) => [binding.entry, binding]));
+    const due = given.map((binding) => {
+      const before = merged.get(binding.entry);
+      const level = before?.level === Level.method ? before.level : binding.level;
+      return { ...binding, level, cost: binding.cost ?? before?.cost };
+    });
+    for (const binding of due) merged.set(binding.entry, binding);
+    this.bindings = [...merged.values()];
+    return due;
+  }
+
+  /** Gives true if the request may go on. */
+  private actOn(decision: Decision): boolean {
+    if (!decision.allowed) return this.refuse(decision);
+    const { admission } = this;
+    if (!admission.checks.some(({ policy }) => policy.needsEnd)) return true;
+    const { ending, checks, caller } = admission;
+    // The client has left and its slots are free, so the handler would run outside the limit.
+    if (ending.slotsFreed) return false;
+    // Watch from the first such middleware, since a later one may find the user logged in already.
+    if (!this.watchesLogin && checks.some(({ policy }) => policy.count === 'failures')) {
+      this.watchesLogin = true;
+      ending.gainedUser = caller.watchLogin();
+    }
+    if (this.followsHandler || !checks.some(({ slot }) => slot)) return true;
+    this.followsHandler = true;
+    followCallbacks(this.exchange.raw, this.exchange.response, ending.hold());
+    return true;
+  }
+
+  private refuse(decision: Decision): false {
+    // Set first, because the `refusal` option may throw an error that has no status.
+    this.exchange.response.statusCode = answerTo(decision).statusCode;
+    const { status, body } = httpRefusal(decision, this.parts.config.refusal);
+    sendJson(this.response, status, body);
+    return false;
   }
 }

@@ -1,28 +1,24 @@
 import { AlgorithmCatalog } from '../algorithms/algorithm-catalog.js';
 import { Callers } from '../callers/callers.js';
-import { requireVerifiedKeys } from '../callers/identify-config.js';
 import { PlanLookup } from '../callers/plan-lookup.js';
 import { ClientAddresses, type Trust } from '../http/client-address.js';
 import type { Algorithm } from '../model/algorithm.js';
-import type { Fleet } from '../model/fleet.js';
-import { Shedder } from '../overload/shedder.js';
+import { Shedder, type ShedderObserver } from '../overload/shedder.js';
 import type { Binding } from '../policy/binding.js';
 import { History } from '../policy/history.js';
 import { LiveSettings } from '../policy/live-settings.js';
 import { PolicyRegistry } from '../policy/policy-registry.js';
-import { createBackend, type Backend } from '../stores/backend.js';
-import type { CounterTable } from '../stores/counters/counter-table.js';
-import type { Store, StoreObserver } from '../stores/store.js';
+import { createBackend } from '../stores/backend.js';
+import type { StoreObserver } from '../stores/store.js';
 import { BatchStats } from '../telemetry/batch-stats.js';
 import { Telemetry } from '../telemetry/telemetry.js';
-import { occasionalWarning, warnOfFailure, type Log, type Warn } from '../util/log.js';
+import { occasionalWarning, warnOfFailure, type Log } from '../util/log.js';
 import type { Config } from './options/config.js';
-import { bindOption } from './options/requirements.js';
+import { bindOption, requireVerifiedKeys } from './options/requirements.js';
 import { CheckFactory } from './request/check-factory.js';
 import { Ledger } from './request/ledger.js';
 import { Recorder } from './request/recorder.js';
 import { NearLimitWatch } from './streams/near-limit.js';
-import { overloadReports } from './streams/overload-reports.js';
 import { EventStreams } from './streams/rate-limit-events.js';
 import { WaitQueues } from './waiting/wait-queues.js';
 
@@ -35,84 +31,86 @@ export interface Host {
   platformTrust(): Trust;
 }
 
+function createRegistry(config: Config, algorithms: readonly Algorithm[]): PolicyRegistry {
+  const registry = new PolicyRegistry(new AlgorithmCatalog(algorithms), config.outage, (policy) =>
+    requireVerifiedKeys(policy, config.identify),
+  );
+  for (const [name, options] of Object.entries(config.policies))
+    registry.add(name, options, `policies.${name}`, false);
+  return registry;
+}
+
 /**
  * Builds the parts of one limiter, connects them, and starts and stops them. Only a Nest module and
  * `createLimiter` hold the engine. Every other class takes the parts that it uses.
  */
 export class Engine {
-  readonly log: Log;
+  readonly log = this.host.log;
   /** Throttled, for warnings that a request can cause. */
-  readonly warn: Warn;
-  readonly registry: PolicyRegistry;
-  readonly edge: readonly Binding[];
-  readonly global: readonly Binding[];
-  readonly live: LiveSettings;
-  readonly history: History;
-  readonly callers: Callers;
-  readonly plans: PlanLookup;
-  readonly addresses: ClientAddresses;
-  readonly counters: CounterTable;
-  readonly store: Store;
-  readonly fleet: Fleet;
-  readonly checkFactory: CheckFactory;
-  readonly ledger: Ledger;
-  readonly recorder: Recorder;
-  readonly events: EventStreams;
-  readonly telemetry: Telemetry;
-  readonly waitQueues: WaitQueues;
+  readonly warn = occasionalWarning(this.log);
+  readonly events = new EventStreams(this.log);
+
+  readonly registry = createRegistry(this.config, this.host.algorithms);
+  readonly edge: readonly Binding[] = bindOption('edge', this.registry, this.config);
+  readonly global: readonly Binding[] = bindOption('global', this.registry, this.config);
+
+  private readonly observer = this.storeObserver();
+  private readonly backend = createBackend(
+    this.config,
+    this.registry.catalog,
+    this.observer,
+    this.log,
+  );
+  readonly counters = this.backend.counters;
+  readonly store = this.backend.store;
+  readonly fleet = this.backend.fleet;
+  readonly clock = this.fleet.clock;
+
+  readonly callers = new Callers(this.config, this.clock, this.log);
+  readonly plans = new PlanLookup(this.callers, this.counters);
+  readonly addresses = new ClientAddresses(
+    () => this.config.trust ?? this.host.platformTrust(),
+    this.callers,
+    this.log,
+  );
+
+  readonly telemetry = new Telemetry(this.config.telemetry, this.fleet, this.observer.batches);
+  readonly nearLimit = new NearLimitWatch(this.store, this.counters, this.clock, this.warn);
+  readonly recorder = new Recorder(this.telemetry, this.events, this.callers, this.nearLimit);
+  readonly checkFactory = new CheckFactory(this.config, this.counters, this.callers, this.plans);
+  readonly ledger = new Ledger(this.store, this.recorder, this.clock, this.warn);
+  readonly waitQueues = new WaitQueues(this.clock);
+
+  readonly history = new History(this.fleet.settings, this.clock, this.warn);
+  readonly live = new LiveSettings(
+    this.registry,
+    this.fleet.settings,
+    this.history,
+    this.log,
+    (entry, callerId) => {
+      this.events.policyChanged.emitIfObserved(() => ({ policy: entry.name, callerId }));
+      this.waitQueues.wakeAll();
+    },
+  );
   /** Only with the `overload` option. */
-  readonly shedder: Shedder | undefined;
-  private readonly backend: Backend;
+  readonly shedder: Shedder | undefined =
+    this.config.overload && new Shedder(this.config.overload, this, this.shedderObserver());
   private starting: Promise<void> | undefined;
 
   constructor(
     readonly config: Config,
-    { log, algorithms, platformTrust }: Host,
+    private readonly host: Host,
   ) {
-    const warn = occasionalWarning(log);
-    this.log = log;
-    this.warn = warn;
-    this.events = new EventStreams(log);
-
-    const catalog = new AlgorithmCatalog(algorithms);
-    this.registry = new PolicyRegistry(catalog, config.outage, (place) =>
-      requireVerifiedKeys(config.identify, place),
-    );
-    for (const [name, options] of Object.entries(config.policies))
-      this.registry.add(name, options, `policies.${name}`, false);
-    this.edge = bindOption('edge', this.registry, config);
-    this.global = bindOption('global', this.registry, config);
-
-    const observer = this.storeObserver();
-    this.backend = createBackend(config, catalog, observer, log);
-    const { counters, store, fleet } = this.backend;
-    this.counters = counters;
-    this.store = store;
-    this.fleet = fleet;
-
-    const { clock } = fleet;
-    const callers = new Callers(config, clock, log);
-    this.callers = callers;
-    this.plans = new PlanLookup(callers, counters);
-    this.addresses = new ClientAddresses(() => config.trust ?? platformTrust(), callers, log);
-
-    const nearLimit = new NearLimitWatch(store, counters, clock, warn);
-    this.telemetry = new Telemetry(config.telemetry, fleet, observer.batches);
-    this.recorder = new Recorder(this.telemetry, this.events, callers, nearLimit);
-    this.checkFactory = new CheckFactory(config, counters, callers, this.plans, clock);
-    this.ledger = new Ledger(store, this.recorder, clock, warn);
-    this.waitQueues = new WaitQueues(clock);
-    this.followFleet();
-
-    this.history = new History(fleet.settings, clock, warn);
-    this.live = new LiveSettings(this.registry, fleet.settings, this.history, log, (entry, id) => {
-      this.events.policyChanged.emitIfObserved(() => ({ policy: entry.name, callerId: id }));
-      this.waitQueues.wakeAll();
+    const { fleet, waitQueues, ledger, warn } = this;
+    fleet.events.on('freed', (key, wasReset) => {
+      if (wasReset) ledger.slots.dropAfterReset(key).catch(warnOfFailure(warn, 'Freeing a slot'));
+      waitQueues.wake(key);
     });
-
-    const tools = { callers, plans: this.plans, addresses: this.addresses, warn };
-    this.shedder =
-      config.overload && new Shedder(config.overload, tools, overloadReports(this.events, log));
+    fleet.events.on('manyFreed', () => waitQueues.wakeAll());
+    fleet.events.on('refreshed', (id) => {
+      this.callers.refreshes.add(id);
+      waitQueues.wakeAll();
+    });
   }
 
   /** How many writes wait for Redis to come back. */
@@ -133,7 +131,7 @@ export class Engine {
     await this.ledger.flush();
     await this.store.close();
     await this.fleet.close();
-    this.recorder.clear();
+    this.nearLimit.clear();
     this.events.close();
   }
 
@@ -160,16 +158,17 @@ export class Engine {
     };
   }
 
-  private followFleet(): void {
-    const { fleet, waitQueues, ledger, warn } = this;
-    fleet.events.on('freed', (key, wasReset) => {
-      if (wasReset) ledger.slots.dropAfterReset(key).catch(warnOfFailure(warn, 'Freeing a slot'));
-      waitQueues.wake(key);
-    });
-    fleet.events.on('manyFreed', () => waitQueues.wakeAll());
-    fleet.events.on('refreshed', (id) => {
-      this.callers.refreshes.add(id);
-      waitQueues.wakeAll();
-    });
+  private shedderObserver(): ShedderObserver {
+    return {
+      shed: (describe) => this.events.shed.emitIfObserved(describe),
+      overloadChanged: (status) => {
+        this.events.overload.emit(status);
+        if (!status.overloaded) return;
+        const what = status.inFlightLimit ? 'the work in flight' : 'the event loop';
+        const outcome = status.mode === 'shadow' ? 'would be' : 'are being';
+        const warning = `Overloaded: requests have had to wait for ${what}, and some ${outcome} shed.`;
+        this.warn(warning, 'overload');
+      },
+    };
   }
 }

@@ -20,8 +20,7 @@ export {
   type PolicyInfo,
 } from './api/rate-limit-policies.js';
 export { RateLimitStats, type StatsSnapshot } from './api/rate-limit-stats.js';
-export type { GrantOptions } from './api/billing.js';
-export type { AcquireOptions, ConsumeOptions } from './api/arguments.js';
+export type { AcquireOptions, ConsumeOptions, GrantOptions } from './api/arguments.js';
 export { RateLimiter } from './api/rate-limiter.js';
 export type { Usage } from './api/usage.js';
 export type { PolicyName, RateLimitTypes } from '../model/declared-types.js';

@@ -19,6 +19,15 @@ export interface Binding {
   readonly level: (typeof Level)[keyof typeof Level];
 }
 
+export function bind(
+  entry: PolicyEntry,
+  level: Binding['level'],
+  cost?: Cost,
+  ruleChoice?: RuleChoice,
+): Binding {
+  return { entry, prefix: entry.prefix, cost, level, ruleChoice };
+}
+
 /** The point in a request at which policies are decided. */
 export type Stage = 'edge' | 'beforeGuards' | 'rejected' | 'afterGuards' | 'handler';
 

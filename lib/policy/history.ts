@@ -1,6 +1,6 @@
 import { MAX_HISTORY, type SharedSettings } from '../model/fleet.js';
 import type { CallerInfo } from '../model/identity.js';
-import { causeOf, mistake, RateLimitStoreError } from '../util/errors.js';
+import { causeOf, mistake, redisDidNot } from '../util/errors.js';
 import type { Warn } from '../util/log.js';
 import type { Clock } from '../util/time.js';
 import { parseFields } from './parse/values.js';
@@ -108,11 +108,8 @@ export class History {
 
   /** Gives the newest entries first. */
   async read(max: number, wanted?: (entry: HistoryEntry) => boolean): Promise<HistoryEntry[]> {
-    const texts = await this.settings
-      .readHistory(wanted ? MAX_HISTORY : max)
-      .catch((error: unknown) => {
-        throw new RateLimitStoreError(`Redis did not give the history: ${causeOf(error)}.`);
-      });
+    const count = wanted ? MAX_HISTORY : max;
+    const texts = await this.settings.readHistory(count).catch(redisDidNot('give the history'));
     const entries: HistoryEntry[] = [];
     for (const text of texts) {
       const entry = parseEntry(text);

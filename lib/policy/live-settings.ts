@@ -1,6 +1,6 @@
 import { MAX_SETTINGS, type SettingWrite, type SharedSettings } from '../model/fleet.js';
 import { detached, type Identity } from '../model/identity.js';
-import { causeOf, mistake, RateLimitStoreError } from '../util/errors.js';
+import { causeOf, mistake, RateLimitStoreError, redisDidNot } from '../util/errors.js';
 import { occasionalWarning, type Log, type Warn } from '../util/log.js';
 import { ignore } from '../util/maybe-promise.js';
 import { checkChanges, difference } from './changes.js';
@@ -94,13 +94,8 @@ export class LiveSettings {
       if (!vet) return { value, expiresAt, entry: this.history.textOf({ ...change, after }) };
       const before = overrideAt(stored, this.history.clock());
       vet(before);
-      const expected = { value: stored };
-      return {
-        value,
-        expiresAt,
-        expected,
-        entry: this.history.textOf({ ...change, before, after }),
-      };
+      const logged = this.history.textOf({ ...change, before, after });
+      return { value, expiresAt, expected: { value: stored }, entry: logged };
     });
   }
 
@@ -116,9 +111,7 @@ export class LiveSettings {
         const fix = `at most ${MAX_VALUE_LENGTH} characters can be stored.`;
         throw mistake("The change's size", write.value.length, fix);
       }
-      const result = await this.settings.write(write).catch((error: unknown) => {
-        throw new RateLimitStoreError(`Redis did not confirm the change: ${causeOf(error)}.`);
-      });
+      const result = await this.settings.write(write).catch(redisDidNot('confirm the change'));
       if (result === 'ok') return;
       if (result === 'full')
         throw new RateLimitStoreError(`There are ${MAX_SETTINGS} overrides already. Remove some.`);

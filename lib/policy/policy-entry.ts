@@ -1,5 +1,5 @@
-import { RateLimitConfigError } from '../util/errors.js';
 import { digest } from '../model/identity.js';
+import { RateLimitConfigError } from '../util/errors.js';
 import { withChanges } from './changes.js';
 import type { PolicyChanges, PolicyOptions } from './policy-options.js';
 import { Policy, type PolicyContext, type RuleChoice } from './policy.js';
@@ -24,42 +24,26 @@ function keyPart(name: string): string {
   return READABLE_NAME.test(name) ? name : `~${digest(name)}`;
 }
 
-/** Slots must be released. Handlers and code are set up for that only if the policy starts with some. */
-function requireNoSlots(name: string): Requirement {
-  return ({ holdsSlots }) => {
-    if (!holdsSlots) return;
-    throw new RateLimitConfigError(
-      `'${name}' has no { concurrent } limit in the code, so it cannot get one while running. Add one to the code; its number can then change.`,
-    );
-  };
-}
-
 /** One declared policy, through all of its live changes. */
 export class PolicyEntry {
-  readonly name: string;
+  readonly name = this.context.name;
   /** The key of a counter is this and the caller's id. */
-  readonly prefix: string;
+  readonly prefix = `${keyPart(this.name)}:`;
   /** The prefix of each handler, if the policy is `perRoute`. */
   readonly routePrefixes: string[] = [];
   readonly overrides = new Map<string, Override>();
-  current: Policy;
+  current = new Policy(this.code, this.context);
   /** False if only the app's code calls the policy. */
   limitsRequests = false;
   changes: PolicyChanges = {};
   private readonly listeners: (() => void)[] = [];
-  private readonly requirements = new Map<string, Requirement>();
+  private readonly startsWithSlots = this.current.holdsSlots;
+  private requirement: Requirement | undefined;
 
   constructor(
     readonly code: PolicyOptions,
     readonly context: PolicyContext,
-    requirement: Requirement,
-  ) {
-    this.name = context.name;
-    this.prefix = `${keyPart(context.name)}:`;
-    this.current = new Policy(code, context);
-    this.require('module', requirement);
-    if (!this.current.holdsSlots) this.require('slots', requireNoSlots(this.name));
-  }
+  ) {}
 
   /** Puts live changes in force. Throws if they are not valid. */
   apply(changes: PolicyChanges): void {
@@ -80,11 +64,10 @@ export class PolicyEntry {
     return prefix;
   }
 
-  /** Checks a requirement now, and before every live change. A second of the same kind is ignored. */
-  require(kind: string, requirement: Requirement): void {
-    if (this.requirements.has(kind)) return;
+  /** Checks a requirement now, and before every live change. It replaces any earlier one. */
+  require(requirement: Requirement): void {
     requirement(this.current);
-    this.requirements.set(kind, requirement);
+    this.requirement = requirement;
   }
 
   choiceOf(override: Override): RuleChoice {
@@ -103,7 +86,13 @@ export class PolicyEntry {
   /** The policy that `changes` would give. Throws if they are not valid. */
   compile(changes: PolicyChanges): Policy {
     const policy = new Policy(withChanges(this.code, changes), this.context);
-    for (const requirement of this.requirements.values()) requirement(policy);
+    // Slots must be released. Handlers and code are set up for that only if the policy starts with some.
+    if (policy.holdsSlots && !this.startsWithSlots) {
+      throw new RateLimitConfigError(
+        `'${this.name}' has no { concurrent } limit in the code, so it cannot get one while running. Add one to the code; its number can then change.`,
+      );
+    }
+    this.requirement?.(policy);
     return policy;
   }
 }

@@ -1,7 +1,7 @@
 import type { AlgorithmCatalog } from '../algorithms/algorithm-catalog.js';
-import { mistake } from '../util/errors.js';
 import type { OutageMode } from '../model/limit.js';
-import { Level, type Binding } from './binding.js';
+import { mistake } from '../util/errors.js';
+import { bind, Level, type Binding } from './binding.js';
 import { suggestion } from './parse/values.js';
 import { PolicyEntry, type Requirement } from './policy-entry.js';
 import type { PolicyOptions } from './policy-options.js';
@@ -11,14 +11,13 @@ const MAX_NAME_LENGTH = 200;
 /** Every policy of the app, by name. */
 export class PolicyRegistry {
   private readonly entries = new Map<string, PolicyEntry>();
-  /** Most calls name the same policy as the call before. */
-  private latestCall: readonly Binding[] | undefined;
+  private readonly plainCalls = new Map<string, readonly Binding[]>();
 
-  /** @param requirementAt Gives what the module's options demand of the policy at a place. */
+  /** @param requirement What the module's options demand of every policy. */
   constructor(
     readonly catalog: AlgorithmCatalog,
     private readonly outage: OutageMode | undefined,
-    private readonly requirementAt: (place: string) => Requirement,
+    private readonly requirement: Requirement,
   ) {}
 
   get all(): PolicyEntry[] {
@@ -31,8 +30,10 @@ export class PolicyRegistry {
       throw mistake('A key of policies', name, fix);
     }
     const context = { name, place, inline, catalog: this.catalog, outage: this.outage };
-    const entry = new PolicyEntry(options, context, this.requirementAt(place));
+    const entry = new PolicyEntry(options, context);
+    this.requirement(entry.current);
     this.entries.set(name, entry);
+    this.plainCalls.set(name, [bind(entry, Level.method)]);
     return entry;
   }
 
@@ -42,18 +43,14 @@ export class PolicyRegistry {
 
   /** The bindings of a call from code that has no options. */
   plainCall(name: string): readonly Binding[] {
-    if (this.latestCall?.[0].entry.name === name) return this.latestCall;
-    const entry = this.get(name);
-    const { prefix } = entry;
-    this.latestCall = [
-      { entry, prefix, cost: undefined, level: Level.method, ruleChoice: undefined },
-    ];
-    return this.latestCall;
+    return this.plainCalls.get(name) ?? this.rejectName(name);
   }
 
-  get(name: string, place = 'The policy'): PolicyEntry {
-    const entry = this.entries.get(name);
-    if (entry) return entry;
+  get(name: string, place?: string): PolicyEntry {
+    return this.entries.get(name) ?? this.rejectName(name, place);
+  }
+
+  private rejectName(name: string, place = 'The policy'): never {
     const text = typeof name === 'string' ? name : '';
     const fix = /^\d.*\//.test(text)
       ? `that is a limit, not a policy's name. Write { limit: '${text}' }.`

@@ -8,21 +8,19 @@ import {
   type OutageMode,
   type Rule,
 } from '../model/limit.js';
-import type { RangeTest } from '../util/address-ranges.js';
 import { mistake } from '../util/errors.js';
 import { canSync, leaseFor, syncFor } from './allowances.js';
 import { memoize } from './memoize.js';
 import { parseCountry } from './parse/countries.js';
 import { parseDuration } from './parse/duration.js';
 import { combineLimits, parseAlgorithm, parseLimits, type LimitContext } from './parse/limits.js';
-import { parseObject, type ParsedObject } from './parse/object.js';
+import { parseObject } from './parse/object.js';
 import {
   parseBy,
   parseEntries,
   parseMode,
   POLICY_FIELDS,
   tierName,
-  type Cost,
 } from './parse/policy-fields.js';
 import { asGiven, isRecord, matchChoice } from './parse/values.js';
 import type { CallerKey, PolicyMode, PolicyOptions } from './policy-options.js';
@@ -49,19 +47,22 @@ export interface PolicyContext {
 
 /** A policy's parsed options, and the rules that follow from them. A live change makes a new one. */
 export class Policy {
-  readonly by: readonly CallerKey[];
-  readonly mode: PolicyMode;
-  readonly cost: Cost | undefined;
-  readonly plan: PolicyOptions['plan'];
-  readonly skip: PolicyOptions['skip'];
-  readonly exempt: RangeTest | undefined;
-  readonly count: NonNullable<PolicyOptions['count']>;
-  readonly failed: PolicyOptions['failed'];
-  readonly resetOnSuccess: boolean;
-  readonly nearLimit: number;
-  readonly perRoute: boolean;
-  readonly events: NonNullable<PolicyOptions['events']>;
-  readonly blockMs: number;
+  private readonly options = parseObject(this.given, this.context.place, POLICY_FIELDS, {
+    skipBlanks: true,
+  });
+  readonly by: readonly CallerKey[] = parseBy(this.given.by ?? 'ip', `${this.context.place}.by`);
+  readonly mode = this.options.mode;
+  readonly cost = this.options.cost;
+  readonly plan = this.options.plan;
+  readonly skip = this.options.skip;
+  readonly exempt = this.options.exempt;
+  readonly count = this.options.count;
+  readonly failed = this.options.failed;
+  readonly resetOnSuccess = this.options.resetOnSuccess;
+  readonly nearLimit = this.options.nearLimit;
+  readonly perRoute = this.options.perRoute;
+  readonly events = this.options.events;
+  readonly blockMs = this.options.block ?? 0;
   readonly hasTiers: boolean;
   readonly hasCountries: boolean;
   /** True if the policy has a concurrency limit for any caller. */
@@ -72,37 +73,21 @@ export class Policy {
   readonly needsEnd: boolean;
   /** Set if the policy is enforced, and all callers without an override get this one rule. */
   readonly fixedRule: Rule | undefined;
-  private readonly options: ParsedObject<PolicyOptions, typeof POLICY_FIELDS>;
   private readonly limitContext: LimitContext;
   private readonly base: Rule | 'unlimited';
   private readonly tiers: ReadonlyMap<string, Rule | 'unlimited'>;
   private readonly countries: ReadonlyMap<string, readonly Limit[] | 'deny'>;
-  private readonly countryRules = memoize((own: Rule) =>
-    memoize((extra: readonly Limit[]) => this.withCountryLimits(own, extra)),
+  private readonly countryRules = memoize((extra: readonly Limit[]) =>
+    memoize((own: Rule) => this.withCountryLimits(own, extra)),
   );
-  private cache: LRUCache<string, object> | undefined;
+  private cache: LRUCache<string, object | string> | undefined;
 
   constructor(
-    given: PolicyOptions,
+    private readonly given: PolicyOptions,
     readonly context: PolicyContext,
   ) {
     const { name, place, inline, catalog } = context;
-    const options = parseObject(given, place, POLICY_FIELDS, { skipBlanks: true });
-    this.options = options;
-    this.by = parseBy(given.by ?? 'ip', `${place}.by`);
-    this.mode = options.mode;
-    this.cost = options.cost;
-    this.plan = options.plan;
-    this.skip = options.skip;
-    this.exempt = options.exempt;
-    this.count = options.count;
-    this.failed = options.failed;
-    this.resetOnSuccess = options.resetOnSuccess;
-    this.nearLimit = options.nearLimit;
-    this.perRoute = options.perRoute;
-    this.events = options.events;
-    this.blockMs = options.block ?? 0;
-
+    const { options } = this;
     const algorithm = parseAlgorithm(options.algorithm, `${place}.algorithm`, catalog);
     this.limitContext = { catalog, algorithm, publicName: inline ? undefined : name };
     this.base = this.parseRule(given.limit, `${place}.limit`);
@@ -125,7 +110,7 @@ export class Policy {
       Math.max(0, ...rules.map(({ weight }) => weight)) + Math.max(0, ...extras.map(weightOf));
     this.holdsSlots = limits.some((limit) => limit.concurrent);
     this.needsEnd = this.holdsSlots || this.count !== 'all';
-    this.rejectConflicts(given, limits);
+    this.rejectConflicts(limits);
   }
 
   get tierNames(): string[] {
@@ -141,7 +126,7 @@ export class Policy {
     const extra = country === undefined ? undefined : this.countries.get(country);
     if (!extra) return ruleChoice;
     if (extra === 'deny' || ruleChoice === 'deny') return 'deny';
-    return this.countryRules(ruleChoice === 'unlimited' ? NO_RULE : ruleChoice)(extra);
+    return this.countryRules(extra)(ruleChoice === 'unlimited' ? NO_RULE : ruleChoice);
   }
 
   denies(country: string | undefined): boolean {
@@ -150,9 +135,8 @@ export class Policy {
 
   /** @param text The JSON of an override's limit. */
   overriddenBy(text: string): RuleChoice {
-    return this.cached(`override ${text}`, () => ({
-      ruleChoice: this.parseChoice(JSON.parse(text), "The override's limit"),
-    })).ruleChoice;
+    const parse = (): RuleChoice => this.parseChoice(JSON.parse(text), "The override's limit");
+    return this.cached(`override ${text}`, parse);
   }
 
   /** @param text The JSON of a plan, or of a limit that a call brings. */
@@ -160,7 +144,7 @@ export class Policy {
     return this.cached(`limit ${text}`, () => this.parsePlan(text, place));
   }
 
-  /** Like `planned`, but not cached. */
+  /** Like `parsedPlan`, but not cached. */
   parsePlan(text: string, place = 'Its limit'): ParsedPlan {
     const given: unknown = JSON.parse(text);
     const isLongForm = isRecord(given) && Object.keys(PLAN_FIELDS).some((field) => field in given);
@@ -169,8 +153,11 @@ export class Policy {
     return { ruleChoice: this.parseChoice(plan.limit, place, plan.block), mode: plan.mode };
   }
 
-  /** Caches what overrides, plans and calls parse, so that equal limits share one rule. */
-  cached<Value extends object>(key: string, make: () => Value): Value {
+  /**
+   * Caches what overrides, plans and calls parse, so that equal limits share one rule. An eviction
+   * is safe: usage belongs to a limit's id, so a second copy of a rule only misses the stores' caches.
+   */
+  cached<Value extends object | string>(key: string, make: () => Value): Value {
     this.cache ??= new LRUCache({ maxSize: MAX_CACHED, sizeCalculation: () => 1 });
     const known = this.cache.get(key);
     if (known) return known as Value;
@@ -208,10 +195,10 @@ export class Policy {
   }
 
   /** Throws for options that are each valid, but do not work together. */
-  private rejectConflicts(given: PolicyOptions, limits: readonly Limit[]): void {
+  private rejectConflicts(limits: readonly Limit[]): void {
     const { count, failed, resetOnSuccess, lease, sync } = this.options;
     const reject = (field: keyof PolicyOptions, fix: string): never => {
-      throw mistake(`${this.context.place}.${field}`, given[field], fix);
+      throw mistake(`${this.context.place}.${field}`, this.given[field], fix);
     };
     const notWith = (others: string): string =>
       `it cannot be combined with ${others}. Move those to a policy of their own.`;

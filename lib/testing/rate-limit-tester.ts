@@ -1,9 +1,9 @@
-import { mistake } from '../util/errors.js';
 import type { Engine } from '../limiter/engine.js';
 import { parseWait } from '../policy/parse/duration.js';
 import type { Duration } from '../policy/policy-options.js';
+import { mistake } from '../util/errors.js';
 
-type Parts = Pick<Engine, 'config' | 'store' | 'callers' | 'recorder' | 'waitQueues'>;
+type Parts = Pick<Engine, 'config' | 'store' | 'callers' | 'nearLimit' | 'waitQueues'>;
 
 /** A clock that moves only when a test advances it. */
 export interface StoppedClock {
@@ -35,7 +35,7 @@ export class RateLimitTester {
   async reset(): Promise<void> {
     await this.parts.store.clear();
     this.parts.callers.forgetLookups();
-    this.parts.recorder.clear();
+    this.parts.nearLimit.clear();
     this.parts.waitQueues.wakeAll();
   }
 

@@ -16,6 +16,13 @@ export function mistake(place: string, value: unknown, fix: string): RateLimitCo
   return new RateLimitConfigError(`${place} is ${shown.slice(0, 200)}: ${fix}`);
 }
 
+/** An error handler for a call to Redis that has no fallback. */
+export function redisDidNot(what: string, advice = ''): (error: unknown) => never {
+  return (error) => {
+    throw new RateLimitStoreError(`Redis did not ${what}: ${causeOf(error)}.${advice}`);
+  };
+}
+
 /** Anything can be thrown, with anything as its message. */
 export function causeOf(error: unknown): string {
   const { message, code } = (error ?? {}) as { message?: unknown; code?: unknown };

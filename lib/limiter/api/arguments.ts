@@ -1,7 +1,8 @@
 // Parses the arguments of RateLimiter's methods.
 import type { PolicyName } from '../../model/declared-types.js';
 import { MAX_CHECKS_PER_REQUEST, MAX_QUOTA } from '../../model/limit.js';
-import { Level, type Binding } from '../../policy/binding.js';
+import { bind, Level, type Binding } from '../../policy/binding.js';
+import type { ChangeOptions } from '../../policy/history.js';
 import { isRecord, optional, parseCount, requireKnownFields } from '../../policy/parse/values.js';
 import { limitText } from '../../policy/plan.js';
 import type { PolicyEntry } from '../../policy/policy-entry.js';
@@ -30,38 +31,41 @@ export interface AcquireOptions extends ConsumeOptions {
   signal?: AbortSignal;
 }
 
-const CONSUME_FIELDS = ['cost', 'limit'];
-const NO_OPTIONS: ConsumeOptions = {};
-
-function requireOptions(options: unknown): void {
-  if (!isRecord(options)) throw mistake('The options', options, 'write { cost }.');
-  requireKnownFields(options, 'the options', CONSUME_FIELDS);
+/** Options of `RateLimiter.grant`. */
+export interface GrantOptions extends ChangeOptions {
+  /** Such as the payment's. A caller is granted each id once under a policy. */
+  id?: string | number;
+  /** A duration, a Date or ISO text. Default: never. */
+  expires?: Duration | Date | null;
 }
 
-function bindingOf(entry: PolicyEntry, { cost, limit }: ConsumeOptions): Binding {
-  const own = isRecord(cost) ? cost[entry.name] : cost;
-  return {
-    entry,
-    prefix: entry.prefix,
-    cost: optional(own, (given) => parseCount(given, 'The cost', 0, MAX_QUOTA)),
-    level: Level.method,
-    ruleChoice: optional(
-      limit ?? undefined,
-      (given) => entry.current.parsedPlan(limitText(given), 'The limit').ruleChoice,
-    ),
-  };
+const CONSUME_FIELDS = ['cost', 'limit'];
+
+export function parseGrantId(id: unknown): string {
+  if ((typeof id === 'string' && id.trim() !== '') || Number.isSafeInteger(id))
+    return String(id).trim();
+  throw mistake("The grant's id", id, 'give the text or number that names the payment.');
+}
+
+function bindCall(entry: PolicyEntry, { cost, limit }: ConsumeOptions): Binding {
+  const given = isRecord(cost) ? cost[entry.name] : cost;
+  const ownCost = optional(given, (count) => parseCount(count, 'The cost', 0, MAX_QUOTA));
+  const plan = optional(limit ?? undefined, (own) =>
+    entry.current.parsedPlan(limitText(own), 'The limit'),
+  );
+  return bind(entry, Level.method, ownCost, plan?.ruleChoice);
 }
 
 export function bindingsOf(
   registry: PolicyRegistry,
   policies: string | readonly string[],
-  options = NO_OPTIONS,
+  options: ConsumeOptions = {},
 ): readonly Binding[] {
-  if (options === NO_OPTIONS && typeof policies === 'string') return registry.plainCall(policies);
-  if (options !== NO_OPTIONS) requireOptions(options);
+  if (!isRecord(options)) throw mistake('The options', options, 'write { cost }.');
+  requireKnownFields(options, 'the options', CONSUME_FIELDS);
   const { cost, limit } = options;
   if (!Array.isArray(policies) && !isRecord(cost))
-    return [bindingOf(registry.get(policies as string), options)];
+    return [bindCall(registry.get(policies as string), options)];
 
   const entries = [...new Set([policies].flat().map((name) => registry.get(name)))];
   if (entries.length === 0 || entries.length > MAX_CHECKS_PER_REQUEST)
@@ -70,7 +74,7 @@ export function bindingsOf(
     throw mistake('The limit', limit, 'it could be meant for any of the policies. Name only one.');
   const names = entries.map(({ name }) => name);
   if (isRecord(cost)) requireKnownFields(cost, 'the cost', names);
-  return entries.map((entry) => bindingOf(entry, options));
+  return entries.map((entry) => bindCall(entry, options));
 }
 
 /** Throws unless it is a decision of this library that can be settled or released. */

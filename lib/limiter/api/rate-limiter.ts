@@ -1,39 +1,48 @@
 import type { Caller } from '../../callers/caller.js';
 import { GivenCaller } from '../../callers/given-caller.js';
+import type { Settlement } from '../../model/answer.js';
+import { MAX_LOTS, NEVER_EXPIRES } from '../../model/credits.js';
 import type { Decision } from '../../model/decision.js';
 import type { AnyPolicyName, PolicyName } from '../../model/declared-types.js';
-import { MAX_QUOTA, NO_RULE } from '../../model/limit.js';
+import { digest } from '../../model/identity.js';
+import { MAX_QUOTA, NO_RULE, showsLimits } from '../../model/limit.js';
 import type { Binding } from '../../policy/binding.js';
 import { parseChangeOptions, type ChangeOptions } from '../../policy/history.js';
+import { parseEnd, parsePause } from '../../policy/parse/dates.js';
 import { parseWait } from '../../policy/parse/duration.js';
-import { parseCount, parseFields } from '../../policy/parse/values.js';
+import { optional, parseCount, parseFields } from '../../policy/parse/values.js';
 import type { Count, Duration } from '../../policy/policy-options.js';
 import { Check } from '../../stores/check.js';
-import { causeOf, mistake, RateLimitStoreError } from '../../util/errors.js';
-import { allOf } from '../../util/maybe-promise.js';
+import { mistake, redisDidNot } from '../../util/errors.js';
+import { allOf, attempt } from '../../util/maybe-promise.js';
 import type { Engine } from '../engine.js';
 import { Admission, type AdmissionParts } from '../request/admission.js';
 import type { PolicyCheck } from '../request/policy-check.js';
 import { TrackedDecision } from '../request/tracked-decision.js';
+import { isFinal } from '../waiting/wait-queues.js';
 import {
   actualCosts,
   bindingsOf,
+  parseGrantId,
   tracked,
   type AcquireOptions,
   type ConsumeOptions,
   type Costs,
+  type GrantOptions,
 } from './arguments.js';
-import { charge, grant, pause, type GrantOptions } from './billing.js';
-import { currentRule } from './current-rule.js';
 import { peekAt, usageOf, type Usage } from './usage.js';
 
-export type LimiterParts = AdmissionParts &
+/** The wait that a call is told of when too many others are waiting. */
+const BUSY_RETRY_MS = 1000;
+const MAX_SHOWN_ID = 200;
+
+type Parts = AdmissionParts &
   Pick<Engine, 'registry' | 'callers' | 'counters' | 'store' | 'fleet' | 'history' | 'waitQueues'>;
 
 /** Applies policies from code. A refusal is a value, never a rejected promise. */
 export class RateLimiter {
   /** @internal */
-  constructor(private readonly parts: LimiterParts) {}
+  constructor(private readonly parts: Parts) {}
 
   /** Charges a caller, if the cost fits. With several policies, it charges all of them or none. */
   consume(
@@ -43,7 +52,9 @@ export class RateLimiter {
   ): Promise<Decision> {
     // Not an async function, which would add two turns of the microtask queue to each decision.
     try {
-      const bindings = bindingsOf(this.parts.registry, policy, options);
+      const { registry } = this.parts;
+      const isPlain = options === undefined && typeof policy === 'string';
+      const bindings = isPlain ? registry.plainCall(policy) : bindingsOf(registry, policy, options);
       const admission = this.admit(caller);
       if (bindings.length === 1) return Promise.resolve(admission.decide(bindings));
       const ofAll = (): Decision => admission.decision(bindings, undefined);
@@ -56,7 +67,17 @@ export class RateLimiter {
   /** Takes a cost without asking, for work that is already done. It may run a debt. */
   async charge(policy: AnyPolicyName, caller: Caller, cost: Count): Promise<Decision> {
     const binding = this.bind(policy, { cost: parseCount(cost, 'The cost', 0, MAX_QUOTA) });
-    return charge(binding, new GivenCaller(caller, this.parts.callers, true), this.parts);
+    const source = new GivenCaller(caller, this.parts.callers, true);
+    const check = await this.parts.checkFactory.create({ ...binding, ignoresBans: true }, source);
+    if (!check) return new TrackedDecision([]);
+    const settled = await this.impose(check, { cost: check.cost, slots: 0 });
+    check.updateFrom(settled);
+    check.outcomes = settled.outcomes.map((outcome) => ({ ...outcome, retryAfterMs: 0 }));
+    check.pendingWrite = settled.pendingWrite;
+    check.charged = true;
+    const decision = new TrackedDecision([check], source);
+    this.parts.recorder.record([check], decision.allowed, source);
+    return decision;
   }
 
   /**
@@ -69,7 +90,34 @@ export class RateLimiter {
     credits: Count,
     options: GrantOptions = {},
   ): Promise<boolean> {
-    return grant(this.parts.registry.get(policy), this.given(caller), credits, options, this.parts);
+    const { registry, store, counters, fleet, history } = this.parts;
+    const entry = registry.get(policy);
+    const amount = parseCount(credits, 'The number of credits', 1, MAX_QUOTA);
+    const fields = ['id', 'expires', 'author', 'note'] as const;
+    const { expires, author, note } = parseFields(options, 'the options of grant', fields);
+    const signed = parseChangeOptions({ author, note });
+    // `{ id: undefined }` is refused: it comes from a misread payload, and would be granted every time.
+    const id = 'id' in options ? parseGrantId(options.id) : undefined;
+    const expiresAt = optional(expires, (end) => parseEnd(end, 'expires', fleet.clock()));
+    if (entry.current.perRoute)
+      throw mistake('The policy', policy, 'it has perRoute, so there is no one quota to extend.');
+
+    const identity = await this.given(caller).identityUnder({ entry });
+    const counter = counters.of(entry.prefix, identity);
+    const idKey = optional(id, (text) => `${counter.key}~grant:${digest(text)}`);
+    const lot = { amount, expiresAt: expiresAt ?? NEVER_EXPIRES, idKey };
+    const result = await attempt(
+      () => store.grant(new Check(counter, NO_RULE, 0), lot),
+      redisDidNot('confirm the grant', ' With an id, it is safe to try again.'),
+    );
+    if (result === 'repeated') return false;
+    if (result === 'full') {
+      const fix = `a caller can hold 10^14 credits, with ${MAX_LOTS} different expiry times. Let grants expire together, as at a month's end.`;
+      throw mistake('The grant', amount, fix);
+    }
+    const after = { credits: amount, id: id?.slice(0, MAX_SHOWN_ID), expiresAt };
+    await history.add({ ...signed, action: 'grant', policy, caller: identity.toInfo(), after });
+    return true;
   }
 
   /**
@@ -83,8 +131,20 @@ export class RateLimiter {
     until: Duration | Date,
     options?: ChangeOptions,
   ): Promise<void> {
-    const binding = this.bind(policy, { cost: 0 });
-    return pause(binding, this.given(caller), until, parseChangeOptions(options), this.parts);
+    const { checkFactory, fleet, history } = this.parts;
+    const binding = { ...this.bind(policy, { cost: 0 }), ignoresBans: true };
+    const signed = parseChangeOptions(options);
+    const now = fleet.clock();
+    const end = parsePause(until, now);
+    const all = await checkFactory.forAllRoutes(binding, this.given(caller));
+    const checks = all.filter(({ rule }) => showsLimits(rule));
+    if (end <= now) return;
+    const settlement = { cost: 0, slots: 0, blockedUntil: end, pauses: true };
+    const [first] = await Promise.all(checks.map((check) => this.impose(check, settlement)));
+    // The history leaves out a pause that Redis has not got yet, or that a longer one hides.
+    if (first?.source !== 'store' || first.at + first.blockedMs > end) return;
+    const paused = { policy, caller: checks[0].identity.toInfo() };
+    await history.add({ ...signed, ...paused, action: 'pause', after: { until: end } });
   }
 
   /** Where a caller stands, and whether a call would pass. Under `perRoute`, on its fullest route. */
@@ -112,9 +172,7 @@ export class RateLimiter {
     const resets = [entry.prefix, ...entry.routePrefixes].map(async (prefix) =>
       ledger.reset(new Check(counters.of(prefix, identity), NO_RULE, 0)),
     );
-    await Promise.all(resets).catch((error: unknown) => {
-      throw new RateLimitStoreError(`Redis did not confirm the reset: ${causeOf(error)}.`);
-    });
+    await Promise.all(resets).catch(redisDidNot('confirm the reset'));
     await history.add({ ...signed, action: 'reset', policy, caller: identity.toInfo() });
   }
 
@@ -125,11 +183,11 @@ export class RateLimiter {
    * @param actualCost For every metered policy, or one for each policy by its name.
    */
   async settle(decision: Decision, actualCost: Costs): Promise<void> {
+    const { registry, checkFactory, ledger } = this.parts;
     const reserved = tracked(decision);
-    const costs = actualCosts(this.parts.registry, reserved, actualCost);
+    const costs = actualCosts(registry, reserved, actualCost);
     const { caller } = reserved;
-    const ruleNow = caller && ((check: PolicyCheck) => currentRule(check, caller, this.parts));
-    const { ledger } = this.parts;
+    const ruleNow = caller && ((check: PolicyCheck) => checkFactory.currentRule(check, caller));
     await ledger.track(allOf(costs.map(([check, cost]) => ledger.settle(check, cost, ruleNow))));
     if (reserved.allowed) reserved.settled();
   }
@@ -161,18 +219,25 @@ export class RateLimiter {
     }
     if (!first) return new TrackedDecision([]);
 
-    const decision = await waitQueues.join({
-      policy,
-      key: first.counter.key,
+    const decision = await waitQueues.join(first.counter.key, {
       cost: first.cost,
       maxWaitMs,
       signal,
       // Each attempt creates its check again, so that a live change applies to waiting calls too.
       attempt: () => admission.tryCharge([binding], 'handler'),
+      endsWith: isFinal,
       undo: ({ checks }) => ledger.refund(checks),
     });
+    if (!decision) return TrackedDecision.tryLater(policy, BUSY_RETRY_MS);
     recorder.record(decision.checks, decision.allowed, admission.caller);
     return decision;
+  }
+
+  /** A settlement cannot be refused, so one that corrects no earlier charge always applies. */
+  private async impose(check: PolicyCheck, settlement: Settlement): Promise<Check> {
+    const noCharge = check.unanswered();
+    noCharge.chargedAt = this.parts.fleet.clock();
+    return this.parts.ledger.correct(noCharge, settlement);
   }
 
   private bind(policy: string, options?: ConsumeOptions): Binding {

@@ -9,7 +9,6 @@ import type { Store } from '../../stores/store.js';
 import type { Engine } from '../engine.js';
 import type { PolicyCheck } from '../request/policy-check.js';
 import { TrackedDecision } from '../request/tracked-decision.js';
-import { bindingsOf } from './arguments.js';
 
 /** Where a caller stands against one limit. */
 export interface Usage {
@@ -90,7 +89,7 @@ export async function usageOf(caller: GivenCaller, parts: Parts): Promise<Usage[
   const named = parts.registry.all.filter(({ context }) => !context.inline);
   const counts = await Promise.all(named.map((entry) => caller.isCountedBy(entry)));
   const bindings = named
-    .flatMap(({ name }, index) => (counts[index] ? bindingsOf(parts.registry, name) : []))
+    .flatMap(({ name }, index) => (counts[index] ? parts.registry.plainCall(name) : []))
     .map((binding) => ({ ...binding, ignoresBans: true }));
   const checks = (await peekAt(bindings, caller, parts)).flatMap((decision) => decision.checks);
   await Promise.all(checks.map((check) => withLastSeen(check, parts.store)));

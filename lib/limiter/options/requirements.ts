@@ -1,16 +1,27 @@
 // Binds policies to requests, and checks that each can work there, now and after a live change.
 import type { IdentifyConfig } from '../../callers/identify-config.js';
 import { MAX_CHECKS_PER_REQUEST, requireLightEnough } from '../../model/limit.js';
-import { Level, type Binding } from '../../policy/binding.js';
+import { bind, Level, type Binding } from '../../policy/binding.js';
 import { isField, type Cost } from '../../policy/parse/policy-fields.js';
 import { listOf } from '../../policy/parse/values.js';
 import type { PolicyEntry } from '../../policy/policy-entry.js';
 import type { PolicyRegistry } from '../../policy/policy-registry.js';
+import type { Policy } from '../../policy/policy.js';
 import { mistake, RateLimitConfigError } from '../../util/errors.js';
 import type { Config } from './config.js';
 
+/** Rejects `by: 'apiKey'` without `verify`. */
+export function requireVerifiedKeys({ by, context }: Policy, { verify }: IdentifyConfig): void {
+  if (verify !== undefined || !by.includes('apiKey')) return;
+  const fix =
+    'each made-up key would get a quota of its own. Add one of these to the module options:\n' +
+    '  identify: { apiKey: { verify: (key) => accounts.byKey(key) } }  // look each key up\n' +
+    '  identify: { apiKey: { verify: false } }  // unknown keys are rejected before the limiter runs';
+  throw mistake(`${context.place}.by`, 'apiKey', fix);
+}
+
 function requireCountry(entry: PolicyEntry, { countryHeader, countryOf }: IdentifyConfig): void {
-  entry.require('country', ({ by, hasCountries }) => {
+  entry.require(({ by, hasCountries }) => {
     if (countryHeader || countryOf || !(hasCountries || by.includes('country'))) return;
     throw new RateLimitConfigError(
       `${entry.context.place} goes by country, but nothing tells a request's country. Set identify.country to { header }, { mmdb } or a function.`,
@@ -49,8 +60,7 @@ export function bindOption(
   });
   const policies = entries.map(({ current }) => current);
   if (option === 'edge') requireLightEnough(policies, 'The policies in edge');
-  const level = Level[option];
-  return entries.map((entry) => ({ entry, prefix: entry.prefix, cost: undefined, level }));
+  return entries.map((entry) => bind(entry, Level[option]));
 }
 
 /** The policies that a middleware or a proxy names for its requests. */
@@ -69,12 +79,9 @@ export function bindNamed(
       throw mistake('The policy', name, 'put it in the policies option, and give its name.');
     const entry = registry.get(name);
     requireCountry(entry, config.identify);
-    return { entry, prefix: entry.prefix, cost, level: Level.method };
+    return bind(entry, Level.method, cost);
   });
-  const all = new Set([...config.global, ...bindings.map(({ entry }) => entry.name)]);
-  requireLightEnough(
-    [...all].map((name) => registry.get(name).current),
-    'The policies',
-  );
+  const all = [...new Set([...config.global, ...names])].map((name) => registry.get(name).current);
+  requireLightEnough(all, 'The policies');
   return bindings;
 }

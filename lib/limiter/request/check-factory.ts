@@ -2,13 +2,12 @@ import type { CallerSource } from '../../callers/caller.js';
 import type { Callers } from '../../callers/callers.js';
 import type { PlanLookup, PlanOrTier } from '../../callers/plan-lookup.js';
 import { Identity } from '../../model/identity.js';
-import { NO_RULE } from '../../model/limit.js';
+import { NO_RULE, type Rule } from '../../model/limit.js';
 import { costIn, type Binding } from '../../policy/binding.js';
 import { provisional, underOverride, whileUnsure } from '../../policy/temporary-rules.js';
 import type { CounterTable } from '../../stores/counters/counter-table.js';
 import type { Counter } from '../../stores/counters/counter.js';
-import type { MaybePromise } from '../../util/maybe-promise.js';
-import type { Clock } from '../../util/time.js';
+import { andThen, attempt, type MaybePromise } from '../../util/maybe-promise.js';
 import { PolicyCheck } from './policy-check.js';
 
 /** There is no check if the policy skips the caller, or has no limit for it. */
@@ -21,7 +20,6 @@ export class CheckFactory {
     private readonly counters: CounterTable,
     private readonly callers: Callers,
     private readonly plans: PlanLookup,
-    private readonly clock: Clock,
   ) {}
 
   create(binding: Binding, caller: CallerSource): MaybeCheck {
@@ -77,6 +75,34 @@ export class CheckFactory {
     return check.deny(Infinity);
   }
 
+  /**
+   * The rule that a check's caller has now, which may differ after an upgrade. If the look-up fails
+   * or the API key has been revoked, it is the rule that the check was charged under.
+   */
+  currentRule(earlier: PolicyCheck, caller: CallerSource): MaybePromise<Rule> {
+    const binding = { ...earlier.binding, ignoresBans: true };
+    const { plan, hasTiers } = earlier.entry.current;
+
+    const ruleIn = (current: PolicyCheck | undefined): Rule => {
+      // The caller is unlimited now, so the settlement must not spend its credits.
+      if (!current) return provisional(earlier.rule);
+      const hasUnknownKey = caller.apiKey() !== undefined && !this.callers.accounts.known(caller);
+      const isRevoked = hasUnknownKey && hasPlanOrTier(earlier) && !hasPlanOrTier(current);
+      return current.unsure || isRevoked ? earlier.rule : current.rule;
+    };
+
+    const ruleFor = (identity: Identity | undefined): MaybePromise<Rule> => {
+      // The request may name someone else by now, whose plan must not be cached as this caller's.
+      if (identity?.id !== earlier.identity.id) return earlier.rule;
+      return andThen(this.forIdentity(binding, caller, identity, earlier.cost), ruleIn);
+    };
+
+    return attempt(
+      () => andThen(plan || hasTiers ? caller.identityUnder(binding) : earlier.identity, ruleFor),
+      () => earlier.rule,
+    );
+  }
+
   /** The rule comes from an override, else the call's own limit, else the plan, else the tier. */
   private withOwnRule(
     binding: Binding,
@@ -92,7 +118,7 @@ export class CheckFactory {
       entry.overrides.size > 0 && !policy.denies(country)
         ? entry.overrides.get(counter.callerId)
         : undefined;
-    const overrideMs = override ? override.expiresAt - this.clock() : 0;
+    const overrideMs = override ? override.expiresAt - this.callers.clock() : 0;
     const isOverridden = override && overrideMs > 0;
     const own =
       binding.ruleChoice ??
@@ -121,4 +147,8 @@ export class CheckFactory {
 
 function hasNoAnswer({ failed, value }: PlanOrTier['lookups'][number]): boolean {
   return failed && value === undefined;
+}
+
+function hasPlanOrTier({ planOrTier }: PolicyCheck): boolean {
+  return planOrTier?.plan !== undefined || planOrTier?.tier !== undefined;
 }

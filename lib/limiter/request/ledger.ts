@@ -38,7 +38,13 @@ export class Ledger {
       if (rule.holdsSlot) this.slots.renewDue();
       hasShadow ||= !enforced;
     }
-    return hasShadow ? this.chargeWithShadows(checks) : this.consume(checks);
+    if (hasShadow) return this.chargeWithShadows(checks);
+    // Start-up checks the limits in the code, but live changes and overrides can add up to more.
+    if (checks.length * MAX_RULE_WEIGHT > MAX_REQUEST_WEIGHT) {
+      const rules = checks.map(({ rule }) => rule);
+      requireLightEnough(rules, "This request's limits");
+    }
+    return checks.length === 0 || this.store.consume(checks);
   }
 
   /** Shadow checks are charged on their own, so a refused request has to refund them. */
@@ -111,25 +117,15 @@ export class Ledger {
 
   /** A shadow check must not affect any other, so each goes to the store alone. */
   private chargeWithShadows(checks: readonly PolicyCheck[]): MaybePromise<boolean> {
-    const answer = this.consume(checks.filter((check) => check.enforced));
+    const answer = this.charge(checks.filter((check) => check.enforced));
     if (answer === false) return false;
     const shadows = checks.filter((check) => !check.enforced && check.deniedMs === 0);
     const shadowAnswers = shadows.map((check) =>
       attempt(
-        () => this.consume([check]),
+        () => this.store.consume([check]),
         warnOfFailure(this.warn, `The shadow policy '${check.entry.name}'`),
       ),
     );
     return andThen(allOf([answer, ...shadowAnswers]), ([allowed]) => allowed === true);
-  }
-
-  private consume(checks: readonly PolicyCheck[]): MaybePromise<boolean> {
-    if (checks.length === 0) return true;
-    // Start-up checks the limits in the code, but live changes and overrides can add up to more.
-    if (checks.length * MAX_RULE_WEIGHT > MAX_REQUEST_WEIGHT) {
-      const rules = checks.map(({ rule }) => rule);
-      requireLightEnough(rules, "This request's limits");
-    }
-    return this.store.consume(checks);
   }
 }

@@ -67,10 +67,6 @@ export class Recorder {
     if (isWanted && check.enforced && !check.unsure) this.emitAlerts(check, caller);
   }
 
-  clear(): void {
-    this.nearLimit.clear();
-  }
-
   private count(check: PolicyCheck): void {
     const { entry, identity, counter, enforced, fits } = check;
     const stats = this.telemetry.statsOf(entry.name);

@@ -68,13 +68,16 @@ function withBlock(
   });
 }
 
-function neverFits({ cost }: PolicyCheck, { quota, credits = 0 }: LimitOutcome): string {
+/** Explains a refusal that no wait will end. */
+function neverFits(checks: readonly PolicyCheck[], outcome: LimitOutcome): string {
+  const { policy, quota, credits = 0 } = outcome;
+  const cost = checks.find(({ entry }) => entry.name === policy)?.cost;
   if (quota === 0 || credits > 0)
     return `This request costs ${cost}, and the limit is ${quota} with ${credits} credits left.`;
   return `This request costs ${cost} and the limit is ${quota}, so it can never fit.`;
 }
 
-export interface TrackingOptions {
+interface TrackingOptions {
   /** All of the handler's policies, including any that skipped this request. */
   readonly bindings?: readonly Binding[];
   /** For a gateway's reservation, which has no bindings to work this out from. */
@@ -181,22 +184,19 @@ export class TrackedDecision implements Decision {
       this.retryAfterMs = tightest.retryAfterMs;
       this.policy = tightest.policy;
       if (tightest.retryAfterMs > 0) this.reason = 'limit';
-      if (tightest.retryAfterMs === Infinity) this.explainNever(tightest);
+      if (tightest.retryAfterMs === Infinity) this.detail = neverFits(checks, tightest);
     }
     if (stopper) this.stopBy(stopper);
     this.allowed = this.reason === undefined;
-  }
-
-  private explainNever(tightest: LimitOutcome): void {
-    const check = this.#checks.find(({ entry }) => entry.name === tightest.policy);
-    this.detail = check && neverFits(check, tightest);
   }
 
   private stopBy({ entry, deniedMs, blockedMs, outcomes, reason, unclear }: PolicyCheck): void {
     this.reason = reason;
     this.detail = unclear;
     this.policy = entry.name;
-    this.retryAfterMs = this.resetMs = deniedMs || Math.max(blockedMs, outcomes[0].retryAfterMs);
-    this.quota = this.remaining = 0;
+    this.retryAfterMs = deniedMs || Math.max(blockedMs, outcomes[0].retryAfterMs);
+    this.resetMs = this.retryAfterMs;
+    this.quota = 0;
+    this.remaining = 0;
   }
 }

@@ -4,11 +4,8 @@ import { ignore } from '../../util/maybe-promise.js';
 import type { Engine } from '../engine.js';
 import type { Admission } from '../request/admission.js';
 import type { PolicyCheck } from '../request/policy-check.js';
-import { TrackedDecision } from '../request/tracked-decision.js';
-import { isFinal } from './wait-queue.js';
-
-/** A queue lets a waiter go when its attempt is allowed. This stands for any other reason to go. */
-const LEAVE = new TrackedDecision([]);
+import type { TrackedDecision } from '../request/tracked-decision.js';
+import { isFinal } from './wait-queues.js';
 
 type Parts = Pick<Engine, 'checkFactory' | 'ledger' | 'waitQueues'>;
 
@@ -22,6 +19,10 @@ export function awaitedKey(decision: TrackedDecision): string | undefined {
   return decision.checks.find(({ entry }) => entry.name === decision.policy)?.counter.key;
 }
 
+function isDecided(decision: TrackedDecision): boolean {
+  return awaitedKey(decision) === undefined;
+}
+
 function lineOf(checks: readonly (PolicyCheck | undefined)[]): string {
   return JSON.stringify(checks.flatMap((check) => check?.counter.key ?? []));
 }
@@ -32,8 +33,7 @@ function lineOf(checks: readonly (PolicyCheck | undefined)[]): string {
  * the counter that refuses it, so an event never holds up a caller who shares just one of its counters.
  */
 export class EventQueues {
-  /** How many events wait in each line. */
-  private readonly lines = new Map<string, number>();
+  private waiting = 0;
   /** Resolves when every event so far has passed or has joined its line. */
   private placed: Promise<unknown> = Promise.resolve();
 
@@ -48,15 +48,15 @@ export class EventQueues {
     bindings: readonly Binding[],
     onWait: () => AbortSignal,
   ): Promise<TrackedDecision> {
-    let latest = LEAVE;
+    let latest!: TrackedDecision;
     // A queue retries in another event's async context, which the app's functions must not see.
     const attempt = AsyncResource.bind(
       async () => (latest = await admission.tryCharge(bindings, 'afterGuards')),
     );
     const findLine = async (): Promise<string | undefined> => {
-      const ahead = this.lines.size > 0 ? await this.existingLine(admission, bindings) : undefined;
+      const ahead = this.waiting > 0 ? await this.existingLine(admission, bindings) : undefined;
       if (ahead !== undefined) return ahead;
-      return awaitedKey(await attempt()) === undefined ? undefined : lineOf(latest.checks);
+      return isDecided(await attempt()) ? undefined : lineOf(latest.checks);
     };
 
     const found = findLine();
@@ -68,33 +68,24 @@ export class EventQueues {
     await placed;
 
     const signal = onWait();
-    const join = (key: string, next: () => Promise<TrackedDecision>): Promise<TrackedDecision> =>
-      this.parts.waitQueues.join({
-        policy: bindings[0].entry.name,
-        key,
-        maxWaitMs: Infinity,
-        signal,
-        attempt: next,
-        undo: () => this.parts.ledger.refund(admission.checks),
-      });
+    const { waitQueues, ledger } = this.parts;
+    const wait = { maxWaitMs: Infinity, signal, undo: () => ledger.refund(admission.checks) };
     // The first in line waits for one counter after another, until none refuses.
     const waitAsFirst = async (): Promise<TrackedDecision> => {
       for (let key = awaitedKey(await attempt()); key !== undefined; key = awaitedKey(latest)) {
-        const result = await join(key, async () =>
-          awaitedKey(await attempt()) === key ? latest : LEAVE,
-        );
-        const isQueueFull = result !== LEAVE && awaitedKey(latest) !== undefined;
-        if (isQueueFull) return result;
+        const endsWith = (decision: TrackedDecision): boolean => awaitedKey(decision) !== key;
+        await waitQueues.join(key, { ...wait, attempt, endsWith });
+        // The queues are full, or closed.
+        if (!endsWith(latest)) break;
       }
-      return LEAVE;
+      return latest;
     };
 
-    this.count(line, 1);
-    try {
-      return (await join(line, waitAsFirst)) === LEAVE ? latest : await attempt();
-    } finally {
-      this.count(line, -1);
-    }
+    this.waiting++;
+    const decision = await waitQueues
+      .join(line, { ...wait, attempt: waitAsFirst, endsWith: isDecided })
+      .finally(() => this.waiting--);
+    return decision && isDecided(decision) ? decision : attempt();
   }
 
   private async existingLine(
@@ -104,12 +95,6 @@ export class EventQueues {
     // An error of the app's functions is ignored here, since the attempt will meet it again.
     const checks = bindings.map(async (binding) => this.parts.checkFactory.create(binding, caller));
     const line = lineOf(await Promise.all(checks.map((check) => check.catch(ignore))));
-    return this.lines.has(line) ? line : undefined;
-  }
-
-  private count(line: string, change: number): void {
-    const waiting = (this.lines.get(line) ?? 0) + change;
-    if (waiting > 0) this.lines.set(line, waiting);
-    else this.lines.delete(line);
+    return this.parts.waitQueues.has(line) ? line : undefined;
   }
 }

@@ -1,11 +1,14 @@
-import { mistake } from '../../util/errors.js';
 import { MEAN_MONTH_MS, Periods } from '../../calendar/periods.js';
 import { DAY_MS, TimeZone } from '../../calendar/time-zone.js';
-import { formatDuration } from './duration.js';
+import { mistake } from '../../util/errors.js';
+import { formatDuration, MAX_DURATION_MS, parseDuration } from './duration.js';
 
 const ISO =
   /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?) ?(Z|[+-]\d\d(?::?\d\d)?)?)?$/;
 const LAST_YEAR = Date.UTC(3000, 0);
+const SECONDS = /^\s*\d+(?:\.\d+)?\s*$/;
+/** All three forms of an HTTP date start with the day of the week, and are in GMT. */
+const HTTP_DATE = /^\s*(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? .* \d\d:\d\d:\d\d /i;
 
 function offsetMs(offset: string): number {
   const digits = offset.slice(1).replace(':', '').padEnd(4, '0');
@@ -13,7 +16,7 @@ function offsetMs(offset: string): number {
 }
 
 /** Reads a Date or ISO text as a wall time in `zone`, or gives NaN. Text without an offset is local. */
-export function wallTimeOf(value: unknown, zone: TimeZone): number {
+function wallTimeOf(value: unknown, zone: TimeZone): number {
   const isDate = typeof (value as Date | null)?.toISOString === 'function';
   const text = isDate ? (value as Date).toJSON() : value;
   const match = typeof text === 'string' ? ISO.exec(text.trim().toUpperCase()) : null;
@@ -51,4 +54,28 @@ export function parsePeriods(
   if (!Number.isNaN(wallTime)) return new Periods(window, wallTime, zone);
   const fix = "give a Date, or ISO text such as '2030-01-31' or '2030-01-31T09:00:00Z'.";
   throw mistake(`${place}.anchor`, anchor, fix);
+}
+
+/** Reads a Date, ISO text or a duration from now, and gives milliseconds since the epoch. */
+export function parseEnd(value: unknown, place: string, now: number): number {
+  const end = wallTimeOf(value, TimeZone.UTC);
+  if (!Number.isNaN(end)) return end;
+  const isDuration = typeof value === 'string' ? !value.includes('-') : typeof value === 'number';
+  if (isDuration) return Math.floor(now) + parseDuration(value, place);
+  throw mistake(place, value, "give a duration such as '30s', a Date, or ISO text.");
+}
+
+function endOfPause(value: unknown, now: number): number {
+  if (typeof value === 'string' && value.length < 100) {
+    if (SECONDS.test(value)) return Math.floor(now) + Math.ceil(Number(value) * 1000);
+    if (HTTP_DATE.test(value)) return Date.parse(value.replace(/(?: GMT)?\s*$/i, ' GMT'));
+  }
+  return parseEnd(value, 'The pause', now);
+}
+
+/** Takes what `parseEnd` does, or the value of a Retry-After header. */
+export function parsePause(value: unknown, now: number): number {
+  const end = endOfPause(value, now);
+  if (end <= now + MAX_DURATION_MS) return end;
+  throw mistake('The pause', value, 'give a time that is at most 2 years away.');
 }
