@@ -154,7 +154,8 @@ export class CounterTable {
       ring[index] = ring[ring.length - 1];
       ring.pop();
     }
-    const delayMs = size - ring.length >= SWEEP_SIZE / 10 ? BUSY_SWEEP_INTERVAL_MS : SWEEP_INTERVAL_MS;
+    const delayMs =
+      size - ring.length >= SWEEP_SIZE / 10 ? BUSY_SWEEP_INTERVAL_MS : SWEEP_INTERVAL_MS;
     this.timer = ring.length > 0 ? runAfter(delayMs, this.sweep) : undefined;
   };
 }
