@@ -1,4 +1,4 @@
-import { Identity, type CallerKind, type Customer } from '../model/identity.js';
+import { Identity, type Customer } from '../model/identity.js';
 import { countryCode } from '../policy/parse/countries.js';
 import type { CallerKey } from '../policy/policy-options.js';
 import type { Policy } from '../policy/policy.js';
@@ -18,19 +18,10 @@ export interface CallerConfig {
   readonly timeoutMs: number;
 }
 
+/** What a caller has under one key of `by`: a name, a ready identity, or nothing. */
+type Found = string | Identity | undefined;
+
 const GLOBAL = Identity.of('global', 'all');
-
-function identityOf(
-  kind: CallerKind,
-  text: MaybePromise<string | undefined>,
-): MaybePromise<Identity | undefined> {
-  if (typeof text === 'string') return Identity.of(kind, text);
-  return text?.then((known) => identityOf(kind, known));
-}
-
-function accountIdentity(account: Account | undefined): Identity | undefined {
-  return account?.identity;
-}
 
 /** Turns what is known of a caller into an identity, an organisation and a country. */
 export class Callers {
@@ -80,10 +71,16 @@ export class Callers {
   identify(policy: Policy, source: CallerSource, from = 0): MaybePromise<Identity | undefined> {
     const { by } = policy;
     for (let index = from; index < by.length; index++) {
-      const identity = this.identityBy(by[index], policy, source);
-      if (identity instanceof Promise)
-        return identity.then((found) => found ?? this.identify(policy, source, index + 1));
-      if (identity) return identity;
+      const key = by[index];
+      const kind = typeof key === 'string' ? key : 'key';
+      const found = this.find(key, policy, source);
+      if (found instanceof Promise)
+        return found.then((late) =>
+          typeof late === 'string'
+            ? Identity.of(kind, late)
+            : (late ?? this.identify(policy, source, index + 1)),
+        );
+      if (found !== undefined) return typeof found === 'string' ? Identity.of(kind, found) : found;
     }
     return source.address;
   }
@@ -112,46 +109,35 @@ export class Callers {
   }
 
   /** The caller's own organisation, or else that of its API key. */
-  private orgIdentity(
-    org: MaybePromise<string | undefined>,
-    policy: Policy,
-    source: CallerSource,
-  ): MaybePromise<Identity | undefined> {
-    if (typeof org === 'string') return Identity.of('org', org);
-    if (org) return org.then((known) => this.orgIdentity(known, policy, source));
-    return andThen(this.accounts.of(source), (account) => this.orgOf(account, policy));
+  private orgOf(policy: Policy, source: CallerSource): MaybePromise<string | undefined> {
+    const own = source.org();
+    if (typeof own === 'string') return own;
+    const ofAccount = (account: Account | undefined): string | undefined => {
+      if (!account || account.org || policy.by.at(-1) !== 'org') return account?.org;
+      const warning = `An API key has no org, so '${policy.context.name}' counts it by address. Have identify.apiKey.verify give { id, org }.`;
+      return void this.warn(warning, warning);
+    };
+    return andThen(own, (org) => org ?? andThen(this.accounts.of(source), ofAccount));
   }
 
-  private orgOf(account: Account | undefined, { by, context }: Policy): Identity | undefined {
-    if (account && account.org === undefined && by.at(-1) === 'org') {
-      const warning = `An API key has no org, so '${context.name}' counts it by address. Have identify.apiKey.verify give { id, org }.`;
-      this.warn(warning, warning);
-    }
-    return account?.org === undefined ? undefined : Identity.of('org', account.org);
-  }
-
-  private identityBy(
-    key: CallerKey,
-    policy: Policy,
-    source: CallerSource,
-  ): MaybePromise<Identity | undefined> {
+  private find(key: CallerKey, policy: Policy, source: CallerSource): MaybePromise<Found> {
     switch (key) {
       case 'ip':
         return source.address;
       case 'user':
-        return identityOf('user', source.user());
+        return source.user();
       case 'org':
-        return this.orgIdentity(source.org(), policy, source);
+        return this.orgOf(policy, source);
       case 'apiKey':
-        return andThen(this.accounts.of(source), accountIdentity);
+        return andThen(this.accounts.of(source), (account) => account?.identity);
       case 'country':
-        return identityOf('country', this.countryOf(source));
+        return this.countryOf(source);
       case 'server':
         return this.server;
       case 'global':
         return GLOBAL;
       default:
-        return identityOf('key', source.ownKey(key, policy));
+        return source.ownKey(key, policy);
     }
   }
 }

@@ -1,6 +1,7 @@
 import type { HttpExchange, PlatformResponse } from '../http/exchange.js';
 import { isPreflight } from '../http/preflight.js';
 import { answerTo, httpRefusal } from '../http/refusal.js';
+import { RequestCaller } from '../http/request-caller.js';
 import { followCallbacks } from '../http/response-end.js';
 import { sendJson } from '../http/send.js';
 import type { Engine } from '../limiter/engine.js';
@@ -63,7 +64,10 @@ function asError(thrown: unknown): object {
 
 /** One request on its way through a limiter's middleware. All of them share it. */
 export class RequestGate {
-  private readonly admission = Admission.of(this.exchange, this.parts);
+  private readonly admission = new Admission(
+    this.parts,
+    new RequestCaller(this.exchange, this.parts),
+  );
   /** The policies of all middleware so far. It is unset until the request has passed the edge. */
   private bindings: readonly Binding[] | undefined = undefined;
   private followsHandler = false;

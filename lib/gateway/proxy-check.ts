@@ -5,6 +5,7 @@ import { unescape, type ParsedUrlQuery } from 'node:querystring';
 import type { ClientAddresses } from '../http/client-address.js';
 import type { HttpExchange } from '../http/exchange.js';
 import { queryOf } from '../http/field.js';
+import { RequestCaller } from '../http/request-caller.js';
 import type { Engine } from '../limiter/engine.js';
 import { bindNamed } from '../limiter/options/requirements.js';
 import { Admission, type AdmissionParts } from '../limiter/request/admission.js';
@@ -74,5 +75,5 @@ export function checkForProxy(
   const bindings = bindNamed(parts, policies);
   if (bindings.length === 0) throw mistake('The policy', policies, 'name at least one.');
   for (const { entry } of bindings) requireCheckable(entry);
-  return Admission.of({ ...exchange, request }, parts).decide(bindings);
+  return new Admission(parts, new RequestCaller({ ...exchange, request }, parts)).decide(bindings);
 }

@@ -1,9 +1,9 @@
 import { OutgoingMessage, type ServerResponse } from 'node:http';
 import onHeaders from 'on-headers';
-import { tightestOutcome, isTighter, type Decision, type LimitOutcome } from '../model/decision.js';
+import { isTighter, tightestOutcome, type Decision, type LimitOutcome } from '../model/decision.js';
+import { parseRecord } from '../policy/parse/values.js';
 import { causeOf } from '../util/errors.js';
 import type { Warn } from '../util/log.js';
-import { parseRecord } from '../policy/parse/values.js';
 import { propertyOf, type Exchange } from './exchange.js';
 import { ietfFields, seconds } from './ietf-fields.js';
 
@@ -51,7 +51,7 @@ function exposeToBrowsers(response: ServerResponse, names: () => string[]): void
 
 /** The one writer of a response's quota headers, shared by all the decisions behind it. */
 export class QuotaHeaders {
-  private readonly setHeader: ServerResponse['setHeader'];
+  private readonly set: (name: string, value: string) => void;
   /** Whether a platform has wrapped Node's request in one of its own, as Fastify does. */
   private readonly isWrapped: boolean;
   private shown = NONE;
@@ -66,7 +66,7 @@ export class QuotaHeaders {
   ) {
     const isWrapped = request !== rawRequest;
     this.isWrapped = isWrapped;
-    this.setHeader = isWrapped ? raw.setHeader : propertyOf(raw, 'setHeader');
+    this.set = (isWrapped ? raw.setHeader : propertyOf(raw, 'setHeader')).bind(raw);
     const headers =
       isWrapped || !rawRequest ? rawRequest?.headers : propertyOf(rawRequest, 'headers');
     if (headers?.origin !== undefined)
@@ -91,7 +91,7 @@ export class QuotaHeaders {
     if (this.isWrapped ? this.raw.headersSent : propertyOf(this.raw, 'headersSent')) return;
     if (retryAfterMs > this.retryAfterMs && retryAfterMs < Infinity) {
       this.retryAfterMs = retryAfterMs;
-      this.set(RETRY_AFTER, seconds(retryAfterMs));
+      this.set(RETRY_AFTER, `${seconds(retryAfterMs)}`);
     }
     this.shown =
       this.shown === NONE || this.shown === replaced ? limits : this.merged(limits, replaced);
@@ -106,9 +106,10 @@ export class QuotaHeaders {
         this.set(IETF_USAGE, usage);
       } else {
         const names = this.isWrapped ? LOWER_CASE_NAMES : USUAL_NAMES;
-        this.set(names[0], tightest.quota);
-        this.set(names[1], tightest.remaining);
-        this.set(names[2], seconds(style === 'x-ratelimit' ? tightest.resetMs : tightest.resetAt));
+        const resetMs = style === 'x-ratelimit' ? tightest.resetMs : tightest.resetAt;
+        this.set(names[0], `${tightest.quota}`);
+        this.set(names[1], `${tightest.remaining}`);
+        this.set(names[2], `${Math.ceil(resetMs / 1000)}`);
       }
     }
   }
@@ -142,9 +143,5 @@ export class QuotaHeaders {
       else if (isTighter(limit, merged[index])) merged[index] = limit;
     }
     return merged;
-  }
-
-  private set(name: string, value: string | number): void {
-    this.setHeader.call(this.raw, name, `${value}`);
   }
 }

@@ -1,5 +1,5 @@
-import type { LimitFigures, StoreAlgorithm } from './algorithm.js';
 import { RateLimitConfigError } from '../util/errors.js';
+import type { LimitFigures, StoreAlgorithm } from './algorithm.js';
 
 export const MAX_QUOTA = 1e12;
 /** Bounds on `Rule.weight`, for one rule and for one request, which keep a script call short. */
@@ -89,10 +89,6 @@ export function longestIn(limits: readonly Limit[]): number {
     if (!concurrent && (longest < 0 || window > limits[longest].window)) longest = position;
   }
   return longest;
-}
-
-export function showsLimits({ limits, unshown }: Rule): boolean {
-  return unshown < limits.length;
 }
 
 export function weightOf(limits: readonly Limit[]): number {

@@ -109,8 +109,3 @@ export class Check implements Answer {
     return copy;
   }
 }
-
-export function allFit(checks: readonly Check[]): boolean {
-  for (let index = 0; index < checks.length; index++) if (!checks[index].fits) return false;
-  return true;
-}

@@ -6,12 +6,17 @@ import {
   noResults,
   RECENT_MS,
   totalOf,
-  type PolicyActivity,
-  type Result,
   type PlanDetails,
+  type PolicyActivity,
 } from './report.js';
 
 export const MINUTE_MS = 60_000;
+
+interface CountedCheck extends Readonly<Record<'fits' | 'enforced' | 'isDegraded', boolean>> {
+  readonly identity: Identity;
+  readonly counter: StoredName;
+  readonly details: PlanDetails | undefined;
+}
 
 /** What one policy has decided on this instance: totals for metrics, and the last few minutes. */
 export class PolicyStats {
@@ -35,21 +40,14 @@ export class PolicyStats {
     return earlier + totalOf(this.totals) - totalOf(this.totalsAtMinute);
   }
 
-  count(result: Result, identity: Identity, stored: StoredName, details?: PlanDetails): void {
-    // The usual result is spelled out, because a computed key is slower.
-    if (result === 'allowed') this.totals.allowed++;
-    else this.totals[result]++;
-    (this.requests ??= new HeavyHitters()).add(identity, stored, details);
-  }
-
-  countRefusal(
-    enforced: boolean,
-    caller: Identity,
-    stored: StoredName,
-    details?: PlanDetails,
-  ): void {
+  count({ identity, counter, details, fits, enforced, isDegraded }: CountedCheck): void {
+    if (isDegraded) this.totals.degraded++;
+    else if (fits) this.totals.allowed++;
+    else this.totals[enforced ? 'refused' : 'shadow']++;
+    (this.requests ??= new HeavyHitters()).add(identity, counter, details);
+    if (fits) return;
     const list = enforced ? 'refusals' : 'shadowRefusals';
-    (this[list] ??= new HeavyHitters()).add(caller, stored, details);
+    (this[list] ??= new HeavyHitters()).add(identity, counter, details);
   }
 
   endMinute(now: number): void {

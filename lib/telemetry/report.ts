@@ -6,16 +6,11 @@ export const POINT_MS = 5000;
 const TOP_SIZE = 20;
 const MAX_ALERTS = 50;
 
+/** `'shadow'` is a refusal that was not enforced, and `'degraded'` is any decision made without Redis. */
 export const RESULTS = ['allowed', 'refused', 'shadow', 'degraded'] as const;
 
-/**
- * What became of one policy's decision. Each has one result: `'shadow'` is a refusal that was not
- * enforced, and `'degraded'` is any decision made without Redis.
- */
-export type Result = (typeof RESULTS)[number];
-
 /** Decisions by result. */
-export type ResultCounts = Record<Result, number>;
+export type ResultCounts = Record<(typeof RESULTS)[number], number>;
 
 /** What chose the limits of a caller's latest request. Its id alone does not tell. */
 export interface ReportedPlanDetails {

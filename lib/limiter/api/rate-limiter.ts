@@ -5,7 +5,7 @@ import { MAX_LOTS, NEVER_EXPIRES } from '../../model/credits.js';
 import type { Decision } from '../../model/decision.js';
 import type { AnyPolicyName, PolicyName } from '../../model/declared-types.js';
 import { digest } from '../../model/identity.js';
-import { MAX_QUOTA, NO_RULE, showsLimits } from '../../model/limit.js';
+import { MAX_QUOTA, NO_RULE } from '../../model/limit.js';
 import type { Binding } from '../../policy/binding.js';
 import { parseChangeOptions, type ChangeOptions } from '../../policy/history.js';
 import { parseEnd, parsePause } from '../../policy/parse/dates.js';
@@ -137,7 +137,7 @@ export class RateLimiter {
     const now = fleet.clock();
     const end = parsePause(until, now);
     const all = await checkFactory.forAllRoutes(binding, this.given(caller));
-    const checks = all.filter(({ rule }) => showsLimits(rule));
+    const checks = all.filter(({ rule }) => rule.unshown < rule.limits.length);
     if (end <= now) return;
     const settlement = { cost: 0, slots: 0, blockedUntil: end, pauses: true };
     const [first] = await Promise.all(checks.map((check) => this.impose(check, settlement)));

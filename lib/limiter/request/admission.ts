@@ -3,7 +3,7 @@ import { UnclearCaller, type CallerSource } from '../../callers/caller.js';
 import { stateOf, type Exchange } from '../../http/exchange.js';
 import { QuotaHeaders } from '../../http/quota-headers.js';
 import { markAsRefusal, problemDetails } from '../../http/refusal.js';
-import { RequestCaller, type CallerTools } from '../../http/request-caller.js';
+import { type CallerTools } from '../../http/request-caller.js';
 import { beforeEnd } from '../../http/serverless.js';
 import type { LimitOutcome } from '../../model/decision.js';
 import type { Binding, Stage } from '../../policy/binding.js';
@@ -33,6 +33,8 @@ class Failure {
   constructor(readonly error: unknown) {}
 }
 
+/** A `RequestCaller`, or a `GivenCaller`, which has no request. */
+type AnySource = CallerSource & { readonly exchange?: Exchange };
 type Created = PolicyCheck | Failure | undefined;
 
 const NO_CHECKS: readonly PolicyCheck[] = [];
@@ -45,7 +47,8 @@ function itself(decision: TrackedDecision): TrackedDecision {
  * The state of one request, or of one call from code, as it passes its policies. Each stage calls
  * `decide`, which creates the checks, charges them, and reports the decision.
  */
-export class Admission<Source extends CallerSource = CallerSource> {
+export class Admission<Source extends AnySource = AnySource> {
+  readonly exchange = this.caller.exchange;
   /** The checks of all stages so far, one for each policy. */
   checks = NO_CHECKS;
   /** The policies of the handler that the request has reached. */
@@ -62,14 +65,10 @@ export class Admission<Source extends CallerSource = CallerSource> {
   constructor(
     private readonly parts: AdmissionParts,
     readonly caller: Source,
-    readonly exchange?: Exchange,
     private readonly edge?: Admission,
   ) {
+    const { exchange } = this;
     if (exchange?.isMadeUp && exchange.response) this.settleBeforeEnd(exchange.response);
-  }
-
-  static of(exchange: Exchange, parts: AdmissionParts, edge?: Admission): Admission<RequestCaller> {
-    return new Admission(parts, new RequestCaller(exchange, parts), exchange, edge);
   }
 
   /** Created on first use, since most policies do not care how a request ends. */
@@ -141,13 +140,21 @@ export class Admission<Source extends CallerSource = CallerSource> {
     });
   }
 
+  /** Adds a stage's answered checks to the request. A refusal refunds all that it has paid. */
   private keep(
     checks: readonly PolicyCheck[],
     allowed: boolean,
     stage: Stage,
   ): readonly PolicyCheck[] {
-    this.parts.ledger.markCharged(checks, allowed);
+    const { ledger } = this.parts;
+    for (let index = 0; index < checks.length; index++) {
+      const check = checks[index];
+      check.charged = check.source !== undefined && (check.enforced ? allowed : check.fits);
+      if (check.charged && check.rule.holdsSlot) check.slot = ledger.slots.hold(check);
+    }
     if (!allowed) {
+      // Shadow checks are charged on their own, so a refused request may have some to refund.
+      ledger.refund(checks);
       this.refundEarlierStages(stage);
       for (const check of checks) check.shortenUnsureWait();
     }

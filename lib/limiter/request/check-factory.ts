@@ -3,7 +3,7 @@ import type { Callers } from '../../callers/callers.js';
 import type { PlanLookup, PlanOrTier } from '../../callers/plan-lookup.js';
 import { Identity } from '../../model/identity.js';
 import { NO_RULE, type Rule } from '../../model/limit.js';
-import { costIn, type Binding } from '../../policy/binding.js';
+import { type Binding } from '../../policy/binding.js';
 import { provisional, underOverride, whileUnsure } from '../../policy/temporary-rules.js';
 import type { CounterTable } from '../../stores/counters/counter-table.js';
 import type { Counter } from '../../stores/counters/counter.js';
@@ -23,11 +23,11 @@ export class CheckFactory {
   ) {}
 
   create(binding: Binding, caller: CallerSource): MaybeCheck {
-    const { mode, exempt, skip } = binding.entry.current;
+    const { mode, exempt, skip, cost: policyCost } = binding.entry.current;
     const isExempt = exempt && caller.address && exempt(caller.address.text);
     if (!this.config.enabled || mode === 'off' || isExempt) return undefined;
-    const given = costIn(binding) ?? 1;
-    const cost = typeof given === 'number' && !skip ? given : caller.costUnder(binding);
+    const costsOne = !skip && policyCost === undefined && binding.cost === undefined;
+    const cost = costsOne ? 1 : caller.costUnder(binding);
     if (typeof cost === 'number')
       return this.forIdentity(binding, caller, caller.identityUnder(binding), cost);
     return cost?.then((known) => {
@@ -140,7 +140,8 @@ export class CheckFactory {
     const check = new PolicyCheck(binding, identity, counter, rule, cost, mode);
     check.unsure = unsure;
     check.planOrTier = planOrTier;
-    check.country = country;
+    if (planOrTier || country)
+      check.details = { tier: planOrTier?.tier, plan: planOrTier?.plan, country };
     return choice === 'deny' ? check.deny(overrideMs > 0 ? overrideMs : Infinity) : check;
   }
 }

@@ -29,7 +29,7 @@ export class Ledger {
     this.slots = new SlotKeeper({ settle, peek: (check) => store.peek(check) }, clock, warn);
   }
 
-  /** Charges all of the checks or none, and gives true for all. Call `markCharged` with the result. */
+  /** Charges all of the checks or none, and says whether it did. */
   charge(checks: readonly PolicyCheck[]): MaybePromise<boolean> {
     let hasShadow = false;
     for (let index = 0; index < checks.length; index++) {
@@ -45,16 +45,6 @@ export class Ledger {
       requireLightEnough(rules, "This request's limits");
     }
     return checks.length === 0 || this.store.consume(checks);
-  }
-
-  /** Shadow checks are charged on their own, so a refused request has to refund them. */
-  markCharged(checks: readonly PolicyCheck[], allowed: boolean): void {
-    for (let index = 0; index < checks.length; index++) {
-      const check = checks[index];
-      check.charged = check.source !== undefined && (check.enforced ? allowed : check.fits);
-      if (check.charged && check.rule.holdsSlot) check.slot = this.slots.hold(check);
-    }
-    if (!allowed) this.refund(checks);
   }
 
   /**

@@ -7,6 +7,7 @@ import type { PolicyEntry } from '../../policy/policy-entry.js';
 import type { Policy } from '../../policy/policy.js';
 import { Check } from '../../stores/check.js';
 import type { Counter } from '../../stores/counters/counter.js';
+import { PlanDetails } from '../../telemetry/report.js';
 import type { HeldSlot } from './slot-keeper.js';
 
 const UNSURE_WAIT_MS = 1000;
@@ -24,7 +25,8 @@ export class PolicyCheck extends Check {
   /** The message for a request that names its caller in a way that cannot be counted. */
   unclear: string | undefined = undefined;
   planOrTier: PlanOrTier | undefined = undefined;
-  country: string | undefined = undefined;
+  /** What chose the rule, for the statistics. */
+  details: PlanDetails | undefined = undefined;
   /** The look-up of the caller's plan or tier failed, so the rule may not be the caller's own. */
   unsure = false;
   slot: HeldSlot | undefined = undefined;

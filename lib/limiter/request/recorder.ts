@@ -2,17 +2,12 @@ import type { CallerSource } from '../../callers/caller.js';
 import type { Callers } from '../../callers/callers.js';
 import { tightestOutcome } from '../../model/decision.js';
 import { shortLabel, type Customer, type Identity } from '../../model/identity.js';
-import { reportedDetails, type PlanDetails, type Result } from '../../telemetry/report.js';
+import { reportedDetails } from '../../telemetry/report.js';
 import type { Telemetry } from '../../telemetry/telemetry.js';
 import { andThen, attempt, ignore, type MaybePromise } from '../../util/maybe-promise.js';
 import type { NearLimitWatch } from '../streams/near-limit.js';
 import type { EventStreams, RefusedEvent } from '../streams/rate-limit-events.js';
 import type { PolicyCheck } from './policy-check.js';
-
-function planDetails({ planOrTier, country }: PolicyCheck): PlanDetails | undefined {
-  if (!planOrTier && !country) return undefined;
-  return { tier: planOrTier?.tier, plan: planOrTier?.plan, country };
-}
 
 /** Whether another request like this one would be refused. */
 function isUsedUp({ credits, outcomes, rule, cost }: PolicyCheck): boolean {
@@ -53,9 +48,9 @@ export class Recorder {
       const check = checks[index];
       const { fits, planOrTier } = check;
       if (!allowed && fits) continue;
-      if (this.telemetry.enabled) this.count(check);
+      if (this.telemetry.enabled) this.telemetry.statsOf(check.entry.name).count(check);
       if (fits) this.alertIfNearLimit(check, caller);
-      else if (this.events.refused.observed) this.emitRefusal(check, caller);
+      else if (this.events.refused.subject.observed) this.emitRefusal(check, caller);
       // A caller who has run out may be about to upgrade, so its plan is looked up again soon.
       if (planOrTier && (!fits || isUsedUp(check)))
         for (const lookup of planOrTier.lookups) lookup.recheck();
@@ -63,19 +58,8 @@ export class Recorder {
   }
 
   alertIfNearLimit(check: PolicyCheck, caller?: CallerSource): void {
-    const isWanted = this.telemetry.showsAlerts || this.events.nearLimit.observed;
+    const isWanted = this.telemetry.showsAlerts || this.events.nearLimit.subject.observed;
     if (isWanted && check.enforced && !check.unsure) this.emitAlerts(check, caller);
-  }
-
-  private count(check: PolicyCheck): void {
-    const { entry, identity, counter, enforced, fits } = check;
-    const stats = this.telemetry.statsOf(entry.name);
-    const details = planDetails(check);
-    let result: Result = 'allowed';
-    if (check.isDegraded) result = 'degraded';
-    else if (!fits) result = enforced ? 'refused' : 'shadow';
-    stats.count(result, identity, counter, details);
-    if (!fits) stats.countRefusal(enforced, identity, counter, details);
   }
 
   private emitRefusal(check: PolicyCheck, caller?: CallerSource): void {
@@ -88,7 +72,7 @@ export class Recorder {
   private emitAlerts(check: PolicyCheck, caller?: CallerSource): void {
     this.nearLimit.inspect(check, (event) =>
       andThen(this.customerOf(check, caller), (customer) => {
-        this.telemetry.alerted({ ...event, ...customer, ...reportedDetails(planDetails(check)) });
+        this.telemetry.alerted({ ...event, ...customer, ...reportedDetails(check.details) });
         this.events.nearLimit.emit({ ...event, ...customer });
       }),
     );

@@ -57,16 +57,12 @@ export class EventStream<Event> {
   constructor(
     private readonly name: string,
     log: Log,
-    private readonly subject = new Subject<Event>(),
+    readonly subject = new Subject<Event>(),
   ) {
     this.warn = occasionalWarning(log);
     this.events$ = new ForgivingObservable(subject, (error) =>
       this.warn(`A subscriber of ${name} failed: ${causeOf(error)}`),
     );
-  }
-
-  get observed(): boolean {
-    return this.subject.observed;
   }
 
   emit(event: Event): void {
@@ -77,7 +73,7 @@ export class EventStream<Event> {
 
   /** Spares the cost of building an event that nobody reads. */
   emitIfObserved(create: () => Event): void {
-    if (this.observed) this.emit(create());
+    if (this.subject.observed) this.emit(create());
   }
 
   close(): void {

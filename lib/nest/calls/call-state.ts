@@ -1,7 +1,7 @@
 // What the guard, the interceptor and a handler's parameter share during one call.
 import type { ExecutionContext } from '@nestjs/common';
 import { stateOf } from '../../http/exchange.js';
-import type { RequestCaller } from '../../http/request-caller.js';
+import { RequestCaller } from '../../http/request-caller.js';
 import type { TransportName } from '../../limiter/options/options.js';
 import { Admission } from '../../limiter/request/admission.js';
 import type { EventGate } from '../brokers/event-gate.js';
@@ -34,7 +34,7 @@ export function admissionIn(context: ExecutionContext): RequestAdmission | undef
 
 /** Finds or creates the admission of a call. An HTTP request keeps the one from the edge. */
 export function admit(route: Route, context: ExecutionContext): RequestAdmission {
-  const { transport, bindings } = route;
+  const { transport, bindings, parts } = route;
   const exchange = transport.exchangeOf(context);
   const state: CallState = exchange.state ?? transport.stateOf(context);
   let admission = state.admission as RequestAdmission | undefined;
@@ -43,7 +43,7 @@ export function admit(route: Route, context: ExecutionContext): RequestAdmission
     // A GraphQL field has its own admission, beside that of its HTTP request.
     const { raw, response } = exchange;
     const edge = raw && response && !exchange.state ? stateOf(raw).admission : undefined;
-    admission = Admission.of(exchange, route.parts, edge as Admission | undefined);
+    admission = new Admission(parts, new RequestCaller(exchange, parts), edge as Admission);
     state.admission = admission;
   }
   admission.bindings = bindings;

@@ -1,6 +1,7 @@
-import type { IncomingMessage } from 'node:http';
 import type { Type } from '@nestjs/common';
+import type { IncomingMessage } from 'node:http';
 import { httpExchange, type PlatformResponse } from '../../http/exchange.js';
+import { RequestCaller } from '../../http/request-caller.js';
 import { Admission } from '../../limiter/request/admission.js';
 import { attempt, type MaybePromise } from '../../util/maybe-promise.js';
 import { errorFor, passOrRefuse } from '../refusal.js';
@@ -31,8 +32,8 @@ export class EdgeGate {
     parts.shedder.enter(request, response, (retryAfterMs) => {
       if (retryAfterMs === undefined) return this.decide(request, response, done);
       const refusal = (): unknown => {
-        const admission = Admission.of(httpExchange(request, response), parts);
-        return errorFor(admission.shed(retryAfterMs), 'http', parts);
+        const caller = new RequestCaller(httpExchange(request, response), parts);
+        return errorFor(new Admission(parts, caller).shed(retryAfterMs), 'http', parts);
       };
       done(attempt(refusal, (error) => error));
     });
@@ -54,7 +55,7 @@ export class EdgeGate {
     const exchange = httpExchange(request, response);
     const { raw, state } = exchange;
     if (state.admission || (this.exempted.length > 0 && this.isExempt(raw))) return true;
-    const admission = Admission.of(exchange, this.parts);
+    const admission = new Admission(this.parts, new RequestCaller(exchange, this.parts));
     state.admission = admission;
     return admission.decideThen(this.parts.edge, 'edge', this.answer);
   }

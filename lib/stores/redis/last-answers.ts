@@ -1,4 +1,3 @@
-import { showsLimits } from '../../model/limit.js';
 import { runAfter, type Clock } from '../../util/time.js';
 import { Check } from '../check.js';
 import type { Counter } from '../counters/counter.js';
@@ -30,7 +29,7 @@ export class LastAnswers {
       if (action !== Action.peek) this.notedAt = at;
       // The answer to a resent call can be the record of an earlier run.
       const isOlder = sentIn?.isResent && at < (counter.lastAnswer?.[Field.at] ?? 0);
-      if (isOlder || !showsLimits(rule)) continue;
+      if (isOlder || rule.unshown === rule.limits.length) continue;
       counter.lastAnswer = lastAnswerOf(check, counter.lastAnswer);
       counter.lastRule = rule;
       counter.segments = undefined;

@@ -4,7 +4,7 @@ import { splitSpending, type Grant, type GrantResult } from '../../model/credits
 import { isConcurrency } from '../../model/decision.js';
 import type { Fleet } from '../../model/fleet.js';
 import { allOf, andThen, attempt, ignore, type MaybePromise } from '../../util/maybe-promise.js';
-import { allFit, Check } from '../check.js';
+import { Check } from '../check.js';
 import type { CounterTable } from '../counters/counter-table.js';
 import type { Counter } from '../counters/counter.js';
 import type { Store } from '../store.js';
@@ -71,7 +71,7 @@ export class RedisStore implements Store {
     if (groups) return this.consumeGroups(checks, groups);
     if (rule.sync && this.sync.admit(first, first.cost, rule.sync)) return true;
     if (rule.lease && this.leases.admit(first)) return true;
-    if (this.queues.isDown(counter)) return this.outage.consume(checks);
+    if (this.queues.of(counter).breaker.failure) return this.outage.consume(checks);
     return this.send(
       new Call(Action.consume, checks, rule.lease ? this.onLeaseAnswer : this.onAnswer),
     );
@@ -194,7 +194,8 @@ export class RedisStore implements Store {
     }
     if (failure) return this.outage.consume(checks, failure);
     this.lastAnswers.note(call);
-    const allowed = allFit(checks);
+    let allowed = true;
+    for (const { fits } of checks) allowed &&= fits;
     if (!allowed) this.refusals.remember(checks, call.sentIn?.sentAt ?? 0);
     else for (const { counter } of checks) if (counter.cachedAnswers) this.refusals.drop(counter);
     return allowed;

@@ -1,6 +1,6 @@
-import { performance } from 'node:perf_hooks';
 import calculateSlot from 'cluster-key-slot';
 import type { Command } from 'ioredis';
+import { performance } from 'node:perf_hooks';
 import { causeOf, RateLimitStoreError } from '../../../util/errors.js';
 import { CONNECTION_LOST } from '../connection/connection.js';
 import { Timeout, type Deadline } from '../connection/deadlines.js';
@@ -95,8 +95,8 @@ export class BatchQueue {
     sentAt = performance.now(),
   ): void {
     const { connection, testClock } = this.link;
-    const msLeft = connection.deadlines.msLeft(deadline, sentAt);
-    if (msLeft <= 0) return;
+    const msLeft = deadline.dueAt - connection.deadlines.now(sentAt);
+    if (deadline.over || msLeft <= 0) return;
     if (!connection.ready || this.isAbandoned) return this.awaitConnection(batch, deadline);
 
     const now = this.clock.at(sentAt);

@@ -1,6 +1,6 @@
+import type { Command, Redis, RedisOptions } from 'ioredis';
 import { EventEmitter } from 'node:events';
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import type { Command, Redis, RedisOptions } from 'ioredis';
 import { causeOf, RateLimitStoreError } from '../../../util/errors.js';
 import { ignore } from '../../../util/maybe-promise.js';
 import { runAfter, runEvery } from '../../../util/time.js';
@@ -110,7 +110,7 @@ export class Connection extends EventEmitter<Record<'ready' | 'lost' | 'tick', [
       return await deadlines.race(async (deadline) => {
         await this.open();
         if (!this.ready) throw new RateLimitStoreError('not connected');
-        return work(this.client, deadlines.msLeft(deadline));
+        return work(this.client, deadline.dueAt - deadlines.now());
       });
     } catch (error) {
       throw this.explain(error);

@@ -56,11 +56,6 @@ export class Deadlines {
     this.pending.sort((one, other) => one.dueAt - other.dueAt);
   }
 
-  /** The least real time that passes before a deadline expires. */
-  msLeft(deadline: Deadline, at = performance.now()): number {
-    return deadline.over ? 0 : deadline.dueAt - this.now(at);
-  }
-
   /** Returns false if the deadline was over already. */
   finish(deadline: Deadline): boolean {
     if (deadline.over) return false;
@@ -91,7 +86,8 @@ export class Deadlines {
     });
   }
 
-  private now(at = performance.now()): number {
+  /** The time on this clock, which never runs faster than real time. */
+  now(at = performance.now()): number {
     return this.elapsedMs + Math.min(at - this.tickedAt, MAX_TICK_MS);
   }
 

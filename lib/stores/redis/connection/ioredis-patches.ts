@@ -24,18 +24,20 @@ interface RedisInternals {
   };
 }
 
-/** OpenTelemetry's instrumentation keeps the method that it has wrapped as `__original`. */
-function unwrapped<Method extends object>(method: Method & { __original?: Method }): Method {
-  return method.__original ? unwrapped(method.__original) : method;
-}
-
-/** A span would belong to no request, or put a whole batch of callers' keys in the trace of one. */
+/**
+ * A span would belong to no request, or put a whole batch of callers' keys in the trace of one.
+ * OpenTelemetry's instrumentation keeps each method that it has wrapped as `__original`.
+ */
 function hideFromTracing(node: Redis): void {
-  node.connect = unwrapped(Redis.prototype.connect);
+  let { connect } = Redis.prototype;
+  while ('__original' in connect) connect = connect.__original as Redis['connect'];
+  node.connect = connect;
   node.sendCommand = (command: Command, stream): unknown => {
     // This keeps the command off ioredis's own diagnostics channel.
     command.isTraced = true;
-    return unwrapped(Redis.prototype.sendCommand).call(node, command, stream);
+    let send = Redis.prototype.sendCommand;
+    while ('__original' in send) send = send.__original as Redis['sendCommand'];
+    return send.call(node, command, stream);
   };
 }
 

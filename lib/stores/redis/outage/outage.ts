@@ -1,7 +1,7 @@
 import { NO_GENERATION, outcomeOf, refOf, type Settlement } from '../../../model/answer.js';
 import { sumOf } from '../../../model/credits.js';
 import type { Fleet } from '../../../model/fleet.js';
-import { allFit, Check } from '../../check.js';
+import { Check } from '../../check.js';
 import type { CounterTable } from '../../counters/counter-table.js';
 import type { Counter } from '../../counters/counter.js';
 import { MemoryStore } from '../../memory/memory-store.js';
@@ -76,7 +76,7 @@ export class Outage {
     // This decision is the one that counts, so undo the failed call if Redis did charge it.
     if (failure instanceof Unconfirmed) {
       this.writeBack.whenKnown(failure, (charges) => {
-        if (typeof charges !== 'string' && allFit(charges))
+        if (typeof charges !== 'string' && charges.every(({ fits }) => fits))
           for (const charge of charges) this.undo(charge);
       });
     }
