@@ -10,6 +10,7 @@ import { idOf, type CallerInfo } from '../model/identity.js';
 import type { Limit } from '../model/limit.js';
 import { ENGINE } from '../nest/tokens.js';
 import { isCalendar } from '../policy/parse/limits.js';
+import { isShared } from '../policy/parse/policy-fields.js';
 import type { PolicyEntry } from '../policy/policy-entry.js';
 import type { Report, ReportedPlanDetails } from '../telemetry/report.js';
 import { RateLimitConfigError } from '../util/errors.js';
@@ -97,7 +98,7 @@ export class CallerStatus {
     const report = await telemetry.report();
     const isRelevant = async (entry: PolicyEntry, status: PolicyStatus): Promise<boolean> => {
       const { kind } = status.caller;
-      if (kind === 'global' || kind === 'server') return false;
+      if (isShared(kind)) return false;
       if (kind === 'country') return caller.country() !== undefined;
       if (status.override || status.limits.some(({ used }) => used > 0)) return true;
       return !entry.context.inline && caller.isCountedBy(entry);
@@ -130,8 +131,8 @@ export class CallerStatus {
     if (current.mode === 'off') return `${name} is off`;
     const address = kind === 'ip' ? this.parts.callers.address(label.split('/')[0]) : undefined;
     if (address && current.exempt?.(address.text)) return `${name} exempts this address`;
-    const isShared = current.by[0] === 'global' || current.by[0] === 'server';
-    const isCounted = kind === 'key' || current.by.includes(kind) || (kind === 'ip' && !isShared);
+    const isFallback = kind === 'ip' && !isShared(current.by[0]);
+    const isCounted = kind === 'key' || current.by.includes(kind) || isFallback;
     if (!isCounted) return `${name} does not count this kind of caller`;
     return (planMode ?? current.mode) === 'shadow' ? `${name} is in shadow mode` : undefined;
   }

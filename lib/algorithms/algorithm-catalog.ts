@@ -1,5 +1,6 @@
 import calculateSlot from 'cluster-key-slot';
 import type { Algorithm, StoreAlgorithm } from '../model/algorithm.js';
+import { Limit } from '../model/limit.js';
 import { mistake } from '../util/errors.js';
 import { concurrent } from './concurrent.js';
 import { adapted } from './custom.js';
@@ -16,6 +17,11 @@ const CUSTOM_CODES = 4096 - FIRST_CUSTOM_CODE;
 export const WINDOWS = 2 ** 36;
 export const FIRST_CUSTOM_ID = FIRST_CUSTOM_CODE * WINDOWS;
 const NAME = /^[a-z][a-z\d-]{0,39}$/;
+
+/** Such a limit's usage can be described by a time and a total, which `sync` and write-back rely on. */
+export function isBuiltInRate({ concurrent, id }: Limit): boolean {
+  return !concurrent && id < FIRST_CUSTOM_ID;
+}
 
 function validate(algorithm: Algorithm, place: string): void {
   const { name, lua, decide } = (algorithm ?? {}) as Partial<Algorithm>;

@@ -1,5 +1,5 @@
-import { LRUCache } from 'lru-cache';
 import { detached, digest } from '../model/identity.js';
+import { lruCache } from '../util/caches.js';
 import { causeOf } from '../util/errors.js';
 import type { Warn } from '../util/log.js';
 import { andThen, inTime, isThenable, type MaybePromise } from '../util/maybe-promise.js';
@@ -47,7 +47,7 @@ function shortened(key: string): string {
 
 /** Caches a function of the app's, with one call in flight for each key. It never throws or rejects. */
 export class LookupCache<Value> {
-  private readonly lookups: LRUCache<string, Lookup<Value>>;
+  private readonly lookups = lruCache<Lookup<Value>>(this.options.maxEntries ?? MAX_ENTRIES);
   private inFlight = 0;
 
   constructor(
@@ -56,10 +56,7 @@ export class LookupCache<Value> {
     private readonly clock: Clock,
     private readonly timeoutMs: number,
     private readonly warn: Warn,
-  ) {
-    const maxSize = options.maxEntries ?? MAX_ENTRIES;
-    this.lookups = new LRUCache({ maxSize, sizeCalculation: () => 1 });
-  }
+  ) {}
 
   /** Gives the cached entry, and starts a look-up if that is missing or out of date. */
   get(query: Query<Value>): Lookup<Value> {

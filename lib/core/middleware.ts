@@ -1,5 +1,4 @@
-import type { HttpExchange, PlatformResponse } from '../http/exchange.js';
-import { isPreflight } from '../http/preflight.js';
+import { isPreflight, type HttpExchange, type PlatformResponse } from '../http/exchange.js';
 import { answerTo, httpRefusal } from '../http/refusal.js';
 import { RequestCaller } from '../http/request-caller.js';
 import { followCallbacks } from '../http/response-end.js';

@@ -1,8 +1,8 @@
-import type { IncomingMessage } from 'node:http';
-import { posix } from 'node:path';
 import { Inject, Module, type DynamicModule, type NestModule } from '@nestjs/common';
 import { HttpAdapterHost } from '@nestjs/core';
-import { hasBody } from '../http/field.js';
+import type { IncomingMessage } from 'node:http';
+import { posix } from 'node:path';
+import { hasBody } from '../http/exchange.js';
 import { parseGuarded, type GuardedOptions } from '../nest/protected-api/options.js';
 import { BEYOND_EDGE } from '../nest/tokens.js';
 import { createController } from './gateway.controller.js';

@@ -75,6 +75,21 @@ export function streamOf(request: IncomingMessage): ServerHttp2Stream | undefine
   return (request as unknown as Http2ServerRequest).stream;
 }
 
+export function hasBody(request: IncomingMessage): boolean {
+  const { headers } = request;
+  return (
+    Number(headers['content-length']) > 0 ||
+    headers['transfer-encoding'] !== undefined ||
+    streamOf(request)?.endAfterHeaders === false
+  );
+}
+
+/** A CORS preflight is not limited, since a browser cannot read the 429 of a refused one. */
+export function isPreflight(request: IncomingMessage): boolean {
+  if (request.method !== 'OPTIONS') return false;
+  return request.headers['access-control-request-method'] !== undefined && !hasBody(request);
+}
+
 export function httpExchange(request: object, response: PlatformResponse): HttpExchange {
   const raw = rawOf<IncomingMessage>(request);
   const isWrapped = raw !== request;

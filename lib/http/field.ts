@@ -1,5 +1,4 @@
 // Reads `by: { field }`. A request gets 400 if the app might read another value from it than we do.
-import type { IncomingMessage } from 'node:http';
 import { parse, type ParsedUrlQuery } from 'node:querystring';
 import { UnclearCaller } from '../callers/caller.js';
 import { typedName } from '../callers/ids.js';
@@ -7,10 +6,10 @@ import type { Stage } from '../policy/binding.js';
 import { isRecord } from '../policy/parse/values.js';
 import type { Warn } from '../util/log.js';
 import { attempt } from '../util/maybe-promise.js';
-import { streamOf, type Exchange } from './exchange.js';
+import { hasBody, type Exchange } from './exchange.js';
 
 const MAX_LENGTH = 1024;
-const IS_JSON = /^application\/json\s*(?:;|$)/i;
+export const IS_JSON = /^application\/json\s*(?:;|$)/i;
 const HOLDS_FIELDS = /json|form-urlencoded|multipart/i;
 
 /** Follows a path. Passport stops at a value that is no object, so that is returned as an invalid list. */
@@ -56,15 +55,6 @@ function fieldIn(sources: readonly unknown[], field: string): string | undefined
   names.delete('');
   if (names.size > 1) throw new UnclearCaller(`The field '${field}' has two different values.`);
   return [...names][0];
-}
-
-export function hasBody(request: IncomingMessage): boolean {
-  const { headers } = request;
-  return (
-    Number(headers['content-length']) > 0 ||
-    headers['transfer-encoding'] !== undefined ||
-    streamOf(request)?.endAfterHeaders === false
-  );
 }
 
 export function queryOf(url: string): ParsedUrlQuery {

@@ -1,5 +1,5 @@
-import type { LimitOutcome } from './decision.js';
 import type { Periods } from '../calendar/periods.js';
+import type { LimitOutcome } from './decision.js';
 
 /** The figures of a limit, as an app's algorithm gets them in TypeScript and in Lua. */
 export interface LimitParameters {
@@ -37,7 +37,7 @@ export interface AlgorithmStep {
   /** 0 when the cost fits, else the shortest wait after which it does. */
   readonly retryAfterMs: number;
   readonly remaining: number;
-  /** Until the limit is whole again. The store forgets the state then. */
+  /** Until the full quota is available again. The store forgets the state then. */
   readonly resetMs: number;
   /** Kept only if the whole request is allowed. */
   readonly state: number[];

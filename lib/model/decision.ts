@@ -15,9 +15,9 @@ export interface LimitOutcome {
   readonly credits?: number;
   /** What counts against the limit now. A debt takes it past the quota. */
   readonly used: number;
-  /** Until `remaining` grows. 0 while the limit is whole. */
+  /** Until `remaining` grows. 0 while nothing is used. */
   readonly refillMs: number;
-  /** Until this limit is whole again. */
+  /** Until this limit resets, so that its full quota is available. */
   readonly resetMs: number;
   /** The same moment, in milliseconds since the epoch on the store's clock. */
   readonly resetAt: number;
@@ -38,7 +38,7 @@ export interface Decision {
   /** For a token bucket, its burst. `Infinity` when no limit applies. */
   readonly quota: number;
   readonly remaining: number;
-  /** Until the tightest limit is whole again. */
+  /** Until the tightest limit resets. */
   readonly resetMs: number;
   /** 0 when allowed. `Infinity` when the cost can never fit. */
   readonly retryAfterMs: number;

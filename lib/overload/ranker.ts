@@ -13,7 +13,6 @@ import { RecentCounts } from './recent-counts.js';
 /** No look-up starts after this many recent ones have found no key, for one address or in all. */
 const MAX_MISSES = { address: 32, all: 200 };
 const ALL = '';
-const UNKNOWN = Identity.of('ip', 'unknown');
 
 export interface RankerTools extends CallerTools {
   readonly plans: PlanLookup;
@@ -41,7 +40,7 @@ export class Ranker {
     now: number,
   ): { rank: Rank; final?: Promise<Rank> } {
     const source = new RequestCaller(exchange, this.tools);
-    const address = source.address ?? UNKNOWN;
+    const address = source.address ?? Identity.UNKNOWN;
     const rankOf = (priority: Priority | undefined, found: Found): Rank => ({
       priority: priority ?? this.config.tiers.get(found?.tier as string) ?? 'normal',
       caller: found?.identity ?? address,

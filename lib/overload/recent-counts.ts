@@ -1,4 +1,4 @@
-import { LRUCache } from 'lru-cache';
+import { lruCache } from '../util/caches.js';
 
 const HALF_LIFE_MS = 1000;
 export const MAX_COUNTS = 10_000;
@@ -9,11 +9,7 @@ function decayed(count: number, ms: number): number {
 
 /** A count for each key, which halves every second. The least recently used keys are evicted. */
 export class RecentCounts {
-  private readonly counts = new LRUCache<string, { count: number; at: number }>({
-    // Unlike `max`, this allocates nothing in advance.
-    maxSize: MAX_COUNTS,
-    sizeCalculation: () => 1,
-  });
+  private readonly counts = lruCache<{ count: number; at: number }>(MAX_COUNTS);
 
   get size(): number {
     return this.counts.size;

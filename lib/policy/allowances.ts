@@ -1,14 +1,9 @@
 // The options `lease` and `sync`, which let an instance admit requests without asking Redis.
-import { FIRST_CUSTOM_ID } from '../algorithms/algorithm-catalog.js';
+import { isBuiltInRate } from '../algorithms/algorithm-catalog.js';
 import type { Lease, Limit, Sync } from '../model/limit.js';
 
 const MAX_DEFAULT_LEASE_SIZE = 100_000;
 const MAX_DEFAULT_LEASE_MS = 1000;
-
-/** `sync` decides from a time and a total, which describe only the built-in rate algorithms. */
-export function canSync({ concurrent, id }: Limit): boolean {
-  return !concurrent && id < FIRST_CUSTOM_ID;
-}
 
 /** By default a lease is at most 1% of the quota, and lasts at most a tenth of the window. */
 export function leaseFor(
@@ -30,5 +25,5 @@ export function syncFor(
   { every, overshoot }: { every: number; overshoot: number },
 ): Sync | undefined {
   const margin = Math.floor(overshoot * Math.min(...limits.map(({ burst }) => burst)));
-  return margin > 0 && limits.every(canSync) ? { everyMs: every, margin } : undefined;
+  return margin > 0 && limits.every(isBuiltInRate) ? { everyMs: every, margin } : undefined;
 }

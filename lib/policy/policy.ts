@@ -1,5 +1,5 @@
-import { LRUCache } from 'lru-cache';
-import type { AlgorithmCatalog } from '../algorithms/algorithm-catalog.js';
+import type { LRUCache } from 'lru-cache';
+import { isBuiltInRate, type AlgorithmCatalog } from '../algorithms/algorithm-catalog.js';
 import {
   NO_RULE,
   ruleOf,
@@ -8,9 +8,9 @@ import {
   type OutageMode,
   type Rule,
 } from '../model/limit.js';
+import { lruCache, memoize } from '../util/caches.js';
 import { mistake } from '../util/errors.js';
-import { canSync, leaseFor, syncFor } from './allowances.js';
-import { memoize } from './memoize.js';
+import { leaseFor, syncFor } from './allowances.js';
 import { parseCountry } from './parse/countries.js';
 import { parseDuration } from './parse/duration.js';
 import { combineLimits, parseAlgorithm, parseLimits, type LimitContext } from './parse/limits.js';
@@ -158,7 +158,7 @@ export class Policy {
    * is safe: usage belongs to a limit's id, so a second copy of a rule only misses the stores' caches.
    */
   cached<Value extends object | string>(key: string, make: () => Value): Value {
-    this.cache ??= new LRUCache({ maxSize: MAX_CACHED, sizeCalculation: () => 1 });
+    this.cache ??= lruCache(MAX_CACHED);
     const known = this.cache.get(key);
     if (known) return known as Value;
     const value = make();
@@ -209,7 +209,7 @@ export class Policy {
     if (failed && count === 'all') reject('failed', "it needs count: 'failures' or 'successes'.");
     if (lease && needsRedis) reject('lease', notWith('{ concurrent }, block or count'));
     if (sync && lease) reject('sync', 'it cannot be combined with lease. Keep one.');
-    if (sync && (needsRedis || !limits.every(canSync)))
+    if (sync && (needsRedis || !limits.every(isBuiltInRate)))
       reject('sync', notWith("{ concurrent }, block, count or an app's own algorithm"));
   }
 }

@@ -2,7 +2,7 @@
 // Each is memoized, since stores compare rules by reference.
 import { MAX_COUNT } from '../algorithms/arithmetic.js';
 import { NO_RULE, ruleLike, ruleOf, withQuota, type Limit, type Rule } from '../model/limit.js';
-import { memoize } from './memoize.js';
+import { memoize } from '../util/caches.js';
 import { isCalendar } from './parse/limits.js';
 import type { Policy, RuleChoice } from './policy.js';
 

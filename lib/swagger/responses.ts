@@ -48,7 +48,7 @@ function quotaHeaders(styles: readonly HeaderStyle[]): object {
   const described: Record<string, object> = {
     'X-RateLimit-Limit': header('The quota of the tightest limit.'),
     'X-RateLimit-Remaining': header('What is left of that quota, with any credits.'),
-    'X-RateLimit-Reset': header(`${unit} until that quota is whole again.`),
+    'X-RateLimit-Reset': header(`${unit} until that quota resets.`),
     'RateLimit-Policy': header('The quota and window of each limit that applies.', 'string'),
     RateLimit: header('What is left of the tightest limit, and for how long.', 'string'),
   };

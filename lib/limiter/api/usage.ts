@@ -21,7 +21,7 @@ export interface Usage {
   readonly remaining: number;
   /** What can be spent after that. Only a policy's longest limit has any. */
   readonly credits: number;
-  /** When the limit is whole again or its calendar period ends, in milliseconds since the epoch. */
+  /** When the limit resets or its calendar period ends, in milliseconds since the epoch. */
   readonly resetAt: number;
   /** Read without Redis, or while the caller's plan or tier could not be looked up. */
   readonly degraded: boolean;

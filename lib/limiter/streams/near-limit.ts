@@ -1,10 +1,10 @@
-import { LRUCache } from 'lru-cache';
 import { isConcurrency, type LimitOutcome } from '../../model/decision.js';
 import { MARK, ruleOf, withQuota, type Limit } from '../../model/limit.js';
 import { Check } from '../../stores/check.js';
 import type { CounterTable } from '../../stores/counters/counter-table.js';
 import type { Store } from '../../stores/store.js';
 import type { NearLimitEvent } from '../../telemetry/report.js';
+import { lruCache } from '../../util/caches.js';
 import { warnOfFailure, type Warn } from '../../util/log.js';
 import { andThen, attempt } from '../../util/maybe-promise.js';
 import type { Clock } from '../../util/time.js';
@@ -30,10 +30,7 @@ function alertKey(check: PolicyCheck, limit: Limit, outcome: LimitOutcome, now: 
  * they charge a counter in the store that has a quota of 1 and the limit's own window.
  */
 export class NearLimitWatch {
-  private readonly quietUntil = new LRUCache<string, number>({
-    maxSize: MAX_QUIET_KEYS,
-    sizeCalculation: () => 1,
-  });
+  private readonly quietUntil = lruCache<number>(MAX_QUIET_KEYS);
 
   constructor(
     private readonly store: Store,

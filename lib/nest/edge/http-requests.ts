@@ -1,8 +1,7 @@
 // Puts the edge ahead of the router of each HTTP platform.
-import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { AbstractHttpAdapter } from '@nestjs/core';
-import type { PlatformResponse } from '../../http/exchange.js';
-import { isPreflight } from '../../http/preflight.js';
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import { isPreflight, type PlatformResponse } from '../../http/exchange.js';
 import { keepReadable } from '../../http/serverless.js';
 import { mistake } from '../../util/errors.js';
 import { attempt, ignore } from '../../util/maybe-promise.js';

@@ -1,15 +1,16 @@
-import type { IncomingHttpHeaders } from 'node:http';
-import { Readable } from 'node:stream';
 import {
   BadRequestException,
   ForbiddenException,
   PayloadTooLargeException,
   UnsupportedMediaTypeException,
 } from '@nestjs/common';
+import type { IncomingHttpHeaders } from 'node:http';
+import { Readable } from 'node:stream';
 import type { Caller } from '../../callers/caller.js';
 import { CALLER_FIELDS } from '../../callers/given-caller.js';
-import { RateLimitConfigError } from '../../util/errors.js';
+import { IS_JSON } from '../../http/field.js';
 import { isRecord, parseFields, parseRecord } from '../../policy/parse/values.js';
+import { RateLimitConfigError } from '../../util/errors.js';
 
 const MAX_BODY_LENGTH = 65_536;
 /** The deepest valid body is like `{ changes: { tiers: { pro: [{ quota }] } } }`. */
@@ -69,7 +70,7 @@ async function parseStream(stream: Readable): Promise<unknown> {
 }
 
 export async function readBody(request: PlatformRequest): Promise<Fields> {
-  if (!/^application\/json\s*(?:;|$)/i.test(request.headers['content-type'] ?? ''))
+  if (!IS_JSON.test(request.headers['content-type'] ?? ''))
     throw new UnsupportedMediaTypeException('Send the body as application/json.');
   const unread = request.body === undefined && request instanceof Readable && request.readable;
   const body = unread ? await parseStream(request) : request.body;

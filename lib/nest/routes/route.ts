@@ -4,7 +4,7 @@ import type { Engine } from '../../limiter/engine.js';
 import type { Admission, AdmissionParts } from '../../limiter/request/admission.js';
 import type { PolicyCheck } from '../../limiter/request/policy-check.js';
 import type { Binding, Stage } from '../../policy/binding.js';
-import { isField } from '../../policy/parse/policy-fields.js';
+import { isField, isShared } from '../../policy/parse/policy-fields.js';
 import type { MaybePromise } from '../../util/maybe-promise.js';
 import { passOrRefuse } from '../refusal.js';
 import { transportOf, TRANSPORTS } from '../transports/transports.js';
@@ -48,8 +48,7 @@ function countsFailures({ entry }: Binding): boolean {
 
 /** Rejected strangers must not use up a quota that everyone shares. */
 function countsRejections(binding: Binding): boolean {
-  const [first] = binding.entry.current.by;
-  return mayReadBody(binding) && first !== 'global' && first !== 'server';
+  return mayReadBody(binding) && !isShared(binding.entry.current.by[0]);
 }
 
 function stagesOf(bindings: readonly Binding[]): Record<GuardPosition, readonly Binding[]> {

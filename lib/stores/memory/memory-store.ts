@@ -1,8 +1,8 @@
-import { LRUCache } from 'lru-cache';
 import { MAX_COUNT } from '../../algorithms/arithmetic.js';
 import type { Settlement } from '../../model/answer.js';
 import { GRANT_ID_MS, MAX_LOTS, type Grant, type GrantResult } from '../../model/credits.js';
 import type { Fleet } from '../../model/fleet.js';
+import { lruCache } from '../../util/caches.js';
 import type { Check } from '../check.js';
 import type { CounterTable } from '../counters/counter-table.js';
 import type { Counter } from '../counters/counter.js';
@@ -15,11 +15,8 @@ const MAX_GRANT_IDS = 1_000_000;
 
 /** Counts in this process. Twin of lua/driver.lua. */
 export class MemoryStore implements Store {
-  /** The expiry time of each id. `max` is not used, because it preallocates the cache. */
-  private readonly grantIds = new LRUCache<string, number>({
-    maxSize: MAX_GRANT_IDS,
-    sizeCalculation: () => 1,
-  });
+  /** The expiry time of each id. */
+  private readonly grantIds = lruCache<number>(MAX_GRANT_IDS);
 
   constructor(
     private readonly table: CounterTable,

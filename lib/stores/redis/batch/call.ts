@@ -1,17 +1,12 @@
-import { FIRST_CUSTOM_ID } from '../../../algorithms/algorithm-catalog.js';
+import { isBuiltInRate } from '../../../algorithms/algorithm-catalog.js';
 import { NO_GENERATION, type Settlement } from '../../../model/answer.js';
 import type { Grant, GrantResult } from '../../../model/credits.js';
 import { RateLimitStoreError } from '../../../util/errors.js';
-import type { Limit } from '../../../model/limit.js';
 import { ignore } from '../../../util/maybe-promise.js';
 import type { Check } from '../../check.js';
 
 /** As in lua/batch.lua. A write-back is a settlement that only adds use. */
 export const Action = { consume: 1, writeBack: 2, peek: 3, settle: 4, reset: 5, grant: 6 } as const;
-
-function isBuiltInRate({ concurrent, id }: Limit): boolean {
-  return !concurrent && id < FIRST_CUSTOM_ID;
-}
 
 /** The script has a quicker way for a settlement that corrects no charge and brings no block. */
 export function actionFor({ generation, rule }: Check, settlement: Settlement): Call['action'] {

@@ -1,5 +1,4 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { LRUCache } from 'lru-cache';
 import {
   MAX_HISTORY,
   MAX_SETTINGS,
@@ -8,6 +7,7 @@ import {
   type SharedSettings,
   type WriteResult,
 } from '../../../model/fleet.js';
+import { lruCache } from '../../../util/caches.js';
 import { RateLimitStoreError } from '../../../util/errors.js';
 import { ignore } from '../../../util/maybe-promise.js';
 import type { Clock } from '../../../util/time.js';
@@ -55,11 +55,7 @@ function expiryOf(value = ''): number {
  */
 export class RedisSettings implements SharedSettings {
   private readonly present = new Map<string, Setting>();
-  /** Bounded by size, because `max` would allocate all of its room at once. */
-  private readonly removed = new LRUCache<string, Setting>({
-    maxSize: MAX_REMOVALS,
-    sizeCalculation: () => 1,
-  });
+  private readonly removed = lruCache<Setting>(MAX_REMOVALS);
   private listener: SettingListener | undefined;
   private readonly scripts: SettingsScripts;
   private readonly waiting: WaitingWrite[] = [];
