@@ -1,6 +1,6 @@
 import calculateSlot from 'cluster-key-slot';
 import type { Algorithm, StoreAlgorithm } from '../model/algorithm.js';
-import { Limit } from '../model/limit.js';
+import type { Limit } from '../model/limit.js';
 import { mistake } from '../util/errors.js';
 import { concurrent } from './concurrent.js';
 import { adapted } from './custom.js';

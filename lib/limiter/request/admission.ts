@@ -3,7 +3,7 @@ import { UnclearCaller, type CallerSource } from '../../callers/caller.js';
 import { stateOf, type Exchange } from '../../http/exchange.js';
 import { QuotaHeaders } from '../../http/quota-headers.js';
 import { markAsRefusal, problemDetails } from '../../http/refusal.js';
-import { type CallerTools } from '../../http/request-caller.js';
+import type { CallerTools } from '../../http/request-caller.js';
 import { beforeEnd } from '../../http/serverless.js';
 import type { LimitOutcome } from '../../model/decision.js';
 import type { Binding, Stage } from '../../policy/binding.js';

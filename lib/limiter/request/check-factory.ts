@@ -3,7 +3,7 @@ import type { Callers } from '../../callers/callers.js';
 import type { PlanLookup, PlanOrTier } from '../../callers/plan-lookup.js';
 import { Identity } from '../../model/identity.js';
 import { NO_RULE, type Rule } from '../../model/limit.js';
-import { type Binding } from '../../policy/binding.js';
+import type { Binding } from '../../policy/binding.js';
 import { provisional, underOverride, whileUnsure } from '../../policy/temporary-rules.js';
 import type { CounterTable } from '../../stores/counters/counter-table.js';
 import type { Counter } from '../../stores/counters/counter.js';

@@ -7,7 +7,7 @@ import type { PolicyEntry } from '../../policy/policy-entry.js';
 import type { Policy } from '../../policy/policy.js';
 import { Check } from '../../stores/check.js';
 import type { Counter } from '../../stores/counters/counter.js';
-import { PlanDetails } from '../../telemetry/report.js';
+import type { PlanDetails } from '../../telemetry/report.js';
 import type { HeldSlot } from './slot-keeper.js';
 
 const UNSURE_WAIT_MS = 1000;
