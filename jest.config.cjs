@@ -26,8 +26,6 @@ module.exports = {
     '/node_modules/',
     // These have commands of their own.
     '<rootDir>/test/(brokers|long|platforms|proxies|upgrade)/',
-    '<rootDir>/test/live/rolling-deploy',
-    '<rootDir>/test/overload/simulated',
   ],
   transform: {
     '\\.ts$': ['@swc/jest', swc],

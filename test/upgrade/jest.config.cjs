@@ -2,6 +2,6 @@ const base = require('../../jest.config.cjs');
 
 module.exports = {
   ...base,
-  testMatch: ['<rootDir>/test/upgrade/*.spec.ts', '<rootDir>/test/live/rolling-deploy.spec.ts'],
+  testMatch: ['<rootDir>/test/upgrade/*.spec.ts'],
   testPathIgnorePatterns: [],
 };

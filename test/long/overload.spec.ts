@@ -1,8 +1,8 @@
 import { LONGEST_WAIT_MS, MAX_QUEUED } from '../../lib/overload/queue';
 import { MAX_COUNTS } from '../../lib/overload/recent-counts';
-import { APPS, crowd, SLOW_APPS } from './apps';
-import { END, HARMLESS } from './harmless';
-import { Simulation } from './simulation';
+import { APPS, crowd, SLOW_APPS } from '../overload/apps';
+import { END, HARMLESS } from '../overload/harmless';
+import { Simulation } from '../overload/simulation';
 
 const SEEDS = [1, 2];
 const POOL = APPS['a small pool'];

@@ -3,7 +3,7 @@ import { forThisTest } from '../support/cleanup';
 import { startProcess, startReleased } from '../support/processes';
 import { startRedis, until } from '../support/redis.cjs';
 import { releasedBuild } from '../support/released.cjs';
-import { BAN, SETTINGS, untilBanned } from './stored-overrides';
+import { BAN, SETTINGS, untilBanned } from '../live/stored-overrides';
 
 beforeAll(() => ['0.1', '0.2'].map(releasedBuild), 240_000);
 
