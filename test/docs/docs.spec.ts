@@ -62,6 +62,18 @@ describe('the docs', () => {
     expect(broken.map(([link]) => link)).toEqual([]);
   });
 
+  it('name only files and folders that exist, in the architecture', () => {
+    const paths = textOf('docs/architecture.md').match(
+      /(?<=`)[\w./-]+(?:\.(?:ts|jsx|lua)|\/)(?=`)/g,
+    );
+    const roots = ['.', 'lib', 'lib/nest', 'lib/stores/redis'];
+    const missing = paths.filter(
+      (path) => !roots.some((root) => existsSync(join(ROOT, root, path))),
+    );
+    expect(missing).toEqual([]);
+    expect(paths.length).toBeGreaterThan(50);
+  });
+
   it('mark as live the fields that are', () => {
     const marked = [
       ...textOf('docs/options.md').matchAll(/^\| `(\w+)` *\|[^|]*\| (?:Yes|As a number) /gm),
