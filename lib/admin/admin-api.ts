@@ -1,10 +1,12 @@
-import { Inject, Injectable } from '@nestjs/common';
+import { Get, Inject, Post } from '@nestjs/common';
 import type { Caller } from '../callers/caller.js';
+import type { Exchange } from '../http/exchange.js';
 import { RateLimitPolicies, type OverrideOptions } from '../limiter/api/rate-limit-policies.js';
 import { RateLimitStats } from '../limiter/api/rate-limit-stats.js';
 import { RateLimiter } from '../limiter/api/rate-limiter.js';
 import type { Engine } from '../limiter/engine.js';
 import type { Identity } from '../model/identity.js';
+import { JsonRoute } from '../nest/protected-api/json-route.js';
 import { parseCaller, type Fields } from '../nest/protected-api/requests.js';
 import { ENGINE } from '../nest/tokens.js';
 import { difference } from '../policy/changes.js';
@@ -14,16 +16,20 @@ import type { PolicyEntry } from '../policy/policy-entry.js';
 import { ignore } from '../util/maybe-promise.js';
 import { CallerStatus } from './caller-status.js';
 import { expectedOverride, problemsIn, requireUnchanged, revised } from './change-checks.js';
-import type { Operator } from './operator.js';
+import { Operator, type AuthorOf, type OperatorParts } from './operator.js';
 
 const MAX_LISTED_OVERRIDES = 200;
 const LATEST_ENTRIES = 50;
 
-/** One method for each route of the JSON API. A change responds with the state after it. */
-@Injectable()
-export class AdminApi {
+/**
+ * The routes of the JSON API. A change responds with the state after it. A read that may name a
+ * caller is a POST, so that an API key never appears in a URL.
+ */
+export abstract class AdminApi {
+  protected abstract readonly author: AuthorOf | undefined;
+
   constructor(
-    @Inject(ENGINE) private readonly parts: Pick<Engine, 'registry' | 'live' | 'fleet'>,
+    @Inject(ENGINE) private readonly parts: OperatorParts & Pick<Engine, 'registry' | 'live'>,
     @Inject(RateLimiter) private readonly limiter: RateLimiter,
     @Inject(RateLimitPolicies) private readonly policies: RateLimitPolicies,
     @Inject(RateLimitStats) private readonly stats: RateLimitStats,
@@ -31,45 +37,43 @@ export class AdminApi {
   ) {}
 
   /** All that the page shows, in one request, since edge policies count every request. */
+  @JsonRoute(Get('api/overview'))
   async overview(): Promise<object> {
     const isUp = this.parts.fleet.status.state === 'up';
     const [stats, history] = await Promise.all([
-      this.snapshot(),
+      this.stats.snapshot(),
       isUp ? this.policies.history({ max: LATEST_ENTRIES }).catch(ignore) : undefined,
     ]);
     const overload = this.stats.overload();
-    return { stats, history, overload, policies: this.listPolicies(), ...this.listOverrides({}) };
+    return { stats, history, overload, policies: this.policies.list(), ...this.overridesOf() };
   }
 
+  @JsonRoute(Get('api/stats'))
   snapshot(): Promise<object> {
     return this.stats.snapshot();
   }
 
+  @JsonRoute(Get('api/policies'))
   listPolicies(): object {
     return this.policies.list();
   }
 
-  listOverrides({ policy: only }: Fields): object {
-    const { registry } = this.parts;
-    const found: object[] = [];
-    for (const entry of only === undefined ? registry.all : [registry.get(only as string)]) {
-      const policy = entry.name;
-      for (const info of this.policies.overrides(policy, MAX_LISTED_OVERRIDES + 1 - found.length))
-        found.push({ policy, ...info, noEffect: this.status.whyNoEffect(entry, info.caller) });
-    }
-    const more = found.length > MAX_LISTED_OVERRIDES;
-    return { overrides: found.slice(0, MAX_LISTED_OVERRIDES), more };
+  @JsonRoute(Get('api/overrides'))
+  listOverrides({ policy }: Fields): object {
+    return this.overridesOf(policy);
   }
 
+  @JsonRoute(Post('api/history'))
   history(body: Fields): Promise<object> {
     return this.policies.history({ ...body, caller: optional(body.caller, parseCaller) });
   }
 
   /** Without `changes`, it previews a restore. */
-  async previewPolicy(body: Fields, operator: Operator): Promise<object> {
+  @JsonRoute(Post('api/policies/preview'))
+  async previewPolicy(body: Fields, exchange: Exchange): Promise<object> {
     const entry = this.policyIn(body, ['changes']);
     const { changes } = body;
-    const requireAccess = await operator.lockOutCheck(entry);
+    const requireAccess = await this.operatorOf(exchange).lockOutCheck(entry);
     const later = changes === undefined ? {} : revised(entry, entry.changes, changes);
     try {
       requireAccess({ policy: entry.compile(later) });
@@ -81,51 +85,71 @@ export class AdminApi {
     return difference(entry.code, entry.changes, later);
   }
 
-  setPolicy(body: Fields, operator: Operator): Promise<unknown> {
+  @JsonRoute(Post('api/policies/set'))
+  setPolicy(body: Fields, exchange: Exchange): Promise<unknown> {
     const entry = this.policyIn(body, ['expected', 'note', 'changes']);
-    return this.changePolicy(entry, 'set', body, operator);
+    return this.changePolicy(entry, 'set', body, exchange);
   }
 
-  restorePolicy(body: Fields, operator: Operator): Promise<unknown> {
-    return this.changePolicy(this.policyIn(body, ['expected', 'note']), 'restore', body, operator);
+  @JsonRoute(Post('api/policies/restore'))
+  restorePolicy(body: Fields, exchange: Exchange): Promise<unknown> {
+    return this.changePolicy(this.policyIn(body, ['expected', 'note']), 'restore', body, exchange);
   }
 
+  @JsonRoute(Post('api/callers/standing'))
   callerStatus(body: Fields): Promise<object> {
     const { policy, caller } = parseFields(body, 'the body', ['policy', 'caller']);
     const first = optional(policy, (name) => this.parts.registry.get(name as string));
     return this.status.underAll(parseCaller(caller), first);
   }
 
+  @JsonRoute(Post('api/callers/look-up'))
   lookUp(body: Fields): Promise<object> {
     return this.stateOf(...this.callerIn(body, []));
   }
 
-  async reset(body: Fields, operator: Operator): Promise<object> {
+  @JsonRoute(Post('api/callers/reset'))
+  async reset(body: Fields, exchange: Exchange): Promise<object> {
     const [policy, caller] = this.callerIn(body, ['note']);
-    await this.limiter.reset(policy, caller, await operator.sign(body.note));
+    await this.limiter.reset(policy, caller, await this.operatorOf(exchange).sign(body.note));
     return this.stateOf(policy, caller);
   }
 
-  async setOverride(body: Fields, operator: Operator): Promise<object> {
+  @JsonRoute(Post('api/overrides/set'))
+  async setOverride(body: Fields, exchange: Exchange): Promise<object> {
     const [policy, caller] = this.callerIn(body, ['limit', 'for', 'expected', 'note']);
     const options = { limit: body.limit, for: body.for } as OverrideOptions;
     const draft = await this.policies.draftOverride(policy, caller, options);
-    await this.changeOverride(draft, body, operator);
+    await this.changeOverride(draft, body, exchange);
     return this.stateOf(policy, caller);
   }
 
-  async removeOverride(body: Fields, operator: Operator): Promise<object> {
+  @JsonRoute(Post('api/overrides/remove'))
+  async removeOverride(body: Fields, exchange: Exchange): Promise<object> {
     const [policy, caller] = this.callerIn(body, ['expected', 'note']);
-    await this.changeOverride(await this.policies.find(policy, caller), body, operator);
+    await this.changeOverride(await this.policies.find(policy, caller), body, exchange);
     return this.stateOf(policy, caller);
+  }
+
+  private overridesOf(only?: unknown): object {
+    const { registry } = this.parts;
+    const found: object[] = [];
+    for (const entry of only === undefined ? registry.all : [registry.get(only as string)]) {
+      const policy = entry.name;
+      for (const info of this.policies.overrides(policy, MAX_LISTED_OVERRIDES + 1 - found.length))
+        found.push({ policy, ...info, noEffect: this.status.whyNoEffect(entry, info.caller) });
+    }
+    const more = found.length > MAX_LISTED_OVERRIDES;
+    return { overrides: found.slice(0, MAX_LISTED_OVERRIDES), more };
   }
 
   private async changePolicy(
     entry: PolicyEntry,
     action: 'set' | 'restore',
     { changes, expected, note }: Fields,
-    operator: Operator,
+    exchange: Exchange,
   ): Promise<unknown> {
+    const operator = this.operatorOf(exchange);
     const requireAccess = await operator.lockOutCheck(entry);
     await this.parts.live.changePolicy(entry, action, await operator.sign(note), (earlier) => {
       const later = action === 'set' ? revised(entry, earlier, changes) : {};
@@ -139,15 +163,20 @@ export class AdminApi {
   private async changeOverride(
     [entry, identity, override]: [PolicyEntry, Identity, OverrideState?],
     { expected, note }: Fields,
-    operator: Operator,
+    exchange: Exchange,
   ): Promise<void> {
     const seen = expectedOverride(expected);
+    const operator = this.operatorOf(exchange);
     const requireAccess = await operator.lockOutCheck(entry);
     requireAccess({ identity, override });
     const signed = await operator.sign(note);
     await this.parts.live.changeOverride(entry, identity, override, signed, (before) =>
       requireUnchanged(before, seen),
     );
+  }
+
+  private operatorOf(exchange: Exchange): Operator {
+    return new Operator(this.parts, exchange, this.author);
   }
 
   private policyIn(body: Fields, otherFields: string[]): PolicyEntry {

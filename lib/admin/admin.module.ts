@@ -1,9 +1,10 @@
 import { Inject, Module, type DynamicModule, type NestModule, type Type } from '@nestjs/common';
 import { HttpAdapterHost } from '@nestjs/core';
+import type { Engine } from '../limiter/engine.js';
 import type { AppRequest } from '../model/declared-types.js';
 import { parseGuarded, type GuardedOptions } from '../nest/protected-api/options.js';
-import { parseFields, parseFunction } from '../policy/parse/values.js';
-import { AdminApi } from './admin-api.js';
+import { ENGINE } from '../nest/tokens.js';
+import { parseFunction } from '../policy/parse/values.js';
 import { createController, routePage } from './admin.controller.js';
 import { CallerStatus } from './caller-status.js';
 
@@ -22,22 +23,23 @@ export class RateLimitAdminModule implements NestModule {
   constructor(
     @Inject(CONTROLLER) private readonly controller: Type,
     @Inject(HttpAdapterHost) private readonly adapterHost: HttpAdapterHost,
-  ) {}
+    @Inject(ENGINE) { telemetry }: Pick<Engine, 'telemetry'>,
+  ) {
+    telemetry.addViewer('RateLimitAdminModule');
+  }
 
   /** Import it beside `RateLimitModule`. It throws without a guard. */
   static forRoot(options: RateLimitAdminOptions): DynamicModule {
     const module = 'RateLimitAdminModule';
-    const fields = ['guard', 'path', 'imports', 'author'] as const;
-    const { author, ...guarded } = parseFields(options ?? {}, `the options of ${module}`, fields);
-    parseFunction(author, `${module}'s author`);
     const risk = 'change your limits';
-    const config = parseGuarded(guarded, { module, usualPath: 'rate-limits', risk });
+    const config = parseGuarded(options, { module, usualPath: 'rate-limits', risk }, ['author']);
+    const author = parseFunction(options.author ?? undefined, `${module}'s author`);
     const controller = createController(config, author);
     return {
       module: RateLimitAdminModule,
       imports: config.imports,
       controllers: [controller],
-      providers: [AdminApi, CallerStatus, { provide: CONTROLLER, useValue: controller }],
+      providers: [CallerStatus, { provide: CONTROLLER, useValue: controller }],
     };
   }
 

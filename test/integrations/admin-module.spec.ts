@@ -1,5 +1,5 @@
 import { hash } from 'node:crypto';
-import { Controller, Get, Inject, Injectable, Module, VersioningType } from '@nestjs/common';
+import { Controller, Get, Inject, Injectable, Module, Scope, VersioningType } from '@nestjs/common';
 import { RateLimitAdminModule } from 'nestjs-sluice/admin';
 import { map } from 'rxjs';
 import { PLATFORMS, statuses } from '../support/app';
@@ -33,6 +33,18 @@ describe('start-up', () => {
 
   it('fails when telemetry is off', async () => {
     await expect(startAdmin({}, { telemetry: false })).rejects.toThrow(/nothing to show/);
+  });
+
+  it('fails when telemetry is off, although a guard makes its controller request-scoped', async () => {
+    @Injectable({ scope: Scope.REQUEST })
+    class ScopedGuard {
+      canActivate() {
+        return true;
+      }
+    }
+    const admin = { guard: ScopedGuard };
+    await expect(startAdmin({ admin }, { telemetry: false })).rejects.toThrow(/nothing to show/);
+    await (await startAdmin({ admin })).post('policies/set').expect(200);
   });
 });
 

@@ -27,15 +27,15 @@ function isGuard(guard: Guard | undefined): boolean {
     : typeof guard?.canActivate === 'function';
 }
 
-export function parseGuarded(
-  options: GuardedOptions,
+/** @param ownFields The module's other options, which it checks itself. */
+export function parseGuarded<Options extends GuardedOptions>(
+  options: Options,
   { module, usualPath, risk }: Record<'module' | 'usualPath' | 'risk', string>,
+  ownFields: (keyof Options & string)[] = [],
 ): GuardedConfig {
-  const {
-    guard,
-    path = usualPath,
-    imports,
-  } = parseFields(options ?? {}, `the options of ${module}`, ['guard', 'path', 'imports']);
+  const fields = ['guard', 'path', 'imports', ...ownFields] as const;
+  const given = parseFields(options ?? {}, `the options of ${module}`, fields);
+  const { guard, path = usualPath, imports } = given;
   const guards = [guard].flat();
   if (guards.length === 0 || !guards.every(isGuard)) {
     throw mistake(
