@@ -41,7 +41,13 @@ export interface RateLimitAsyncOptions extends Pick<ModuleMetadata, 'imports'> {
   useExisting?: Type<RateLimitOptionsFactory>;
 }
 
-const SERVICES = [RateLimiter, RateLimitPolicies, RateLimitStats, RateLimitHealthIndicator];
+const SERVICES = [
+  RateLimiter,
+  RateLimitEvents,
+  RateLimitPolicies,
+  RateLimitStats,
+  RateLimitHealthIndicator,
+];
 
 async function engineFor(
   modules: ModulesContainer,
@@ -79,19 +85,10 @@ const PROVIDERS: Provider[] = [
     ],
     useFactory: engineFor,
   },
-  {
-    provide: ROUTES,
-    inject: [ENGINE, ModulesContainer],
-    useFactory: (engine: Engine, modules: ModulesContainer) => new RouteTable(engine, modules),
-  },
+  { provide: ROUTES, useClass: RouteTable },
   Lifecycle,
   RateLimitGuard,
   RateLimitInterceptor,
-  {
-    provide: RateLimitEvents,
-    inject: [ENGINE],
-    useFactory: ({ events }: Engine): RateLimitEvents => new RateLimitEvents(events),
-  },
   ...SERVICES.map((Service) => ({
     provide: Service,
     inject: [ENGINE],
@@ -126,7 +123,7 @@ function moduleWith(options: Provider[], imports: DynamicModule['imports'] = [])
     global: true,
     imports: [...imports, EventGateModule],
     providers: [...options, ...PROVIDERS],
-    exports: [...SERVICES, RateLimitEvents, RateLimitGuard, RateLimitInterceptor, ENGINE],
+    exports: [...SERVICES, RateLimitGuard, RateLimitInterceptor, ENGINE],
   };
 }
 

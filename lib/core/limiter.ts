@@ -60,7 +60,7 @@ export class Limiter extends RateLimiter {
     });
     super(engine);
     this.policies = new RateLimitPolicies(engine);
-    this.events = new RateLimitEvents(engine.events);
+    this.events = new RateLimitEvents(engine);
     this.stats = new RateLimitStats(engine);
     this.health = new RateLimitHealthIndicator(engine);
     this.#engine = engine;

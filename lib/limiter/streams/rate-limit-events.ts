@@ -58,7 +58,7 @@ export class RateLimitEvents {
   readonly overload$: Observable<OverloadStatus>;
 
   /** @internal */
-  constructor(streams: EventStreams) {
+  constructor({ events: streams }: { readonly events: EventStreams }) {
     this.refused$ = streams.refused.events$;
     this.nearLimit$ = streams.nearLimit.events$;
     this.store$ = streams.store.events$;

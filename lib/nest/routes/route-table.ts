@@ -1,5 +1,7 @@
-import type { ModulesContainer } from '@nestjs/core';
+import { Inject } from '@nestjs/common';
+import { ModulesContainer } from '@nestjs/core';
 import { RateLimitConfigError } from '../../util/errors.js';
+import { ENGINE } from '../tokens.js';
 import { classesIn, methodsOf, type AppClass } from './discovery.js';
 import { InlinePolicies } from './inline-policies.js';
 import { RoutePlanner } from './route-planner.js';
@@ -31,8 +33,8 @@ export class RouteTable {
   private readonly planner = new RoutePlanner(this.parts, this.inline);
 
   constructor(
-    private readonly parts: RouteParts,
-    private readonly modules: ModulesContainer,
+    @Inject(ENGINE) private readonly parts: RouteParts,
+    @Inject(ModulesContainer) private readonly modules: ModulesContainer,
   ) {
     // Mark each method before a tracer wraps it, so that the wrapper copies the mark.
     for (const { name, handler } of classesIn(modules).flatMap(methodsOf))

@@ -1,7 +1,5 @@
 // Patches the private method with which Nest lists a handler's guards, interceptors and filters. No
 // public API puts a guard after a handler's own, or tells it that a later guard threw.
-import { createRequire } from 'node:module';
-import { join } from 'node:path';
 import { Get, type CanActivate, type NestInterceptor } from '@nestjs/common';
 import type { ExternalContextCreator, ModulesContainer } from '@nestjs/core';
 import { causeOf, RateLimitConfigError } from '../../util/errors.js';
@@ -50,14 +48,8 @@ export function hookEnhancers(nest: ExternalContextCreator, find: FindLists): vo
 }
 
 export function unsupportedNest(cause: string): Error {
-  let version = 'This version of Nest';
-  try {
-    version = `Nest ${createRequire(join(process.cwd(), 'app'))('@nestjs/core/package.json').version}`;
-  } catch {
-    // A bundled app has no package.json to read.
-  }
   return new RateLimitConfigError(
-    `${version} does not work as nestjs-sluice expects (${cause}), so limits would not hold. Upgrade nestjs-sluice.`,
+    `This version of Nest does not work as nestjs-sluice expects (${cause}), so limits would not hold. Upgrade nestjs-sluice.`,
   );
 }
 
