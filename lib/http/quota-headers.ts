@@ -1,4 +1,4 @@
-import { OutgoingMessage, type ServerResponse } from 'node:http';
+import { OutgoingMessage, validateHeaderValue, type ServerResponse } from 'node:http';
 import onHeaders from 'on-headers';
 import { isTighter, tightestOutcome, type Decision, type LimitOutcome } from '../model/decision.js';
 import { parseRecord } from '../policy/parse/values.js';
@@ -120,6 +120,8 @@ export class QuotaHeaders {
       const headers = Object.entries(parseRecord(make(decision) ?? {}, 'Its answer'));
       for (const [name, value] of headers) {
         if (value === undefined || value === null) continue;
+        // An HTTP/2 response checks the name, but sends any value.
+        validateHeaderValue(name, String(value));
         this.set(name, String(value));
         (this.ownNames ??= new Set()).add(name);
       }
