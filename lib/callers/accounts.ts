@@ -43,7 +43,7 @@ export function idsOfKey(key: string, account: Account | undefined): string[] {
 /** Finds the account behind an API key. */
 export class Accounts {
   constructor(
-    private readonly verify: IdentifyConfig['verify'],
+    private readonly verify: IdentifyConfig['apiKey']['verify'],
     private readonly cache: LookupCache<Account>,
     private readonly warn: Warn,
   ) {}

@@ -1,3 +1,4 @@
+import { hostname } from 'node:os';
 import { Identity, type Customer } from '../model/identity.js';
 import { countryCode } from '../policy/parse/countries.js';
 import type { CallerKey } from '../policy/policy-options.js';
@@ -37,7 +38,7 @@ export class Callers {
     readonly clock: Clock,
     log: Log,
   ) {
-    const { server, verify } = config.identify;
+    const { server = hostname(), apiKey } = config.identify;
     this.server = Identity.of('server', server);
     this.warn = occasionalWarning(log);
     const keys = this.newCache<Account>({
@@ -45,7 +46,7 @@ export class Callers {
       fallback: 'the key counts as unknown',
       cachesSync: true,
     });
-    this.accounts = new Accounts(verify, keys, this.warn);
+    this.accounts = new Accounts(apiKey.verify, keys, this.warn);
     this.countries = this.newCache({
       name: 'identify.country',
       fallback: 'the country counts as unknown',
@@ -86,7 +87,7 @@ export class Callers {
   }
 
   countryOf(source: CallerSource): MaybePromise<string | undefined> {
-    const { countryOf } = this.config.identify;
+    const countryOf = this.config.identify.country?.lookUp;
     const known = source.country();
     const { address } = source;
     if (known !== undefined || !countryOf || !address) return known;

@@ -1,6 +1,5 @@
 import { validateHeaderName } from 'node:http';
-import { hostname } from 'node:os';
-import { parseObject, required, withDefault } from '../policy/parse/object.js';
+import { parseObject, required, withDefault, type ParsedObject } from '../policy/parse/object.js';
 import { isRecord, parseFunction } from '../policy/parse/values.js';
 import { mistake } from '../util/errors.js';
 import type { CountryLookup, IdentifyOptions } from './caller.js';
@@ -8,16 +7,6 @@ import { openCountryDatabase } from './country-database.js';
 import { idText } from './ids.js';
 
 type ApiKeyOptions = NonNullable<IdentifyOptions['apiKey']>;
-
-/** The `identify` option, parsed. */
-export interface IdentifyConfig extends Pick<IdentifyOptions, 'user' | 'org' | 'tier'> {
-  readonly ipHeader?: string;
-  readonly apiKeyHeader: string;
-  readonly verify: ApiKeyOptions['verify'];
-  readonly countryHeader?: string;
-  readonly countryOf?: CountryLookup;
-  readonly server: string;
-}
 
 function parseHeader(value: unknown, place: string): string {
   try {
@@ -29,9 +18,9 @@ function parseHeader(value: unknown, place: string): string {
   }
 }
 
-function parseIp(value: unknown, place: string): string {
+function parseIp(value: unknown, place: string): { header: string } {
   if (!isRecord(value)) throw mistake(place, value, "write { header: 'x-real-ip' }.");
-  return parseObject(value, place, { header: required(parseHeader) }).header;
+  return parseObject(value, place, { header: required(parseHeader) });
 }
 
 function parseApiKey(value: ApiKeyOptions, place: string): ApiKeyOptions & { header: string } {
@@ -57,26 +46,18 @@ function parseServer(value: unknown, place: string): string {
   throw mistake(place, value, "give this instance's name.");
 }
 
-export function parseIdentify(given: IdentifyOptions): IdentifyConfig {
-  const fields = {
-    user: parseFunction,
-    org: parseFunction,
-    ip: parseIp,
-    apiKey: withDefault(parseApiKey, {}),
-    tier: parseFunction,
-    country: parseCountry,
-    server: withDefault(parseServer, hostname()),
-  };
-  const options = parseObject(given, 'identify', fields, { skipBlanks: true });
-  return {
-    user: options.user,
-    org: options.org,
-    tier: options.tier,
-    ipHeader: options.ip,
-    apiKeyHeader: options.apiKey.header,
-    verify: options.apiKey.verify,
-    countryHeader: options.country?.header,
-    countryOf: options.country?.lookUp,
-    server: options.server,
-  };
+const FIELDS = {
+  user: parseFunction,
+  org: parseFunction,
+  ip: parseIp,
+  apiKey: withDefault(parseApiKey, {}),
+  tier: parseFunction,
+  country: parseCountry,
+  server: parseServer,
+};
+
+export type IdentifyConfig = ParsedObject<IdentifyOptions, typeof FIELDS>;
+
+export function parseIdentify(given: IdentifyOptions, place: string): IdentifyConfig {
+  return parseObject(given, place, FIELDS, { skipBlanks: true });
 }

@@ -69,7 +69,7 @@ export class ClientAddresses {
 
   /** The header in which a proxy names its client. */
   get header(): string {
-    return this.callers.config.identify.ipHeader ?? USUAL_HEADER;
+    return this.callers.config.identify.ip?.header ?? USUAL_HEADER;
   }
 
   clientOf(request: IncomingMessage): Address | undefined {
@@ -134,7 +134,7 @@ export class ClientAddresses {
     // A serverless platform that names no client is itself the proxy, as a load balancer is.
     if (this.trusts(peer, 0) || (peer.text === THIS_HOST && isMadeUp(request))) return true;
     if (this.hasWarnedOfProxy) return false;
-    if (this.trustsEveryone || this.callers.config.identify.ipHeader || !peer.isPublic) {
+    if (this.trustsEveryone || this.callers.config.identify.ip || !peer.isPublic) {
       this.hasWarnedOfProxy = true;
       this.log.warn(
         `Forwarding headers from ${peer.text} are ignored, so its clients share one address. If it is your proxy, add it to trustProxy.`,
@@ -145,7 +145,7 @@ export class ClientAddresses {
 
   /** Warns if a proxy names its client in a header that we do not read, or not in the one we do. */
   private checkHeaders({ headers }: IncomingMessage, peer: Address, client: Address): void {
-    const { ipHeader } = this.callers.config.identify;
+    const ipHeader = this.callers.config.identify.ip?.header;
     const isTrusted = this.trusts(peer, 0);
     if (!isTrusted && peer.isPublic) return;
     let suspects = KNOWN_HEADERS;

@@ -119,14 +119,14 @@ export class RequestCaller implements CallerSource {
   }
 
   apiKey(): string | undefined {
-    const value = this.exchange.raw?.headers[this.tools.callers.config.identify.apiKeyHeader];
+    const value = this.exchange.raw?.headers[this.tools.callers.config.identify.apiKey.header];
     return bareKey(value?.toString());
   }
 
   country(): string | undefined {
     const { raw } = this.exchange;
-    const { countryHeader } = this.tools.callers.config.identify;
-    const value = countryHeader && raw?.headers[countryHeader];
+    const header = this.tools.callers.config.identify.country?.header;
+    const value = header && raw?.headers[header];
     return raw && value && this.tools.addresses.comesThroughProxy(raw)
       ? countryCode(value)
       : undefined;

@@ -7,6 +7,7 @@ import { Shedder, type ShedderObserver } from '../overload/shedder.js';
 import type { Binding } from '../policy/binding.js';
 import { History } from '../policy/history.js';
 import { LiveSettings } from '../policy/live-settings.js';
+import type { PolicyOptions } from '../policy/policy-options.js';
 import { PolicyRegistry } from '../policy/policy-registry.js';
 import { createBackend } from '../stores/backend.js';
 import type { StoreObserver } from '../stores/store.js';
@@ -36,7 +37,7 @@ function createRegistry(config: Config, algorithms: readonly Algorithm[]): Polic
     requireVerifiedKeys(policy, config.identify),
   );
   for (const [name, options] of Object.entries(config.policies))
-    registry.add(name, options, `policies.${name}`, false);
+    registry.add(name, options as PolicyOptions, `policies.${name}`, false);
   return registry;
 }
 
@@ -69,7 +70,7 @@ export class Engine {
   readonly callers = new Callers(this.config, this.clock, this.log);
   readonly plans = new PlanLookup(this.callers, this.counters);
   readonly addresses = new ClientAddresses(
-    () => this.config.trust ?? this.host.platformTrust(),
+    () => this.config.trustProxy ?? this.host.platformTrust(),
     this.callers,
     this.log,
   );

@@ -75,7 +75,8 @@ export class Ranker {
     if (misses.get(address.id, now) >= MAX_MISSES.address) return undefined;
     if (misses.get(ALL, now) >= MAX_MISSES.all) return undefined;
     const found = this.lookUp(source, address);
-    const hasKey = this.tools.callers.config.identify.verify && source.apiKey() !== undefined;
+    const hasKey =
+      this.tools.callers.config.identify.apiKey.verify && source.apiKey() !== undefined;
     if (!hasKey && !(found instanceof Promise)) return found;
     // The look-up counts as a miss until it has found a key.
     const keys = [address.id, ALL];

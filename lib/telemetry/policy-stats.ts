@@ -30,7 +30,6 @@ export class PolicyStats {
   private refusals: HeavyHitters | undefined;
   private shadowRefusals: HeavyHitters | undefined;
   private minutes: { endedAt: number; activity: PolicyActivity }[] = [];
-  private cached: { decisions: number; activity: PolicyActivity } | undefined;
 
   constructor(readonly policy: string) {}
 
@@ -57,16 +56,11 @@ export class PolicyStats {
     this.requests = undefined;
     this.refusals = undefined;
     this.shadowRefusals = undefined;
-    this.cached = undefined;
   }
 
   recent(): PolicyActivity {
-    const decisions = totalOf(this.totals);
-    if (this.cached?.decisions !== decisions) {
-      const parts = [...this.minutes.map(({ activity }) => activity), this.thisMinute()];
-      this.cached = { decisions, activity: mergeActivity(this.policy, parts) };
-    }
-    return this.cached.activity;
+    const earlier = this.minutes.map(({ activity }) => activity);
+    return mergeActivity(this.policy, [...earlier, this.thisMinute()]);
   }
 
   private thisMinute(): PolicyActivity {

@@ -29,17 +29,16 @@ export interface Usage {
 
 type Parts = Pick<Engine, 'registry' | 'checkFactory' | 'store'>;
 
+function peeked(...checks: PolicyCheck[]): TrackedDecision {
+  return new TrackedDecision(checks, undefined, { peeked: true });
+}
+
 /** The decision of the route that has the least left. */
 function fullest(checks: readonly PolicyCheck[]): TrackedDecision {
-  const decisions = checks.map(
-    (check) => new TrackedDecision([check], undefined, { peeked: true }),
-  );
+  const decisions = checks.map((check) => peeked(check));
   const tightest = tightestOutcome(decisions.flatMap(({ limits }) => limits));
-  return (
-    decisions.find(({ limits }) => tightest && limits.includes(tightest)) ??
-    decisions[0] ??
-    new TrackedDecision([], undefined, { peeked: true })
-  );
+  const found = decisions.find(({ limits }) => !tightest || limits.includes(tightest));
+  return found ?? peeked();
 }
 
 /** A decision for each policy. All look-ups finish first, so that the reads share one batch. */

@@ -1,12 +1,11 @@
 import { isAsyncFunction } from 'node:util/types';
-import type { CallerConfig } from '../../callers/callers.js';
 import { parseIdentify } from '../../callers/identify-config.js';
-import { parseTrust, type Trust } from '../../http/client-address.js';
+import { parseTrust } from '../../http/client-address.js';
 import type { HeaderStyle } from '../../http/quota-headers.js';
 import { problemDetails } from '../../http/refusal.js';
-import { parseOverload, type OverloadConfig } from '../../overload/overload-options.js';
-import { parseDuration } from '../../policy/parse/duration.js';
-import { parseObject, withDefault } from '../../policy/parse/object.js';
+import { parseOverload } from '../../overload/overload-options.js';
+import { durationWithin } from '../../policy/parse/duration.js';
+import { parseObject, withDefault, type ParsedObject } from '../../policy/parse/object.js';
 import { OUTAGE_MODES } from '../../policy/parse/policy-fields.js';
 import {
   listOf,
@@ -18,7 +17,6 @@ import {
   parseRecord,
   wholeNumber,
 } from '../../policy/parse/values.js';
-import type { BackendConfig } from '../../stores/backend.js';
 import { mistake } from '../../util/errors.js';
 import type { Clock } from '../../util/time.js';
 import type { MakeRefusal, RateLimitOptions } from './options.js';
@@ -27,22 +25,6 @@ import { parseRedis } from './redis-option.js';
 const MAX_TIMEOUT_MS = 60_000;
 /** Well under the most entries that a JavaScript Map can hold. */
 const MAX_KEYS = 10_000_000;
-
-/** The module's options, checked and with their defaults. */
-export interface Config extends BackendConfig, CallerConfig {
-  /** `RateLimitTester` changes this at run time. */
-  enabled: boolean;
-  readonly telemetry: boolean;
-  readonly outage: RateLimitOptions['outage'];
-  readonly policies: NonNullable<RateLimitOptions['policies']>;
-  readonly trust: Trust | undefined;
-  readonly global: readonly string[];
-  readonly edge: readonly string[];
-  readonly overload: OverloadConfig | undefined;
-  readonly headers: readonly HeaderStyle[];
-  readonly refusal: MakeRefusal | undefined;
-  readonly algorithms: NonNullable<RateLimitOptions['algorithms']>;
-}
 
 function parsePrefix(value: unknown): string {
   const prefix = typeof value === 'string' ? value.trim().replace(/:+$/, '') : '';
@@ -74,12 +56,6 @@ function parseRefusal(value: unknown): MakeRefusal {
   throw mistake('refusal', value, "give a function, or 'problem-details'.");
 }
 
-function parseTimeout(value: unknown): number {
-  const timeoutMs = parseDuration(value, 'timeout');
-  if (timeoutMs >= 5 && timeoutMs <= MAX_TIMEOUT_MS) return timeoutMs;
-  throw mistake('timeout', value, "use from '5ms' to '1m'.");
-}
-
 function parseClock(clock: Clock): Clock {
   const time = parseFunction(clock, 'clock')();
   if (Number.isFinite(time) && time >= 0) return () => Math.floor(clock());
@@ -90,39 +66,47 @@ function parseNames(value: unknown): string[] {
   return listOf(value as string, /,/);
 }
 
+const FIELDS = {
+  redis: parseRedis,
+  prefix: withDefault(parsePrefix, 'rl'),
+  trustProxy: parseTrust,
+  ipv6Prefix: withDefault(wholeNumber(16, 128), 64),
+  identify: withDefault(parseIdentify, {}),
+  policies: withDefault(parseRecord, {}),
+  global: withDefault(parseNames, []),
+  edge: withDefault(parseNames, []),
+  overload: parseOverload,
+  headers: withDefault(parseHeaders, 'x-ratelimit'),
+  refusal: parseRefusal,
+  timeout: withDefault(durationWithin(5, MAX_TIMEOUT_MS), '250ms'),
+  outage: oneOf(OUTAGE_MODES),
+  algorithms: withDefault((list: NonNullable<RateLimitOptions['algorithms']>) => [list].flat(), []),
+  maxKeys: withDefault(wholeNumber(1, MAX_KEYS), 250_000),
+  hashTags: withDefault(wholeNumber(1, 256), 12),
+  telemetry: withDefault(parseBoolean, true),
+  enabled: withDefault(parseBoolean, true),
+  clock: parseClock,
+};
+
+/** The module's options, checked and with their defaults. `RateLimitTester` changes `enabled`. */
+export interface Config extends Omit<
+  ParsedObject<RateLimitOptions, typeof FIELDS>,
+  'timeout' | 'clock'
+> {
+  readonly timeoutMs: number;
+  readonly testClock: Clock | undefined;
+}
+
 export function parseConfig(given: RateLimitOptions, owner = 'RateLimitModule'): Config {
-  const fields = {
-    redis: parseRedis,
-    prefix: withDefault(parsePrefix, 'rl'),
-    trustProxy: parseTrust,
-    ipv6Prefix: withDefault(wholeNumber(16, 128), 64),
-    identify: withDefault(parseIdentify, {}),
-    policies: withDefault(parseRecord, {}),
-    global: withDefault(parseNames, []),
-    edge: withDefault(parseNames, []),
-    overload: parseOverload,
-    headers: withDefault(parseHeaders, 'x-ratelimit'),
-    refusal: parseRefusal,
-    timeout: withDefault(parseTimeout, '250ms'),
-    outage: oneOf(OUTAGE_MODES),
-    algorithms: withDefault((list: Config['algorithms']) => [list].flat(), []),
-    maxKeys: withDefault(wholeNumber(1, MAX_KEYS), 250_000),
-    hashTags: withDefault(wholeNumber(1, 256), 12),
-    telemetry: withDefault(parseBoolean, true),
-    enabled: withDefault(parseBoolean, true),
-    clock: parseClock,
-  };
-  const { redis, trustProxy, timeout, clock, ...options } = parseObject(
+  const { redis, timeout, clock, ...options } = parseObject(
     given,
     `the options of ${owner}`,
-    fields,
+    FIELDS,
     { placeOf: (field) => field, skipBlanks: true },
   );
   return {
     ...options,
-    policies: options.policies as Config['policies'],
     redis: options.enabled ? redis : undefined,
-    trust: trustProxy,
     timeoutMs: timeout,
     testClock: clock,
   };

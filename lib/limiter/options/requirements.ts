@@ -11,8 +11,8 @@ import { mistake, RateLimitConfigError } from '../../util/errors.js';
 import type { Config } from './config.js';
 
 /** Rejects `by: 'apiKey'` without `verify`. */
-export function requireVerifiedKeys({ by, context }: Policy, { verify }: IdentifyConfig): void {
-  if (verify !== undefined || !by.includes('apiKey')) return;
+export function requireVerifiedKeys({ by, context }: Policy, { apiKey }: IdentifyConfig): void {
+  if (apiKey.verify !== undefined || !by.includes('apiKey')) return;
   const fix =
     'each made-up key would get a quota of its own. Add one of these to the module options:\n' +
     '  identify: { apiKey: { verify: (key) => accounts.byKey(key) } }  // look each key up\n' +
@@ -20,9 +20,9 @@ export function requireVerifiedKeys({ by, context }: Policy, { verify }: Identif
   throw mistake(`${context.place}.by`, 'apiKey', fix);
 }
 
-function requireCountry(entry: PolicyEntry, { countryHeader, countryOf }: IdentifyConfig): void {
+function requireCountry(entry: PolicyEntry, { country }: IdentifyConfig): void {
   entry.require(({ by, hasCountries }) => {
-    if (countryHeader || countryOf || !(hasCountries || by.includes('country'))) return;
+    if (country || !(hasCountries || by.includes('country'))) return;
     throw new RateLimitConfigError(
       `${entry.context.place} goes by country, but nothing tells a request's country. Set identify.country to { header }, { mmdb } or a function.`,
     );
@@ -34,11 +34,11 @@ export function bindToRequests(entry: PolicyEntry, identify: IdentifyConfig): vo
   requireCountry(entry, identify);
 }
 
-function requireEdgeFit(entry: PolicyEntry, { org, verify }: IdentifyConfig): void {
+function requireEdgeFit(entry: PolicyEntry, { org, apiKey }: IdentifyConfig): void {
   const { by, perRoute } = entry.current;
   const tooEarly = (field: string, value: unknown, fix: string): Error =>
     mistake(`${entry.context.place}.${field}`, value, `an edge policy runs before ${fix}`);
-  const user = by.find((key) => key === 'user' || (key === 'org' && !org && !verify));
+  const user = by.find((key) => key === 'user' || (key === 'org' && !org && !apiKey.verify));
   const field = by.find(isField);
   if (user) throw tooEarly('by', user, 'authentication. Move it to global.');
   if (field)

@@ -110,7 +110,7 @@ export class Lifecycle {
 
   private warnOfUnusedTiers(): void {
     const { config, edge, log } = this.engine;
-    if (config.identify.tier || config.identify.verify) return;
+    if (config.identify.tier || config.identify.apiKey.verify) return;
     if (config.overload?.tiers.size)
       log.warn(
         'overload.tiers has no effect until identify.tier or identify.apiKey.verify is set.',

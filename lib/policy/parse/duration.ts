@@ -1,6 +1,6 @@
 import { mistake } from '../../util/errors.js';
 import { DAY_MS } from '../../calendar/time-zone.js';
-import { AMBIGUOUS_POINT } from './values.js';
+import { AMBIGUOUS_POINT, type Parser } from './values.js';
 
 export const MAX_DURATION_MS = 732 * DAY_MS;
 const MAX_TEXT_LENGTH = 100;
@@ -50,6 +50,18 @@ export function parseDuration(value: unknown, place: string): number {
   if (isWhole && ms >= 1 && ms <= MAX_DURATION_MS) return Math.round(ms);
   const fix = "write a duration from 1 ms to 2 years, such as '500ms', '15m' or '1h30m'.";
   throw mistake(place, value, fix);
+}
+
+export function durationWithin(minMs: number, maxMs: number): Parser<number> {
+  return (value, place) => {
+    const ms = parseDuration(value, place);
+    if (ms >= minMs && ms <= maxMs) return ms;
+    throw mistake(
+      place,
+      value,
+      `use from '${formatDuration(minMs)}' to '${formatDuration(maxMs)}'.`,
+    );
+  };
 }
 
 /** Like `parseDuration`, but takes a number as milliseconds, since programs compute waits. */

@@ -1,7 +1,7 @@
 import { MAX_QUOTA } from '../../model/limit.js';
 import { mistake } from '../../util/errors.js';
 import type { CallerKey, FieldKey, RequestFunction } from '../policy-options.js';
-import { parseDuration } from './duration.js';
+import { durationWithin, parseDuration } from './duration.js';
 import { orBoolean, withDefault } from './object.js';
 import { parseRanges } from './ranges.js';
 import {
@@ -104,12 +104,6 @@ function parseNearLimit(value: unknown, place: string): number {
   throw mistake(place, value, "give a share of the quota, such as 0.8 or '80%', or false.");
 }
 
-function parseSyncInterval(value: unknown, place: string): number {
-  const everyMs = parseDuration(value, place);
-  if (everyMs <= MAX_SYNC_INTERVAL_MS) return everyMs;
-  throw mistake(place, value, "give at most '1m'.");
-}
-
 function parseOvershoot(value: unknown, place: string): number {
   const share = shareOf(value);
   if (share > 0 && share <= MAX_OVERSHOOT) return share;
@@ -132,7 +126,7 @@ export const POLICY_FIELDS = {
   outage: oneOf(OUTAGE_MODES),
   lease: orBoolean({ size: wholeNumber(2, MAX_QUOTA), ttl: parseDuration }),
   sync: orBoolean({
-    every: withDefault(parseSyncInterval, '1s'),
+    every: withDefault(durationWithin(1, MAX_SYNC_INTERVAL_MS), '1s'),
     overshoot: withDefault(parseOvershoot, 0.05),
   }),
   nearLimit: withDefault(parseNearLimit, 0.8),
