@@ -38,7 +38,7 @@ local function passedThrough(stamp)
 end
 
 -- 'kept'   Redis has everything that the instance has seen.
--- 'lost'   Redis may have lost data, so the instance should send all that it knows.
+-- 'lost'   Redis may have lost data, so the instance should restore what is missing.
 -- 'stale'  The instance has missed removals that are forgotten by now, and must restore nothing.
 local state = 'kept'
 if seenVersion > head.version or not passedThrough(seenStamp) then

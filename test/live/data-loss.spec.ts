@@ -152,6 +152,20 @@ it.each([
   await untilBanned([one, await start()], ['a']);
 });
 
+it('sends Redis only the settings that it has lost', async () => {
+  const server = await forThisTest(startRedis());
+  await storeBans(server, 10_000);
+  const one = await fleetOf({ redis: server.url, timeout: '5s' })();
+  await server.admin.save();
+  await ban(one, 'late');
+
+  await restart(server);
+  await until(() => putBackLines([one]).length > 0);
+  expect(putBackLines([one])).toEqual([expect.stringContaining('put back 1.')]);
+  const [, received] = /total_net_input_bytes:(\d+)/.exec(await server.admin.info('stats'));
+  expect(Number(received)).toBeLessThan(400_000);
+});
+
 it('needs no grant beyond the ACL of the last release to put settings back', async () => {
   const server = await forThisTest(startRedis());
   const commands = `eval evalsha time get mget psetex setrange pexpire del publish subscribe zadd

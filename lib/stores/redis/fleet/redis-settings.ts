@@ -45,13 +45,17 @@ function takeBatch<W extends Write>(writes: W[]): W[] {
   return writes.splice(0, fields.size);
 }
 
+function isAhead(known: Setting | undefined, { stamp, value }: Setting): boolean {
+  return !!known && (known.stamp > stamp || (known.stamp === stamp && known.value !== value));
+}
+
 function expiryOf(value = ''): number {
   return Number(/"expiresAt":([\d.]+)\}$/.exec(value)?.[1] ?? 0);
 }
 
 /**
  * The live settings in Redis, and this instance's copy of them. The copy always follows Redis. If Redis
- * has lost data, the instance first sends it the whole copy, and for each field the later stamp wins.
+ * has lost data, the instance first restores what is missing, and for each field the later stamp wins.
  */
 export class RedisSettings implements SharedSettings {
   private readonly present = new Map<string, Setting>();
@@ -129,6 +133,11 @@ export class RedisSettings implements SharedSettings {
     if (hasChanged) this.listener?.(field, value);
   }
 
+  private forget(field: string): void {
+    this.removed.delete(field);
+    if (this.present.delete(field)) this.listener?.(field, undefined);
+  }
+
   /** Resolves once the copy holds all that was written before this call. Updates run one at a time. */
   private catchUp(): Promise<void> {
     this.nextUpdate ??= this.currentUpdate.catch(ignore).then(() => {
@@ -174,31 +183,31 @@ export class RedisSettings implements SharedSettings {
     return reply;
   }
 
+  /** Where the copy is ahead of Redis, it is restored after a loss, and else it follows Redis. */
   private async readEverything(version: number): Promise<void> {
-    if (this.mustRestore) await this.restore();
-    const found = new Set<string>();
-    for await (const page of this.scripts.scan(version)) {
-      for (const setting of page) {
-        found.add(setting.field);
-        this.remember(setting);
+    // Removals go first, so that restoring them makes room.
+    const unmatched = new Map([...this.removed, ...this.present]);
+    for await (const page of this.scripts.scan()) {
+      for (const stored of page) {
+        if (this.mustRestore && isAhead(unmatched.get(stored.field), stored)) continue;
+        unmatched.delete(stored.field);
+        this.remember(stored);
       }
     }
-    for (const field of [...this.removed.keys(), ...this.present.keys()]) {
-      if (found.has(field)) continue;
-      this.removed.delete(field);
-      if (this.present.delete(field)) this.listener?.(field, undefined);
-    }
+    if (this.mustRestore) await this.restore([...unmatched.values()]);
+    else for (const field of unmatched.keys()) this.forget(field);
+    this.scripts.version = version;
     await this.sync([]);
   }
 
-  private async restore(): Promise<void> {
-    // Removals go first, to make room.
-    const settings = [...this.removed.values(), ...this.present.values()];
+  private async restore(settings: Setting[]): Promise<void> {
     const writes = settings.map((setting) => ({ ...setting, expiresAt: expiryOf(setting.value) }));
     let count = 0;
     while (writes.length > 0) {
-      const { state, results } = await this.sync(takeBatch(writes));
+      const batch = takeBatch(writes);
+      const { state, results } = await this.sync(batch);
       if (state !== 'kept') throw new RateLimitStoreError('Redis lost data again');
+      batch.forEach(({ field }, index) => results[index] === 'full' && this.forget(field));
       count += results.filter((result) => result === 'ok').length;
     }
     this.mustRestore = false;

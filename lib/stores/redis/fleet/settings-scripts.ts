@@ -63,7 +63,7 @@ function argumentsOf(write: Write): (string | number)[] {
 /** Calls lua/live-*.lua, and keeps this instance's position in Redis's sequence of changes. */
 export class SettingsScripts {
   /** Every change up to this one has been read. */
-  private version = UNREAD;
+  version = UNREAD;
   private headStamp = 0;
 
   constructor(
@@ -105,8 +105,8 @@ export class SettingsScripts {
     };
   }
 
-  /** Yields pages of every setting and removal. The next `sync` reads what has changed since `version`. */
-  async *scan(version: number): AsyncIterable<Setting[]> {
+  /** Yields pages of every setting and removal. */
+  async *scan(): AsyncIterable<Setting[]> {
     for (const part of ['settings', 'removals']) {
       let cursor = '0';
       do {
@@ -120,7 +120,6 @@ export class SettingsScripts {
         yield parseSettings(json);
       } while (cursor !== '0');
     }
-    this.version = version;
   }
 
   private call(client: Client, script: string, args: (string | number)[]): Promise<string[]> {
