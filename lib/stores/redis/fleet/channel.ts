@@ -73,8 +73,7 @@ export class Channel extends EventEmitter<FleetEvents> {
   /** Announces a change, and sends all that is left whatever the rate limit. */
   announceLeaving(): Promise<void> {
     this.outbox.changed = true;
-    this.outbox.removeLimit();
-    return this.flush();
+    return this.flush(true);
   }
 
   close(): void {
@@ -92,9 +91,10 @@ export class Channel extends EventEmitter<FleetEvents> {
     });
   }
 
-  private async flush(): Promise<void> {
+  private async flush(all = false): Promise<void> {
     if (!this.publisher.ready || !this.serverKnowsChannels) return;
-    await Promise.all(this.outbox.take(performance.now()).map((message) => this.publish(message)));
+    const messages = this.outbox.take(performance.now(), all);
+    await Promise.all(messages.map((message) => this.publish(message)));
   }
 
   private async publish(message: Message): Promise<void> {

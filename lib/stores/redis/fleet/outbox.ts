@@ -23,7 +23,6 @@ export class Outbox {
   private readonly reset = new Set<string>();
   private readonly refunded = new Set<string>();
   private overflowed = false;
-  private bytesPerSecond = BYTES_PER_SECOND;
   private bytesLeft = 0;
   private secondEndsAt = 0;
 
@@ -37,17 +36,12 @@ export class Outbox {
     else if (!this.refunded.has(key)) this.overflowed = true;
   }
 
-  removeLimit(): void {
-    this.bytesPerSecond = Infinity;
-    this.secondEndsAt = 0;
-  }
-
-  /** Takes out the messages that may leave now. */
-  take(now: number): Message[] {
+  /** Takes out the messages that may leave now, or all of them. */
+  take(now: number, all: boolean): Message[] {
     const messages: Message[] = [];
-    if (now >= this.secondEndsAt) {
+    if (all || now >= this.secondEndsAt) {
       this.secondEndsAt = now + 1000;
-      this.bytesLeft = this.bytesPerSecond;
+      this.bytesLeft = all ? Infinity : BYTES_PER_SECOND;
       if (this.overflowed) messages.push([MANY_FREED]);
       this.overflowed = false;
     }

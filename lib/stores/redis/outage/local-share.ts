@@ -5,22 +5,16 @@ import type { Counter } from '../../counters/counter.js';
 import { Field, LIMIT_SIZE } from '../../counters/last-answer.js';
 import { blankSegment, toList, withBlock, withUsage, type Segment } from '../../memory/segments.js';
 
-const sharedRules = new WeakMap<Rule, { instances: number; rule: Rule }>();
-
 function shareOf(amount: number, instances: number): number {
   return Math.min(amount, Math.max(1, Math.floor(amount / instances)));
 }
 
 export function shareOfRule(rule: Rule, instances: number): Rule {
   if (instances === 1) return rule;
-  const cached = sharedRules.get(rule);
-  if (cached?.instances === instances) return cached.rule;
   const limits = rule.limits.map((limit) =>
     withQuota(limit, shareOf(limit.quota, instances), shareOf(limit.burst, instances)),
   );
-  const share = ruleLike(rule, { limits });
-  sharedRules.set(rule, { instances, rule: share });
-  return share;
+  return ruleLike(rule, { limits });
 }
 
 /**

@@ -121,17 +121,15 @@ export class Outage {
   }
 
   private decide(checks: readonly Check[]): boolean {
-    if (checks.some(({ rule }) => rule.outage === 'deny')) {
-      for (const check of checks) this.peek(check);
-      return false;
-    }
+    const isDenied = checks.some(({ rule }) => rule.outage === 'deny');
+    const counted = isDenied ? [] : checks.filter(countsLocally);
     for (const check of checks) {
-      this.writeBack.markOverdue(check.counter);
-      if (!countsLocally(check)) answerUncounted(check, this.fleet.clock());
+      if (counted.includes(check)) this.writeBack.markOverdue(check.counter);
+      else this.peek(check);
     }
-    const counted = checks.filter(countsLocally);
+    if (counted.length === 0) return !isDenied;
     const local = counted.map((check) => this.localCheck(check));
-    const allowed = local.length === 0 || this.fallback.consume(local);
+    const allowed = this.fallback.consume(local);
     counted.forEach((check, index) => answerDegraded(check, local[index]));
     return allowed;
   }
