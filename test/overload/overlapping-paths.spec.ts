@@ -1,4 +1,5 @@
 import { Controller, Get } from '@nestjs/common';
+import { ApplicationConfig } from '@nestjs/core';
 import { RateLimitPriority } from 'nestjs-sluice';
 import { ENGINE } from '../../lib/nest/tokens';
 import { PLATFORMS, startApp } from '../support/app';
@@ -16,11 +17,20 @@ class Overlapping {
   }
 }
 
-it.each(PLATFORMS)('takes the priority of the handler that %s runs', async (platform) => {
-  const { app } = await startApp({ platform, controllers: [Overlapping] }, { overload: true });
-  for (const url of ['/users/reports/daily', '/acme/reports/daily', '/users/7/orders']) {
-    const served = await fetch((await app.getUrl()) + url);
-    const priority = app.get(ENGINE).shedder.declaredPriority({ method: 'GET', url });
-    expect({ priority }).toEqual(await served.json());
-  }
-});
+const ROUTERS = [...PLATFORMS.map((platform) => [platform, undefined]), ['express', 'specificity']];
+
+it.each(ROUTERS)(
+  'takes the priority of the handler that %s runs (order: %s)',
+  async (platform, order) => {
+    const configure = (app) => app.get(ApplicationConfig).setRouteResolutionStrategy?.(order);
+    const { app } = await startApp(
+      { platform, controllers: [Overlapping], configure },
+      { overload: true },
+    );
+    for (const url of ['/users/reports/daily', '/acme/reports/daily', '/users/7/orders']) {
+      const served = await fetch((await app.getUrl()) + url);
+      const priority = app.get(ENGINE).shedder.declaredPriority({ method: 'GET', url });
+      expect({ priority }).toEqual(await served.json());
+    }
+  },
+);

@@ -8,7 +8,7 @@ module.exports = (folder) => {
     ...base,
     testMatch: [
       '<rootDir>/test/{http,transports,integrations,gateway}/**/*.spec.ts',
-      '<rootDir>/test/overload/routes.spec.ts',
+      '<rootDir>/test/overload/{routes,overlapping-paths}.spec.ts',
       '<rootDir>/test/platforms/lambda.spec.ts',
     ],
     testPathIgnorePatterns: [],

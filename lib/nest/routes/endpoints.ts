@@ -36,11 +36,11 @@ function patternOf(path: string, platform: string): RegExp {
 
 /**
  * Plain text goes before a parameter, and that before a wildcard. Fastify and NodeAdapter compare
- * segment by segment. Express takes the first match, so there only the loosest segment counts.
+ * segment by segment. Where the first match wins, only the loosest segment counts.
  */
-function precedenceOf(path: string, platform: string): string {
+function precedenceOf(path: string, firstMatchWins: boolean): string {
   const ranks = path.split('/').map((part) => (part.includes('*') ? 2 : Number(/:\w/.test(part))));
-  return platform === 'express' ? String(Math.max(...ranks)) : ranks.join('');
+  return firstMatchWins ? String(Math.max(...ranks)) : ranks.join('');
 }
 
 /** Returns the endpoints by precedence, and then in the order in which Nest registers them. */
@@ -52,6 +52,9 @@ export function endpointsIn(
   const factory = new RoutePathFactory(config);
   const globalPrefix = config.getGlobalPrefix();
   const versioningOptions = config.getVersioning();
+  // Nest 12 can sort the routes before it gives them to Express.
+  const firstMatchWins =
+    platform === 'express' && config.getRouteResolutionStrategy?.() !== 'specificity';
   const read = Reflect.getMetadata;
   const pathsOn = (target: object): string[] => [read('path', target) ?? []].flat();
   const endpoints = new Map<string, Endpoint>();
@@ -71,7 +74,7 @@ export function endpointsIn(
       );
       for (const path of paths) {
         const pattern = patternOf(path, platform);
-        const precedence = precedenceOf(path, platform);
+        const precedence = precedenceOf(path, firstMatchWins);
         const key = `${method} ${pattern}`;
         const handlers = [...(endpoints.get(key)?.handlers ?? []), { type, name }];
         endpoints.set(key, { method: RequestMethod[method], pattern, precedence, handlers });
