@@ -12,6 +12,8 @@ module.exports = (folder) => {
       '<rootDir>/test/platforms/lambda.spec.ts',
     ],
     testPathIgnorePatterns: [],
+    // The readable-stream of an older Mercurius declares these names itself.
+    sandboxInjectedGlobals: [],
     moduleNameMapper: {
       [`^(${names})(/.*)?$`]: join(folder, 'node_modules/$1$2'),
       ...base.moduleNameMapper,
