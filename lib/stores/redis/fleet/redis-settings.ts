@@ -1,5 +1,4 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { LUA } from '../../../generated/lua.js';
 import {
   MAX_HISTORY,
   MAX_SETTINGS,
@@ -12,63 +11,26 @@ import { lruCache } from '../../../util/caches.js';
 import { RateLimitStoreError } from '../../../util/errors.js';
 import { ignore } from '../../../util/maybe-promise.js';
 import type { Clock } from '../../../util/time.js';
-import type { Client } from '../connection/client.js';
 import { BULK } from '../connection/connection.js';
 import type { RedisLink } from '../link.js';
+import {
+  MAX_REMOVALS,
+  SettingsScripts,
+  type Setting,
+  type SyncReply,
+  type Write,
+} from './settings-scripts.js';
 
-/** Removals are remembered, here and in Redis, so that an old snapshot cannot undo them. */
-const MAX_REMOVALS = 100_000;
-/** An instance that is further behind than this reads everything again. */
-const RECENT_CHANGES = 1000;
-const PAGE_SIZE = 1500;
 /** A batch of this size holds Redis for about two milliseconds. */
 const MAX_BATCH_WRITES = 400;
 const MAX_BATCH_LENGTH = 500_000;
 const MAX_LOAD_FAILURES = 3;
 const RESTORING_POLL_MS = 100;
 const MAX_RESTORING_WAIT_MS = 10_000;
-const UNREAD = -1;
-
-/** In the order of lua/live-head.lua. */
-const KEYS = ['settings', 'changes', 'expiries', 'stamps', 'removals', 'marks', 'history'];
-const SYNC = `${LUA['live-head']}\n${LUA['live-sync']}`;
-const SCAN = `${LUA['live-head']}\n${LUA['live-scan']}`;
-
-interface Setting {
-  readonly field: string;
-  /** `undefined` when it has been removed. */
-  readonly value: string | undefined;
-  /** Orders the changes to one field: Redis's time in microseconds, or 0 if version 0.1 stored it. */
-  readonly stamp: number;
-}
-
-/** A write with a stamp restores an earlier change. */
-type Write = SettingWrite & { readonly stamp?: number };
-
-interface SyncReply {
-  readonly state: string;
-  readonly version: number;
-  readonly results: WriteResult[];
-}
 
 interface WaitingWrite extends SettingWrite {
   resolve(result: WriteResult): void;
   reject(error: unknown): void;
-}
-
-/** The scripts reply with JSON, which is much quicker to parse than a reply of as many elements. */
-function parseSettings(json: string): Setting[] {
-  const [fields, values, stamps] = JSON.parse(json) as [string[], ...(string | false)[][]];
-  // Lua writes an empty list as an object.
-  if (!Array.isArray(fields)) return [];
-  return fields
-    .map((field, at) => ({ field, value: values[at] || undefined, stamp: Number(stamps[at]) }))
-    .filter(({ field }) => !field.startsWith('#'));
-}
-
-function argumentsOf(write: Write): (string | number)[] {
-  const { field, value = '', expected, expiresAt = 0, stamp = '', entry = '' } = write;
-  return [field, value, expected ? (expected.value ?? '') : '*', expiresAt, stamp, entry];
 }
 
 /** Takes from the front as many writes as fit in one call, in which no field may come twice. */
@@ -99,10 +61,8 @@ export class RedisSettings implements SharedSettings {
   private readonly present = new Map<string, Setting>();
   private readonly removed = lruCache<Setting>(MAX_REMOVALS);
   private listener: SettingListener | undefined;
+  private readonly scripts: SettingsScripts;
   private readonly waiting: WaitingWrite[] = [];
-  /** Every change up to this one has been read. */
-  private version = UNREAD;
-  private headStamp = 0;
   private mustRestore = false;
   private isAnyoneRestoring = false;
   private currentUpdate: Promise<void> = Promise.resolve();
@@ -110,8 +70,9 @@ export class RedisSettings implements SharedSettings {
 
   constructor(
     private readonly link: RedisLink,
-    private readonly redisClock: Clock,
+    redisClock: Clock,
   ) {
+    this.scripts = new SettingsScripts(link, redisClock);
     link.channel.on('changed', () => void this.poll().catch(ignore));
   }
 
@@ -159,13 +120,8 @@ export class RedisSettings implements SharedSettings {
     }
   }
 
-  /** One plain command, in the usual case in which nothing has changed. */
   async poll(): Promise<void> {
-    const { connection, layout } = this.link;
-    const [version, stamp] = await connection.run((client) =>
-      client.hmget(layout.shared('settings'), '#version', '#stamp'),
-    );
-    if (Number(version) !== this.version || Number(stamp) !== this.headStamp) await this.catchUp();
+    if (!(await this.scripts.isCurrent())) await this.catchUp();
   }
 
   private remember(setting: Setting): void {
@@ -202,7 +158,7 @@ export class RedisSettings implements SharedSettings {
       results = reply.results;
       // Instances that import at the same time would otherwise read everything after each batch.
       const canWait = this.waiting.length > 0 && !results.includes('conflict');
-      if (this.version === UNREAD && !canWait) await this.readEverything(reply.version);
+      if (!reply.changes && !canWait) await this.readEverything(reply.version);
       batch.forEach((write, index) => write.resolve(results[index]));
     } catch (error) {
       // Perhaps only the reply was lost, and idle instances would not look by themselves.
@@ -215,60 +171,23 @@ export class RedisSettings implements SharedSettings {
     }
   }
 
-  /** Calls lua/live-sync.lua, which describes the reply, and applies that to the copy. */
   private async sync(writes: readonly Write[]): Promise<SyncReply> {
-    const { connection, testClock } = this.link;
-    const send = (client: Client, msLeft: number): Promise<string[] | 'late'> => {
-      const now = this.redisClock();
-      const times = [Math.floor(now + msLeft), testClock?.() ?? now];
-      const bounds = [MAX_SETTINGS, MAX_REMOVALS, RECENT_CHANGES, MAX_HISTORY];
-      return this.call(client, SYNC, [...times, ...bounds, ...writes.flatMap(argumentsOf)]);
-    };
-    const isAwaited = writes.some(({ stamp }) => stamp === undefined);
-    const reply = await connection.run(send, isAwaited ? connection.deadlines : BULK);
-    if (reply === 'late') throw new RateLimitStoreError('the change reached Redis too late');
-
-    const [state, headStamp, version, restoring, newStamp, changes, ...results] = reply;
-    this.version = changes ? Number(version) : UNREAD;
-    this.headStamp = Number(headStamp);
-    this.isAnyoneRestoring = restoring === 'restoring';
-    if (state !== 'kept') this.mustRestore = state === 'lost';
-    writes.forEach(({ field, value, stamp = Number(newStamp) }, index) => {
-      if (results[index] === 'ok') this.remember({ field, value, stamp });
+    const reply = await this.scripts.sync(writes);
+    writes.forEach(({ field, value, stamp = reply.stamp }, index) => {
+      if (reply.results[index] === 'ok') this.remember({ field, value, stamp });
     });
-    if (changes) for (const setting of parseSettings(changes)) this.remember(setting);
-    if (results.includes('ok')) this.link.channel.announceChange();
-    return { state, version: Number(version), results: results as WriteResult[] };
-  }
-
-  /** Yields pages of every setting and removal. */
-  private async *scan(): AsyncIterable<Setting[]> {
-    for (const part of ['settings', 'removals']) {
-      let cursor = '0';
-      do {
-        const [state, headStamp, nextCursor, json] = await this.link.connection.run(
-          (client) => this.call(client, SCAN, [part, cursor, PAGE_SIZE]),
-          BULK,
-        );
-        if (state !== 'kept') throw new RateLimitStoreError('Redis lost data as it was read');
-        this.headStamp = Number(headStamp);
-        cursor = nextCursor;
-        yield parseSettings(json);
-      } while (cursor !== '0');
-    }
-  }
-
-  private call(client: Client, script: string, args: (string | number)[]): Promise<string[]> {
-    const keys = KEYS.map((name) => this.link.layout.shared(name));
-    const all = [...keys, this.headStamp, this.version, ...args];
-    return client.eval(script, keys.length, ...all) as Promise<string[]>;
+    for (const setting of reply.changes ?? []) this.remember(setting);
+    if (reply.results.includes('ok')) this.link.channel.announceChange();
+    if (reply.state !== 'kept') this.mustRestore = reply.state === 'lost';
+    this.isAnyoneRestoring = reply.isRestoring;
+    return reply;
   }
 
   /** Where the copy is ahead of Redis, it is restored after a loss, and else it follows Redis. */
   private async readEverything(version: number): Promise<void> {
     // Removals go first, so that restoring them makes room.
     const unmatched = new Map([...this.removed, ...this.present]);
-    for await (const page of this.scan()) {
+    for await (const page of this.scripts.scan()) {
       for (const stored of page) {
         if (this.mustRestore && isAhead(unmatched.get(stored.field), stored)) continue;
         unmatched.delete(stored.field);
@@ -277,7 +196,7 @@ export class RedisSettings implements SharedSettings {
     }
     if (this.mustRestore) await this.restore([...unmatched.values()]);
     else for (const field of unmatched.keys()) this.forget(field);
-    this.version = version;
+    this.scripts.version = version;
     await this.sync([]);
   }
 
