@@ -9,24 +9,24 @@ import {
 } from '@nestjs/common';
 import { HttpAdapterHost, ModuleRef, ModulesContainer } from '@nestjs/core';
 import { platformTrust } from './http/platform-trust.js';
-import { Engine } from './limiter/engine.js';
-import { RateLimitEvents } from './limiter/streams/rate-limit-events.js';
 import { RateLimitHealthIndicator } from './limiter/api/rate-limit-health.js';
 import { RateLimitPolicies } from './limiter/api/rate-limit-policies.js';
 import { RateLimitStats } from './limiter/api/rate-limit-stats.js';
 import { RateLimiter } from './limiter/api/rate-limiter.js';
-import type { RateLimitOptions } from './limiter/options/options.js';
+import { Engine } from './limiter/engine.js';
 import { parseConfig } from './limiter/options/config.js';
+import type { RateLimitOptions } from './limiter/options/options.js';
+import { RateLimitEvents } from './limiter/streams/rate-limit-events.js';
 import type { Algorithm } from './model/algorithm.js';
-import { mistake, RateLimitConfigError } from './util/errors.js';
 import { EventGateModule } from './nest/brokers/event-gate.js';
 import { RateLimitGuard } from './nest/rate-limit.guard.js';
 import { RateLimitInterceptor } from './nest/rate-limit.interceptor.js';
 import { RouteTable } from './nest/routes/route-table.js';
-import { ENGINE, OPTIONS, ROUTES, TEST_OPTIONS } from './nest/tokens.js';
 import { providedAs } from './nest/setup/container.js';
 import { Lifecycle } from './nest/setup/lifecycle.js';
-import { parseFields, parseRecord } from './policy/parse/values.js';
+import { ENGINE, OPTIONS, ROUTES, TEST_OPTIONS } from './nest/tokens.js';
+import { mistake, RateLimitConfigError } from './util/errors.js';
+import { parseFields, parseRecord } from './util/parse-values.js';
 
 /** For `forRootAsync` with `useClass` or `useExisting`. */
 export interface RateLimitOptionsFactory {

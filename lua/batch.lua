@@ -1,18 +1,18 @@
 -- Reads the clock and the head of the batch, and rejects a batch that is past its deadline.
--- A batch is a list of requests. Each is all or nothing, and gets the answer that it would get alone.
+-- A batch is a list of operations. Each is all or nothing, and gets the answer that it would get alone.
 --
 -- KEYS     The batch's counters, each once. Then its record, if the batch has a number: see read.lua.
 -- ARGV[1]  Binary. A count, an index or a kind is one byte, a position is two, and the rest are doubles.
 --   head     the batch's number or 0, the deadline, a test clock's time or -1, the count of rules,
 --            the position at which the checks end, the position of the rules
---   check    the action, how many more checks its request has, how often the request is repeated,
+--   check    the action, how many more checks its operation has, how often the operation is repeated,
 --            the index of its key, the index of its rule, the position of its operand
 --   operand  the cost, the time (when a settlement was made or a grant expires), the kind.
 --            A settlement or a pause goes on: the slots, the end of a new block, the credits that
 --            have been paid, then the time, cost and generation of the charge that it corrects,
 --            then the size and the bytes of the lots that it refunds.
 --   rule     the block's length, the position of the limit that credits extend or 0, the count of limits
---   limit    the id, quota, burst, most entries, slice and kind. Then four edges, if it has billing periods.
+--   limit    the id, quota, burst, most entries, slice and kind. Then four boundaries, if it has billing periods.
 --
 -- Reply    Doubles: the batch's number, Redis's time, the time used (or LATE), then the answers.
 --   check    the generation plus flags. Then for each limit: remaining (negative in debt), reset, refill.
@@ -22,7 +22,7 @@
 --              WITH_CREDITS  then the balance, the count of lots that were spent from, and those lots
 --   grant    one result code: see driver.lua
 --   reset    nothing
---   A request that fails has the single answer FAILED. A repeated request has one answer, for its
+--   An operation that fails has the single answer FAILED. A repeated one has one answer, for its
 --   last repeat, or else ONE_BY_ONE and then an answer for each repeat.
 --
 -- A batch with no number and no checks is a health probe.

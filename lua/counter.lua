@@ -81,7 +81,7 @@ local function refuse(counter, rule, operand)
   return put_together(generation, whole, 0, false)
 end
 
--- A full refund lifts a block if the refusal that began the block counted the refunded charge.
+-- A full refund lifts a block if its charge was inside every window when the block began.
 local function undoes_block(rule, operand, extras)
   local age = extras.now + extras.blocked_ms - rule.block - operand.taken.at
   for _, limit in ipairs(rule) do

@@ -16,7 +16,7 @@ return function(decide)
       refill = decide(new_data or data, now, limit, math.max(0, remaining) + 1, nil, new_time, new_count)
     end
     local changed = new_data ~= data and new_data
-    -- Adding 0 makes an invalid answer raise an error here, where only this request fails.
+    -- Adding 0 makes an invalid answer raise an error here, where only this operation fails.
     return wait + 0, remaining + 0, reset + 0, math.min(refill, reset), changed, new_time, new_count
   end
 end

@@ -1,7 +1,7 @@
--- Runs the requests that the fast path has left, one at a time, and tries the fast path again after each.
+-- Runs the operations that the fast path has left, one at a time, and tries the fast path again after each.
 -- Twin of lib/stores/memory/memory-store.ts.
 --
--- Each action takes `first` and `last`, the positions in the batch of its request's first and last
+-- Each action takes `first` and `last`, the positions in the batch of its operation's first and last
 -- checks. It updates `counters` and `ttls`, and adds its answers to the reply.
 
 local GRANTED, REPEATED, FULL, GRANT_ID_TTL = 0, 1, 2, 34560000000
@@ -105,7 +105,7 @@ end
 local actions =
   { [CONSUME] = consume, [PEEK] = peek, [SETTLE] = settle, [RESET] = reset, [GRANT] = grant, [WRITE_BACK] = settle }
 
--- Returns false, and leaves no answer, if the request raises an error.
+-- Returns false, and leaves no answer, if the operation raises an error.
 local function run(action, times, first, last)
   local before = replied
   if times > 1 then
@@ -132,16 +132,16 @@ local function forget_unreadable_counters(first, last)
   replied = before
 end
 
-while request_at < checks_end do
-  local action, more, times = string.byte(batch, request_at, request_at + 2)
-  local last = request_at + more * CHECK_SIZE
-  if not run(actions[action], times, request_at, last) then
-    forget_unreadable_counters(request_at, last)
-    if not run(actions[action], times, request_at, last) then
+while operation_at < checks_end do
+  local action, more, times = string.byte(batch, operation_at, operation_at + 2)
+  local last = operation_at + more * CHECK_SIZE
+  if not run(actions[action], times, operation_at, last) then
+    forget_unreadable_counters(operation_at, last)
+    if not run(actions[action], times, operation_at, last) then
       answer(FAILED)
     end
   end
-  request_at, answered = last + CHECK_SIZE, replied
+  operation_at, answered = last + CHECK_SIZE, replied
   pcall(fast_path, batch, checks_end, rules, counters, ttls, apply)
   replied = answered
 end

@@ -1,16 +1,16 @@
--- Charges requests for as long as they fit and their counters are plain, which nearly all do.
+-- Charges operations for as long as they fit and their counters are plain, which nearly all do.
 -- If that is the whole batch, the files from carry-over.lua to driver.lua never run.
 
--- The position of the next request in the batch, and the last index of the reply that is final.
-local request_at, answered = checks_at, replied
+-- The position of the next operation in the batch, and the last index of the reply that is final.
+local operation_at, answered = checks_at, replied
 
--- Returns or raises an error at the first request that it cannot handle, and leaves that one unchanged.
+-- Returns or raises an error at the first operation that it cannot handle, and leaves that one unchanged.
 -- It takes arguments in place of upvalues, which Redis would allocate on every call.
 local function fast_path(batch, checks_end, rules, counters, ttls, apply)
   local byte, operand_at, cost, made_at = string.byte, 0, 0, 0
-  -- The key, TTL and counter of a request's earlier checks, until its last check fits too.
+  -- The key, TTL and counter of an operation's earlier checks, until its last check fits too.
   local staged, staged_count = nil, 0
-  for at = request_at, checks_end, CHECK_SIZE do
+  for at = operation_at, checks_end, CHECK_SIZE do
     local action, more, times, key, rule, high, low = byte(batch, at, at + CHECK_SIZE - 1)
     if action > WRITE_BACK then
       return
@@ -38,7 +38,7 @@ local function fast_path(batch, checks_end, rules, counters, ttls, apply)
       staged[staged_count + 1], staged[staged_count + 2], staged[staged_count + 3] = key, ttl, counter
       staged_count = staged_count + 3
     else
-      ttls[key], counters[key], request_at, answered = ttl, counter, at + CHECK_SIZE, replied
+      ttls[key], counters[key], operation_at, answered = ttl, counter, at + CHECK_SIZE, replied
       while staged_count > 0 do
         key = staged[staged_count - 2]
         ttls[key], counters[key], staged_count = staged[staged_count - 1], staged[staged_count], staged_count - 3
@@ -47,5 +47,6 @@ local function fast_path(batch, checks_end, rules, counters, ttls, apply)
   end
 end
 
+-- An error is ignored here. driver.lua runs that operation again, and reports it.
 pcall(fast_path, batch, checks_end, rules, counters, ttls, apply)
 replied = answered

@@ -22,16 +22,16 @@ local function month_bounds(at)
   return month_start(month), month_start(month + 1)
 end
 
--- The start and the end of the window that contains `at`. `edges` bound three periods around now.
+-- The start and the end of the window that contains `at`. `boundaries` are those of three periods around now.
 local function bounds(at, limit)
-  local edges, window = limit.edges, limit.window
-  if edges then
+  local boundaries, window = limit.boundaries, limit.window
+  if boundaries then
     local start = 0
-    for index = 1, #edges do
-      if at < edges[index] then
-        return start, edges[index]
+    for index = 1, #boundaries do
+      if at < boundaries[index] then
+        return start, boundaries[index]
       end
-      start = edges[index]
+      start = boundaries[index]
     end
     return start, at + window
   elseif limit.monthly then
@@ -54,7 +54,7 @@ return function(_, now, limit, cost, taken, saved_at, used, _, size, ends_at)
   local at = now > saved_at and now or saved_at
   local start = at - at % limit.window
   local finish = start + limit.window
-  if limit.monthly or limit.edges then
+  if limit.monthly or limit.boundaries then
     start, finish = bounds(at, limit)
   end
   local provisional, data = limit.provisional and limit.window >= DAY, nil
@@ -89,8 +89,8 @@ return function(_, now, limit, cost, taken, saved_at, used, _, size, ends_at)
 
   -- Extend the period over a short gap before the next one, or that gap would get a whole quota.
   if moved and cost > 0 and wait == 0 and not provisional then
-    local _, edge = bounds(finish - 1, limit)
-    finish = edge - finish < limit.window / 2 and edge or finish
+    local _, boundary = bounds(finish - 1, limit)
+    finish = boundary - finish < limit.window / 2 and boundary or finish
   end
 
   local reset = used > 0 and finish - now or 0

@@ -4,10 +4,11 @@
 --   format, batch            how a counter is stored, and what the script takes and returns
 --   the algorithms, rules    the limits of this batch
 --   credits, apply           running a cost through one counter
---   read, fast-path          reading the keys, and the requests that simply fit
---   carry-over, arrange, counter, lots, driver     every other request
+--   read, fast-path          reading the keys, and the operations that simply fit
+--   carry-over to driver     every other operation: carry-over, arrange, counter, credit-storage, driver
 --   write                    writing the keys, and returning the reply
 --
+-- A file can use the top-level locals of those before it, such as `now` and `reply` from batch.lua.
 -- Redis creates a script's functions and upvalues again on every call. So a call builds only the
 -- parts that it needs, and the build replaces each upper-case constant with its literal.
 --

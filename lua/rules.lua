@@ -11,7 +11,7 @@
 --   returns wait, remaining, reset, refill, the new data or nothing if it is unchanged, time, count
 
 -- A limit's kind is one of the first three or 0, plus the last two as flags.
-local MONTHLY, CONCURRENT, WITH_EDGES, SOFT, PROVISIONAL = 1, 2, 3, 4, 8
+local MONTHLY, CONCURRENT, WITH_PERIODS, SOFT, PROVISIONAL = 1, 2, 3, 4, 8
 
 -- The `false` reserves room for the first item, which makes filling the table much faster.
 local rules = { false }
@@ -29,7 +29,7 @@ do
       local code = (id - window) / WINDOWS
       local decide = built[code] or algorithm(code)
       built[code] = decide
-      -- Seven fields here and one for the kind fit a table of eight, so add no more.
+      -- With the field for its kind, this table has eight. A ninth would make Lua resize it.
       local limit = {
         id = id, quota = quota, window = window, burst = burst,
         max_entries = max_entries, slice = slice, decide = decide,
@@ -44,10 +44,10 @@ do
           return decide(state, at, limit, cost, taken or { at = at, cost = 0 }, ...)
         end
       end
-      if kind == WITH_EDGES then
+      if kind == WITH_PERIODS then
         local before, start, finish, after
         before, start, finish, after, cursor = unpack_at('<dddd', batch, cursor)
-        limit.edges = { before, start, finish, after }
+        limit.boundaries = { before, start, finish, after }
       elseif kind > 0 then
         limit[kind == MONTHLY and 'monthly' or 'concurrent'] = true
       end

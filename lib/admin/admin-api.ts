@@ -11,9 +11,9 @@ import { parseCaller, type Fields } from '../nest/protected-api/requests.js';
 import { ENGINE } from '../nest/tokens.js';
 import { difference } from '../policy/changes.js';
 import type { OverrideState } from '../policy/history.js';
-import { optional, parseFields } from '../policy/parse/values.js';
 import type { PolicyEntry } from '../policy/policy-entry.js';
 import { ignore } from '../util/maybe-promise.js';
+import { optional, parseFields } from '../util/parse-values.js';
 import { CallerStatus } from './caller-status.js';
 import { expectedOverride, problemsIn, requireUnchanged, revised } from './change-checks.js';
 import { Operator, type AuthorOf, type OperatorParts } from './operator.js';
@@ -31,8 +31,8 @@ export abstract class AdminApi {
   constructor(
     @Inject(ENGINE) private readonly parts: OperatorParts & Pick<Engine, 'registry' | 'live'>,
     @Inject(RateLimiter) private readonly limiter: RateLimiter,
-    @Inject(RateLimitPolicies) private readonly policies: RateLimitPolicies,
-    @Inject(RateLimitStats) private readonly stats: RateLimitStats,
+    @Inject(RateLimitPolicies) private readonly policyService: RateLimitPolicies,
+    @Inject(RateLimitStats) private readonly statsService: RateLimitStats,
     @Inject(CallerStatus) private readonly status: CallerStatus,
   ) {}
 
@@ -41,31 +41,31 @@ export abstract class AdminApi {
   async overview(): Promise<object> {
     const isUp = this.parts.fleet.status.state === 'up';
     const [stats, history] = await Promise.all([
-      this.stats.snapshot(),
-      isUp ? this.policies.history({ max: LATEST_ENTRIES }).catch(ignore) : undefined,
+      this.statsService.snapshot(),
+      isUp ? this.policyService.history({ max: LATEST_ENTRIES }).catch(ignore) : undefined,
     ]);
-    const overload = this.stats.overload();
-    return { stats, history, overload, policies: this.policies.list(), ...this.overridesOf() };
+    const overload = this.statsService.overload();
+    return { stats, history, overload, policies: this.policyService.list(), ...this.overridesOf() };
   }
 
   @JsonRoute(Get('api/stats'))
-  snapshot(): Promise<object> {
-    return this.stats.snapshot();
+  stats(): Promise<object> {
+    return this.statsService.snapshot();
   }
 
   @JsonRoute(Get('api/policies'))
-  listPolicies(): object {
-    return this.policies.list();
+  policies(): object {
+    return this.policyService.list();
   }
 
   @JsonRoute(Get('api/overrides'))
-  listOverrides({ policy }: Fields): object {
+  overrides({ policy }: Fields): object {
     return this.overridesOf(policy);
   }
 
   @JsonRoute(Post('api/history'))
   history(body: Fields): Promise<object> {
-    return this.policies.history({ ...body, caller: optional(body.caller, parseCaller) });
+    return this.policyService.history({ ...body, caller: optional(body.caller, parseCaller) });
   }
 
   /** Without `changes`, it previews a restore. */
@@ -82,7 +82,7 @@ export abstract class AdminApi {
       if (problems.length > 0) return { problems };
       throw error;
     }
-    return difference(entry.code, entry.changes, later);
+    return difference(entry.declared, entry.changes, later);
   }
 
   @JsonRoute(Post('api/policies/set'))
@@ -97,7 +97,7 @@ export abstract class AdminApi {
   }
 
   @JsonRoute(Post('api/callers/standing'))
-  callerStatus(body: Fields): Promise<object> {
+  customer(body: Fields): Promise<object> {
     const { policy, caller } = parseFields(body, 'the body', ['policy', 'caller']);
     const first = optional(policy, (name) => this.parts.registry.get(name as string));
     return this.status.underAll(parseCaller(caller), first);
@@ -119,7 +119,7 @@ export abstract class AdminApi {
   async setOverride(body: Fields, exchange: Exchange): Promise<object> {
     const [policy, caller] = this.callerIn(body, ['limit', 'for', 'expected', 'note']);
     const options = { limit: body.limit, for: body.for } as OverrideOptions;
-    const draft = await this.policies.draftOverride(policy, caller, options);
+    const draft = await this.policyService.draftOverride(policy, caller, options);
     await this.changeOverride(draft, body, exchange);
     return this.stateOf(policy, caller);
   }
@@ -127,7 +127,7 @@ export abstract class AdminApi {
   @JsonRoute(Post('api/overrides/remove'))
   async removeOverride(body: Fields, exchange: Exchange): Promise<object> {
     const [policy, caller] = this.callerIn(body, ['expected', 'note']);
-    await this.changeOverride(await this.policies.find(policy, caller), body, exchange);
+    await this.changeOverride(await this.policyService.find(policy, caller), body, exchange);
     return this.stateOf(policy, caller);
   }
 
@@ -136,7 +136,10 @@ export abstract class AdminApi {
     const found: object[] = [];
     for (const entry of only === undefined ? registry.all : [registry.get(only as string)]) {
       const policy = entry.name;
-      for (const info of this.policies.overrides(policy, MAX_LISTED_OVERRIDES + 1 - found.length))
+      for (const info of this.policyService.overrides(
+        policy,
+        MAX_LISTED_OVERRIDES + 1 - found.length,
+      ))
         found.push({ policy, ...info, noEffect: this.status.whyNoEffect(entry, info.caller) });
     }
     const more = found.length > MAX_LISTED_OVERRIDES;
@@ -154,10 +157,10 @@ export abstract class AdminApi {
     await this.parts.live.changePolicy(entry, action, await operator.sign(note), (earlier) => {
       const later = action === 'set' ? revised(entry, earlier, changes) : {};
       requireAccess({ policy: entry.compile(later) });
-      requireUnchanged(difference(entry.code, earlier, later).before, expected);
+      requireUnchanged(difference(entry.declared, earlier, later).before, expected);
       return later;
     });
-    return this.policies.list().find(({ name }) => name === entry.name);
+    return this.policyService.list().find(({ name }) => name === entry.name);
   }
 
   private async changeOverride(
@@ -189,7 +192,7 @@ export abstract class AdminApi {
   }
 
   private async stateOf(policy: string, caller: Caller): Promise<object> {
-    const found = await this.policies.lookUp(policy, caller);
+    const found = await this.policyService.lookUp(policy, caller);
     return { policy, ...found, decision: await this.limiter.peek(policy, caller) };
   }
 }

@@ -4,7 +4,7 @@ import type { Engine } from '../limiter/engine.js';
 import type { AppRequest } from '../model/declared-types.js';
 import { parseGuarded, type GuardedOptions } from '../nest/protected-api/options.js';
 import { ENGINE } from '../nest/tokens.js';
-import { parseFunction } from '../policy/parse/values.js';
+import { parseFunction } from '../util/parse-values.js';
 import { createController, routePage } from './admin.controller.js';
 import { CallerStatus } from './caller-status.js';
 

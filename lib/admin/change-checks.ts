@@ -1,12 +1,12 @@
 // Checks an operator's change: that it is valid, and that nobody else has changed the value first.
-import { isDeepStrictEqual } from 'node:util';
 import { ConflictException } from '@nestjs/common';
+import { isDeepStrictEqual } from 'node:util';
 import type { Fields } from '../nest/protected-api/requests.js';
-import { addChanges, checkChanges, withoutCodeValues } from '../policy/changes.js';
-import { isRecord, parseFields } from '../policy/parse/values.js';
+import { addChanges, checkChanges, withoutDeclaredValues } from '../policy/changes.js';
 import type { PolicyEntry } from '../policy/policy-entry.js';
 import type { PolicyChanges } from '../policy/policy-options.js';
 import { causeOf } from '../util/errors.js';
+import { isRecord, parseFields } from '../util/parse-values.js';
 
 const MAX_PARTS_CHECKED = 100;
 
@@ -32,7 +32,7 @@ export function revised(
   changes: unknown,
 ): PolicyChanges {
   const checked = checkChanges(changes as PolicyChanges, `The change to '${entry.name}'`);
-  return withoutCodeValues(entry.code, addChanges(entry.code, earlier, checked));
+  return withoutDeclaredValues(entry.declared, addChanges(entry.declared, earlier, checked));
 }
 
 /** Tries each field, tier and country alone, so that a form can show every error beside its input. */

@@ -3,7 +3,7 @@ import { DAY_MS, TimeZone } from './time-zone.js';
 export const MEAN_MONTH_MS = 2_629_746_000;
 
 /** The start of the period before, the start and end of one period, and the end of the next. */
-export type Edges = readonly [number, number, number, number];
+export type Boundaries = readonly [number, number, number, number];
 
 /** A cache of `Date.UTC`, which is slow, for the months from 1969 to 3000. */
 const monthStarts = new Float64Array(12 * 1032);
@@ -20,7 +20,7 @@ function monthAt(time: number): number {
 
 /** The periods of a limit with an anchor or a time zone. */
 export class Periods {
-  private latest: Edges | undefined = undefined;
+  private latest: Boundaries | undefined = undefined;
 
   /**
    * @param window Whole days, or the mean length of a month.
@@ -45,7 +45,7 @@ export class Periods {
     return new Periods(this.window, anchor, this.zone);
   }
 
-  around(at: number): Edges {
+  around(at: number): Boundaries {
     const { latest } = this;
     if (latest && latest[1] <= at && at < latest[2]) return latest;
     // This estimate is off by at most one.

@@ -1,11 +1,11 @@
-import { mistake, RateLimitConfigError } from '../util/errors.js';
 import { Identity, idOf, idsOfNames, type CallerKind } from '../model/identity.js';
-import { andThen, type MaybePromise } from '../util/maybe-promise.js';
 import { costIn, type Binding, type Stage } from '../policy/binding.js';
 import { countryCode } from '../policy/parse/countries.js';
 import { isField, isShared, tierName } from '../policy/parse/policy-fields.js';
-import { quoted, requireKnownFields } from '../policy/parse/values.js';
 import type { PolicyEntry } from '../policy/policy-entry.js';
+import { mistake, RateLimitConfigError } from '../util/errors.js';
+import { andThen, type MaybePromise } from '../util/maybe-promise.js';
+import { quoted, requireKnownFields } from '../util/parse-values.js';
 import { accountOf, idsOfKey } from './accounts.js';
 import type { Address } from './addresses.js';
 import type { Caller, CallerFacts, CallerSource } from './caller.js';
@@ -24,8 +24,8 @@ function givenId(value: unknown, field: string): string | undefined {
 }
 
 /** A string names a caller if the policy counts by a function or a field, or has no `by` and only code calls it. */
-function takesOwnKeys({ current, code, limitsRequests }: PolicyEntry): boolean {
-  return current.by.some((key) => typeof key !== 'string') || (!code.by && !limitsRequests);
+function takesOwnKeys({ current, declared, limitsRequests }: PolicyEntry): boolean {
+  return current.by.some((key) => typeof key !== 'string') || (!declared.by && !limitsRequests);
 }
 
 function countsBy(entry: PolicyEntry, kind: CallerKind): boolean {

@@ -1,7 +1,7 @@
 import { validateHeaderName } from 'node:http';
-import { parseObject, required, withDefault, type ParsedObject } from '../policy/parse/object.js';
-import { isRecord, parseFunction } from '../policy/parse/values.js';
 import { mistake } from '../util/errors.js';
+import { parseObject, required, withDefault, type ParsedObject } from '../util/parse-object.js';
+import { isRecord, parseFunction } from '../util/parse-values.js';
 import type { CountryLookup, IdentifyOptions } from './caller.js';
 import { openCountryDatabase } from './country-database.js';
 import { idText } from './ids.js';

@@ -13,9 +13,9 @@ import { TrackedDecision } from '../limiter/request/tracked-decision.js';
 import { RateLimitEvents } from '../limiter/streams/rate-limit-events.js';
 import type { Decision } from '../model/decision.js';
 import type { PolicyName } from '../model/declared-types.js';
-import { parseFields } from '../policy/parse/values.js';
 import { mistake, RateLimitConfigError } from '../util/errors.js';
 import type { Log } from '../util/log.js';
+import { parseFields } from '../util/parse-values.js';
 import {
   bindMiddleware,
   RequestGate,

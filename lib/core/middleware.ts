@@ -9,10 +9,10 @@ import { Admission, type AdmissionParts } from '../limiter/request/admission.js'
 import type { Decision } from '../model/decision.js';
 import { Level, type Binding } from '../policy/binding.js';
 import { parseCost } from '../policy/parse/policy-fields.js';
-import { optional, parseFields } from '../policy/parse/values.js';
 import type { PolicyOptions } from '../policy/policy-options.js';
 import { causeOf, mistake, RateLimitConfigError } from '../util/errors.js';
 import { andThen, type MaybePromise } from '../util/maybe-promise.js';
+import { optional, parseFields } from '../util/parse-values.js';
 
 /** It calls `next` for a request that may go on, and with the error if it could not decide. */
 // eslint-disable-next-line @typescript-eslint/no-explicit-any -- each framework has its own type of error
@@ -141,17 +141,17 @@ export class RequestGate {
     if (!decision.allowed) return this.refuse(decision);
     const { admission } = this;
     if (!admission.checks.some(({ policy }) => policy.needsEnd)) return true;
-    const { ending, checks, caller } = admission;
+    const { end, checks, caller } = admission;
     // The client has left and its slots are free, so the handler would run outside the limit.
-    if (ending.slotsFreed) return false;
+    if (end.slotsFreed) return false;
     // Watch from the first such middleware, since a later one may find the user logged in already.
     if (!this.watchesLogin && checks.some(({ policy }) => policy.count === 'failures')) {
       this.watchesLogin = true;
-      ending.gainedUser = caller.watchLogin();
+      end.gainedUser = caller.watchLogin();
     }
     if (this.followsHandler || !checks.some(({ slot }) => slot)) return true;
     this.followsHandler = true;
-    followCallbacks(this.exchange.raw, this.exchange.response, ending.hold());
+    followCallbacks(this.exchange.raw, this.exchange.response, end.hold());
     return true;
   }
 

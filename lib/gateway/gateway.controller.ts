@@ -1,5 +1,5 @@
-import type { ServerResponse } from 'node:http';
 import { All, Get, Inject, Post, Req, Res, type Type } from '@nestjs/common';
+import type { ServerResponse } from 'node:http';
 import { httpExchange, rawOf, type PlatformResponse } from '../http/exchange.js';
 import { QuotaHeaders } from '../http/quota-headers.js';
 import { answerTo, httpRefusal, refusalBody } from '../http/refusal.js';
@@ -19,8 +19,8 @@ import {
 import type { GuardedConfig } from '../nest/protected-api/options.js';
 import { parseCaller, type Fields, type PlatformRequest } from '../nest/protected-api/requests.js';
 import { ENGINE } from '../nest/tokens.js';
-import { listOf, parseFields } from '../policy/parse/values.js';
 import { causeOf, mistake } from '../util/errors.js';
+import { listOf, parseFields } from '../util/parse-values.js';
 import { OPENAPI } from './openapi.js';
 import { checkForProxy } from './proxy-check.js';
 import { Reservations } from './reservations.js';

@@ -1,9 +1,9 @@
 import type { IncomingMessage } from 'node:http';
 import type { Address } from '../callers/addresses.js';
 import type { Callers } from '../callers/callers.js';
-import type { Log } from '../util/log.js';
 import { parseRanges } from '../policy/parse/ranges.js';
-import { parseCount } from '../policy/parse/values.js';
+import type { Log } from '../util/log.js';
+import { parseCount } from '../util/parse-values.js';
 import { isMadeUp, propertyOf } from './exchange.js';
 
 export const MAX_HOPS = 32;

@@ -3,9 +3,9 @@ import { parse, type ParsedUrlQuery } from 'node:querystring';
 import { UnclearCaller } from '../callers/caller.js';
 import { typedName } from '../callers/ids.js';
 import type { Stage } from '../policy/binding.js';
-import { isRecord } from '../policy/parse/values.js';
 import type { Warn } from '../util/log.js';
 import { attempt } from '../util/maybe-promise.js';
+import { isRecord } from '../util/parse-values.js';
 import { hasBody, type Exchange } from './exchange.js';
 
 const MAX_LENGTH = 1024;

@@ -1,9 +1,9 @@
 import { OutgoingMessage, validateHeaderValue, type ServerResponse } from 'node:http';
 import onHeaders from 'on-headers';
 import { isTighter, tightestOutcome, type Decision, type LimitOutcome } from '../model/decision.js';
-import { parseRecord } from '../policy/parse/values.js';
 import { causeOf } from '../util/errors.js';
 import type { Warn } from '../util/log.js';
+import { parseRecord } from '../util/parse-values.js';
 import { propertyOf, type Exchange } from './exchange.js';
 import { ietfFields, seconds } from './ietf-fields.js';
 

@@ -28,7 +28,7 @@ export interface Answer extends ChargeRef {
   readonly source: 'store' | 'fallback' | 'none' | undefined;
 }
 
-/** A correction to a charge. A negative figure is a refund. A positive one is never refused. */
+/** A change of usage that is never refused. It mostly corrects a charge. A negative figure is a refund. */
 export interface Settlement {
   readonly cost: number;
   readonly slots: number;
@@ -55,6 +55,7 @@ export function outcomeOf(
   return {
     policy: rule.policy,
     name: limit.name,
+    // A client is told the most that it can take at once. Only a token bucket's rate differs from that.
     quota: limit.burst,
     rate: limit.quota,
     windowMs: limit.concurrent ? 0 : limit.window,

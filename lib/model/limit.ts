@@ -100,7 +100,7 @@ export function requireLightEnough(parts: readonly { weight: number }[], what: s
   const weight = parts.reduce((sum, part) => sum + part.weight, 0);
   if (weight <= MAX_REQUEST_WEIGHT) return;
   throw new RateLimitConfigError(
-    `${what} have ${weight} slots in all, which would hold Redis up. Keep them to ${MAX_REQUEST_WEIGHT}. Each limit counts as at least ${LIMIT_WEIGHT}.`,
+    `${what} have ${weight} slots in all (the log entries of the slots option), which would hold Redis up. Keep them to ${MAX_REQUEST_WEIGHT}. Each limit counts as at least ${LIMIT_WEIGHT}.`,
   );
 }
 
@@ -124,7 +124,7 @@ export function ruleLike(rule: Rule, changes: Partial<Rule> = {}): Rule {
   return { ...ruleOf(rule.policy, rule.limits, rule), credited: rule.credited, ...changes };
 }
 
-/** The fields of a rule that only marks something as done. Redis alone decides it, and it is never shown. */
+/** For a once-only flag, such as that of a settled reservation. It is hidden, and refuses in an outage. */
 export const MARK: Partial<Rule> = { outage: 'deny', unshown: 1 };
 
 /** The rule of a check that has no limits: a ban, or a reset. */

@@ -2,9 +2,9 @@ import { createParamDecorator, UseFilters, type ExecutionContext } from '@nestjs
 import { TrackedDecision } from '../limiter/request/tracked-decision.js';
 import type { AnyPolicyName, PolicyName } from '../model/declared-types.js';
 import { PRIORITIES, type Priority } from '../overload/priority.js';
-import { parseChoice } from '../policy/parse/values.js';
 import type { PolicyOptions } from '../policy/policy-options.js';
 import { RateLimitConfigError } from '../util/errors.js';
+import { parseChoice } from '../util/parse-values.js';
 import { admissionIn } from './calls/call-state.js';
 import { declare, type BindingOptions, type Declaration } from './routes/declarations.js';
 import { PRIORITY } from './routes/priorities.js';

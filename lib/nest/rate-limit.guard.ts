@@ -12,9 +12,9 @@ async function decideRejected(
   rejection: unknown,
 ): Promise<true> {
   admission.postpones = undefined;
-  if (route.needsEnd) admission.ending.threw(rejection);
+  if (route.needsEnd) admission.end.threw(rejection);
   try {
-    return await route.decide(admission, route.stages.rejected, 'rejected');
+    return await route.decide(admission, route.bindingsAt.rejected, 'rejected');
   } finally {
     if (route.needsEnd) markAnswered(admission);
   }
@@ -40,6 +40,6 @@ export class RateLimitGuard implements CanActivate {
     }
     if (position === 'rejected') return decideRejected(route, admission, placement.rejection);
     const stage = position === 'before' ? 'beforeGuards' : 'afterGuards';
-    return route.decide(admission, route.stages[position], stage);
+    return route.decide(admission, route.bindingsAt[position], stage);
   }
 }

@@ -30,7 +30,7 @@ export class RateLimitInterceptor implements NestInterceptor {
     if (admission?.bindings !== route.bindings) return next.handle();
 
     if (position === 'outer') {
-      if (route.needsEnd) admission.ending.reached = 'interceptors';
+      if (route.needsEnd) admission.end.reached = 'interceptors';
       if (route.decidesAgain(hasInterceptors))
         call[STAGE] = new StageAfterInterceptors(route, admission);
       const answer = call[STAGE] ? call[STAGE].around(next.handle()) : next.handle();

@@ -1,3 +1,4 @@
+// Sends a refusal to a WebSocket or microservice client. On HTTP and GraphQL, Nest sends the error itself.
 import type { ArgumentsHost } from '@nestjs/common';
 import { of, throwError, type Observable } from 'rxjs';
 import { deliveryIn } from './brokers/event-gate.js';

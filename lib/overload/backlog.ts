@@ -2,7 +2,7 @@
 const GRACE_MS = 1000;
 /** A queue is not draining while it is at this share of its peak length. */
 const NEAR_PEAK = 0.98;
-/** Nor is it after this long with no new low, as when each client sends again once it is answered. */
+/** A queue is stuck if it reaches no new minimum for this long, as when each answered client sends again. */
 const STUCK_MS = 1500;
 /** An overload is over once no request has been late for this long. */
 const CALM_MS = 750;

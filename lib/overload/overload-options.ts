@@ -1,8 +1,8 @@
 import { durationWithin } from '../policy/parse/duration.js';
-import { orBoolean, withDefault } from '../policy/parse/object.js';
 import { parseEntries, tierName } from '../policy/parse/policy-fields.js';
-import { oneOf, parseFunction, type Parser } from '../policy/parse/values.js';
 import type { Duration } from '../policy/policy-options.js';
+import { orBoolean, withDefault } from '../util/parse-object.js';
+import { oneOf, parseFunction, type Parser } from '../util/parse-values.js';
 import { PRIORITIES, type Priority } from './priority.js';
 import { LONGEST_WAIT_MS } from './queue.js';
 

@@ -1,7 +1,7 @@
 import { performance } from 'node:perf_hooks';
 import { outsideRequests, runEvery } from '../util/time.js';
-import type { Controller } from './controller.js';
 import type { TrackedRequest } from './in-flight.js';
+import type { LoadController } from './load-controller.js';
 
 const TICK_MS = 25;
 /** Ticks go on through a lull, since a new timer for each request would cost more. */
@@ -52,7 +52,7 @@ export class Pacer<Request extends TrackedRequest> {
 
   /** @param resume Runs a request that has waited. */
   constructor(
-    private readonly controller: Controller<Request>,
+    private readonly controller: LoadController<Request>,
     private readonly loop: typeof NODE_LOOP,
     private readonly resume: (request: Request) => void,
   ) {}

@@ -8,8 +8,8 @@ import {
   type PlatformResponse,
 } from '../http/exchange.js';
 import { isGone } from '../http/response-end.js';
-import { Controller, ShadowController } from './controller.js';
 import type { TrackedRequest } from './in-flight.js';
+import { LoadController, ShadowController } from './load-controller.js';
 import type { OverloadConfig } from './overload-options.js';
 import { NODE_LOOP, Pacer } from './pacer.js';
 import type { Priority, Rank } from './priority.js';
@@ -66,7 +66,7 @@ function isFirstOnConnection(request: IncomingMessage): boolean {
 export class Shedder {
   /** Finds the priority that a request's route declares. A framework that has routes sets this. */
   declaredPriority: (request: IncomingMessage) => Priority | undefined = () => undefined;
-  private readonly controller: Controller<HttpRequest>;
+  private readonly controller: LoadController<HttpRequest>;
   private readonly pacer: Pacer<HttpRequest>;
   private readonly ranker: Ranker;
   private readonly routes = new RouteTrie();
@@ -77,7 +77,9 @@ export class Shedder {
     tools: RankerTools,
     private readonly observer: ShedderObserver,
   ) {
-    this.controller = new (config.mode === 'shadow' ? ShadowController : Controller)<HttpRequest>({
+    this.controller = new (
+      config.mode === 'shadow' ? ShadowController : LoadController
+    )<HttpRequest>({
       maxWaitMs: config.maxWait,
       shed: (request, rank, waitedMs) => this.shed(request, rank, waitedMs),
       overloadChanged: () => observer.overloadChanged(this.status()),

@@ -1,8 +1,8 @@
 // Live changes lie over the options in a policy's code. `tiers` and `countries` change entry by entry.
 import { isDeepStrictEqual } from 'node:util';
 import { mistake } from '../util/errors.js';
+import { isRecord, parseRecord, quoted, requireKnownFields } from '../util/parse-values.js';
 import { tierName } from './parse/policy-fields.js';
-import { isRecord, parseRecord, quoted, requireKnownFields } from './parse/values.js';
 import { LIVE_FIELDS, type PolicyChanges, type PolicyOptions } from './policy-options.js';
 
 const CODE_FIELDS = ['by', 'skip', 'count', 'resetOnSuccess', 'perRoute'];
@@ -38,8 +38,8 @@ function shownValue(options: PolicyOptions, field: string): unknown {
 }
 
 /** The options that hold once `changes` are laid over the code's. */
-export function withChanges(code: PolicyOptions, changes: PolicyChanges): PolicyOptions {
-  const options: Fields = { ...code };
+export function withChanges(declared: PolicyOptions, changes: PolicyChanges): PolicyOptions {
+  const options: Fields = { ...declared };
   for (const [field, value] of Object.entries(changes)) {
     if (isByEntry(field, value)) {
       const entries = mergeEntries(options[field], value);
@@ -51,7 +51,7 @@ export function withChanges(code: PolicyOptions, changes: PolicyChanges): Policy
 
 /** Joins earlier and later changes into one. */
 export function addChanges(
-  code: PolicyOptions,
+  declared: PolicyOptions,
   earlier: PolicyChanges,
   later: PolicyChanges,
 ): PolicyChanges {
@@ -59,7 +59,7 @@ export function addChanges(
   for (const [field, value] of Object.entries(later)) {
     if (isByEntry(field, value)) {
       // Entries that are added after the whole field was removed must not bring the code's back.
-      const removed = changes[field] === null ? entriesOf(shownValue(code, field)) : [];
+      const removed = changes[field] === null ? entriesOf(shownValue(declared, field)) : [];
       const under = changes[field] ?? Object.fromEntries(removed.map(([key]) => [key, null]));
       changes[field] = Object.fromEntries(mergeEntries(under, value));
     } else if (value !== undefined) changes[field] = value;
@@ -68,26 +68,29 @@ export function addChanges(
 }
 
 /** Drops the changes that only repeat the code, so that the next deploy can change those values. */
-export function withoutCodeValues(code: PolicyOptions, changes: PolicyChanges): PolicyChanges {
+export function withoutDeclaredValues(
+  declared: PolicyOptions,
+  changes: PolicyChanges,
+): PolicyChanges {
   const kept: Fields = {};
   for (const [field, value] of Object.entries(changes)) {
-    const inCode = shownValue(code, field);
+    const asDeclared = shownValue(declared, field);
     if (isByEntry(field, value)) {
-      const find = entryFinder(inCode);
+      const find = entryFinder(asDeclared);
       const own = Object.entries(value).filter(([key, one]) => !isDeepStrictEqual(one, find(key)));
       if (own.length > 0) kept[field] = Object.fromEntries(own);
-    } else if (!isDeepStrictEqual(value, inCode)) kept[field] = value;
+    } else if (!isDeepStrictEqual(value, asDeclared)) kept[field] = value;
   }
   return kept;
 }
 
 /** The fields and entries that differ between a policy with the `earlier` and the `later` changes. */
 export function difference(
-  code: PolicyOptions,
+  declared: PolicyOptions,
   earlier: PolicyChanges,
   later: PolicyChanges,
 ): Record<'before' | 'after', PolicyChanges> {
-  const states = [withChanges(code, earlier), withChanges(code, later)];
+  const states = [withChanges(declared, earlier), withChanges(declared, later)];
   const [before, after]: Fields[] = [{}, {}];
   for (const field of Object.keys({ ...earlier, ...later })) {
     let values = states.map((state) => shownValue(state, field));

@@ -2,8 +2,8 @@ import { MAX_HISTORY, type SharedSettings } from '../model/fleet.js';
 import type { CallerInfo } from '../model/identity.js';
 import { causeOf, mistake, redisDidNot } from '../util/errors.js';
 import type { Warn } from '../util/log.js';
+import { parseFields } from '../util/parse-values.js';
 import type { Clock } from '../util/time.js';
-import { parseFields } from './parse/values.js';
 import type { LimitOptions, PolicyChanges } from './policy-options.js';
 
 export const MAX_AUTHOR_LENGTH = 200;

@@ -58,7 +58,7 @@ export class LiveSettings {
         const earlier = changesOrNone(stored);
         const later = revise(earlier);
         entry.compile(later);
-        const change = difference(entry.code, earlier, later);
+        const change = difference(entry.declared, earlier, later);
         return {
           value: Object.keys(later).length > 0 ? JSON.stringify(later) : undefined,
           expected: { value: stored },

@@ -9,7 +9,7 @@ import type { Policy, RuleChoice } from './policy.js';
 const MAX_BUILT = 1024;
 const ANCHOR = /(?<="anchor":")[^"]*/g;
 /** Placeholders in a template's text. JSON never has control characters. */
-const [QUOTA_MARK, ANCHOR_MARK] = ['\x01', '\x02'];
+const [QUOTA_PLACEHOLDER, ANCHOR_PLACEHOLDER] = ['\x01', '\x02'];
 
 /** JSON writes NaN and an invalid Date as null, which would pass for a field that is left out. */
 function strictReplacer(this: Record<string, unknown>, key: string, value: unknown): unknown {
@@ -48,8 +48,8 @@ function parseTemplate(json: string, policy: Policy): Template {
   const quota = rule.limits[Math.max(0, rule.credited)]?.quota ?? 0;
   const [first = 0, other] = new Set(rule.limits.flatMap(({ periods }) => periods?.anchor || []));
   const anchor = first > 0 && !other && new Set(json.match(ANCHOR)).size === 1 ? first : 0;
-  const marked = anchor === 0 ? json : json.replace(ANCHOR, ANCHOR_MARK);
-  const text = marked.replaceAll(`${quota}`, QUOTA_MARK);
+  const withoutAnchor = anchor === 0 ? json : json.replace(ANCHOR, ANCHOR_PLACEHOLDER);
+  const text = withoutAnchor.replaceAll(`${quota}`, QUOTA_PLACEHOLDER);
   return { text, policy, mode, ruleChoice, rule, quota, anchor };
 }
 
@@ -98,7 +98,9 @@ export class Plan implements Rule {
   get text(): string {
     const anchor = new Date(this.anchor).toJSON().slice(0, -1);
     const { text } = this.template;
-    return text.replaceAll(QUOTA_MARK, `${this.quota}`).replaceAll(ANCHOR_MARK, anchor);
+    return text
+      .replaceAll(QUOTA_PLACEHOLDER, `${this.quota}`)
+      .replaceAll(ANCHOR_PLACEHOLDER, anchor);
   }
 
   get mode(): PolicyMode | undefined {

@@ -32,7 +32,7 @@ export class PolicyEntry {
   /** The prefix of each handler, if the policy is `perRoute`. */
   readonly routePrefixes: string[] = [];
   readonly overrides = new Map<string, Override>();
-  current = new Policy(this.code, this.context);
+  current = new Policy(this.declared, this.context);
   /** False if only the app's code calls the policy. */
   limitsRequests = false;
   changes: PolicyChanges = {};
@@ -41,7 +41,7 @@ export class PolicyEntry {
   private requirement: Requirement | undefined;
 
   constructor(
-    readonly code: PolicyOptions,
+    readonly declared: PolicyOptions,
     readonly context: PolicyContext,
   ) {}
 
@@ -85,7 +85,7 @@ export class PolicyEntry {
 
   /** The policy that `changes` would give. Throws if they are not valid. */
   compile(changes: PolicyChanges): Policy {
-    const policy = new Policy(withChanges(this.code, changes), this.context);
+    const policy = new Policy(withChanges(this.declared, changes), this.context);
     // Slots must be released. Handlers and code are set up for that only if the policy starts with some.
     if (policy.holdsSlots && !this.startsWithSlots) {
       throw new RateLimitConfigError(

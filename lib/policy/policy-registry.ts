@@ -1,8 +1,8 @@
 import type { AlgorithmCatalog } from '../algorithms/algorithm-catalog.js';
 import type { OutageMode } from '../model/limit.js';
 import { mistake } from '../util/errors.js';
+import { suggestion } from '../util/parse-values.js';
 import { bind, Level, type Binding } from './binding.js';
-import { suggestion } from './parse/values.js';
 import { PolicyEntry, type Requirement } from './policy-entry.js';
 import type { PolicyOptions } from './policy-options.js';
 

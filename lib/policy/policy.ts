@@ -10,11 +10,12 @@ import {
 } from '../model/limit.js';
 import { lruCache, memoize } from '../util/caches.js';
 import { mistake } from '../util/errors.js';
+import { parseObject } from '../util/parse-object.js';
+import { asGiven, isRecord, matchChoice } from '../util/parse-values.js';
 import { leaseFor, syncFor } from './allowances.js';
 import { parseCountry } from './parse/countries.js';
 import { parseDuration } from './parse/duration.js';
 import { combineLimits, parseAlgorithm, parseLimits, type LimitContext } from './parse/limits.js';
-import { parseObject } from './parse/object.js';
 import {
   parseBy,
   parseEntries,
@@ -22,7 +23,6 @@ import {
   POLICY_FIELDS,
   tierName,
 } from './parse/policy-fields.js';
-import { asGiven, isRecord, matchChoice } from './parse/values.js';
 import type { CallerKey, PolicyMode, PolicyOptions } from './policy-options.js';
 
 const MAX_CACHED = 10_000;

@@ -5,7 +5,7 @@ import type { Clock } from '../util/time.js';
 import { CounterTable } from './counters/counter-table.js';
 import { memoryFleet } from './memory/memory-fleet.js';
 import { MemoryStore } from './memory/memory-store.js';
-import { BatchQueues } from './redis/batch/batch-queues.js';
+import { Dispatcher } from './redis/batch/dispatcher.js';
 import { isClient, isCluster, keyPrefixOf, type RedisSource } from './redis/connection/client.js';
 import { Connection } from './redis/connection/connection.js';
 import { Deadlines } from './redis/connection/deadlines.js';
@@ -42,7 +42,7 @@ function memoryBackend({ maxKeys, testClock }: BackendConfig): Backend {
   const fleet = memoryFleet(testClock ?? ((): number => Date.now()));
   const counters = new CounterTable(maxKeys, fleet.clock);
   // The cap on counters must never cost anybody credits.
-  counters.rules = { isPinned: ({ lots }) => lots !== undefined };
+  counters.eviction = { isPinned: ({ lots }) => lots !== undefined };
   return {
     counters,
     store: new MemoryStore(counters, fleet),
@@ -70,10 +70,10 @@ export function createBackend(
   const connection = new Connection(source, new Deadlines(timeoutMs), topology);
   const channel = new Channel(layout.channel, connection);
   const link = { connection, channel, layout, testClock, observer, log };
-  const queues = new BatchQueues(link, catalog);
-  const fleet = new RedisFleet(link, queues);
+  const dispatcher = new Dispatcher(link, catalog);
+  const fleet = new RedisFleet(link, dispatcher);
   const counters = new CounterTable(config.maxKeys, fleet.clock);
-  const store = new RedisStore(counters, queues, link, fleet);
+  const store = new RedisStore(counters, dispatcher, link, fleet);
   return {
     counters,
     store,

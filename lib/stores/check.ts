@@ -66,7 +66,7 @@ export class Check implements Answer {
     return this;
   }
 
-  /** Points this check at its charge in Redis, for a refund of `cost`. Fails until `use` is written back. */
+  /** Points this check at its charge in Redis, for a refund. False until `pendingWrite` is confirmed. */
   moveToConfirmedUse(cost: number): boolean {
     const ref = this.pendingWrite?.refForRefund(cost);
     if (!ref) return false;

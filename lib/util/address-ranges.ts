@@ -32,7 +32,7 @@ function numberOf(address: Range[0]): bigint {
 }
 
 /** Merges the ranges into a sorted list: a range's first address, the first after it, and so on. */
-function edgesOf(ranges: readonly Range[], kind: 'ipv4' | 'ipv6'): bigint[] {
+function boundariesOf(ranges: readonly Range[], kind: 'ipv4' | 'ipv6'): bigint[] {
   const spans = ranges
     .filter(([base]) => base.kind() === kind)
     .map(([base, prefix]) => {
@@ -41,20 +41,20 @@ function edgesOf(ranges: readonly Range[], kind: 'ipv4' | 'ipv6'): bigint[] {
       return { first, after: first + size };
     })
     .sort((one, other) => Number(one.first - other.first));
-  const edges: bigint[] = [];
+  const boundaries: bigint[] = [];
   for (const { first, after } of spans) {
-    const latest = edges.at(-1) ?? -1n;
-    if (first > latest) edges.push(first, after);
-    else if (after > latest) edges[edges.length - 1] = after;
+    const latest = boundaries.at(-1) ?? -1n;
+    if (first > latest) boundaries.push(first, after);
+    else if (after > latest) boundaries[boundaries.length - 1] = after;
   }
-  return edges;
+  return boundaries;
 }
 
-function isWithin<Edge>(edges: readonly Edge[], address: Edge): boolean {
+function isWithin<Bound>(boundaries: readonly Bound[], address: Bound): boolean {
   let passed = 0;
-  for (let end = edges.length; passed < end;) {
+  for (let end = boundaries.length; passed < end;) {
     const middle = (passed + end) >> 1;
-    if (edges[middle] <= address) passed = middle + 1;
+    if (boundaries[middle] <= address) passed = middle + 1;
     else end = middle;
   }
   return passed % 2 === 1;
@@ -62,8 +62,8 @@ function isWithin<Edge>(edges: readonly Edge[], address: Edge): boolean {
 
 /** The test is a binary search, so a cloud's thousands of ranges cost little more than one. */
 export function rangeTest(ranges: readonly Range[]): RangeTest {
-  const ipv4 = edgesOf(ranges, 'ipv4').map(Number);
-  const ipv6 = edgesOf(ranges, 'ipv6');
+  const ipv4 = boundariesOf(ranges, 'ipv4').map(Number);
+  const ipv6 = boundariesOf(ranges, 'ipv6');
   return (address) =>
     address.includes(':')
       ? isWithin(ipv6, numberOf(ipaddr.IPv6.parse(address)))

@@ -66,7 +66,7 @@ describe('the docs', () => {
     const paths = textOf('docs/architecture.md').match(
       /(?<=`)[\w./-]+(?:\.(?:ts|jsx|lua)|\/)(?=`)/g,
     );
-    const roots = ['.', 'lib', 'lib/nest', 'lib/stores/redis'];
+    const roots = ['.', 'lib', 'lib/nest', 'lib/stores/redis', 'lib/stores/redis/batch'];
     const missing = paths.filter(
       (path) => !roots.some((root) => existsSync(join(ROOT, root, path))),
     );

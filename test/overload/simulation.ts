@@ -1,4 +1,4 @@
-import { Controller, ShadowController } from '../../lib/overload/controller';
+import { LoadController, ShadowController } from '../../lib/overload/load-controller';
 import { Pacer } from '../../lib/overload/pacer';
 import { RouteStats } from '../../lib/overload/routes';
 import { SimulatedLoop } from './simulated-loop';
@@ -59,7 +59,7 @@ export class Simulation {
 
   constructor(seed, { maxWaitMs = undefined, shadow = false } = {}) {
     this.random = seeded(seed);
-    this.controller = new (shadow ? ShadowController : Controller)<Request>({
+    this.controller = new (shadow ? ShadowController : LoadController)<Request>({
       maxWaitMs,
       overloadChanged: () => this.changes.push(this.loop.time),
       shed: (request) => (shadow ? (request.wouldBeShed = true) : this.finish(request, 'shed')),

@@ -3,12 +3,12 @@ import type { PolicyName } from '../../model/declared-types.js';
 import { MAX_CHECKS_PER_REQUEST, MAX_QUOTA } from '../../model/limit.js';
 import { bind, Level, type Binding } from '../../policy/binding.js';
 import type { ChangeOptions } from '../../policy/history.js';
-import { isRecord, optional, parseCount, requireKnownFields } from '../../policy/parse/values.js';
 import { limitText } from '../../policy/plan.js';
 import type { PolicyEntry } from '../../policy/policy-entry.js';
 import type { Count, Duration, LimitOptions } from '../../policy/policy-options.js';
 import type { PolicyRegistry } from '../../policy/policy-registry.js';
 import { mistake } from '../../util/errors.js';
+import { isRecord, optional, parseCount, requireKnownFields } from '../../util/parse-values.js';
 import type { PolicyCheck } from '../request/policy-check.js';
 import { TrackedDecision } from '../request/tracked-decision.js';
 

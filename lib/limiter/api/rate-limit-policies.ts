@@ -11,7 +11,6 @@ import {
   type OverrideState,
 } from '../../policy/history.js';
 import { parseDuration } from '../../policy/parse/duration.js';
-import { isRecord, optional, parseCount, parseFields } from '../../policy/parse/values.js';
 import type { Override, PolicyEntry } from '../../policy/policy-entry.js';
 import type {
   Duration,
@@ -21,6 +20,7 @@ import type {
   PolicyOptions,
 } from '../../policy/policy-options.js';
 import { mistake } from '../../util/errors.js';
+import { isRecord, optional, parseCount, parseFields } from '../../util/parse-values.js';
 import type { Engine } from '../engine.js';
 
 type Parts = Pick<Engine, 'registry' | 'live' | 'history' | 'callers' | 'fleet'>;
@@ -113,11 +113,11 @@ export class RateLimitPolicies {
 
   /** Every policy, the inline ones included. */
   list(): PolicyInfo[] {
-    return this.parts.registry.all.map(({ name, context, current, code, changes }) => ({
+    return this.parts.registry.all.map(({ name, context, current, declared, changes }) => ({
       name,
       inline: context.inline,
       mode: current.mode,
-      options: copyOf(withChanges(code, changes)),
+      options: copyOf(withChanges(declared, changes)),
       changes: copyOf(changes),
     }));
   }
@@ -127,7 +127,7 @@ export class RateLimitPolicies {
     const entry = this.parts.registry.get(name);
     checkChanges(changes, `The change to '${name}'`);
     await this.parts.live.changePolicy(entry, 'set', parseChangeOptions(options), (earlier) =>
-      addChanges(entry.code, earlier, changes),
+      addChanges(entry.declared, earlier, changes),
     );
   }
 

@@ -10,11 +10,11 @@ import type { Binding } from '../../policy/binding.js';
 import { parseChangeOptions, type ChangeOptions } from '../../policy/history.js';
 import { parseEnd, parsePause } from '../../policy/parse/dates.js';
 import { parseWait } from '../../policy/parse/duration.js';
-import { optional, parseCount, parseFields } from '../../policy/parse/values.js';
 import type { Count, Duration } from '../../policy/policy-options.js';
 import { Check } from '../../stores/check.js';
 import { mistake, redisDidNot } from '../../util/errors.js';
 import { allOf, attempt } from '../../util/maybe-promise.js';
+import { optional, parseCount, parseFields } from '../../util/parse-values.js';
 import type { Engine } from '../engine.js';
 import { Admission, type AdmissionParts } from '../request/admission.js';
 import type { PolicyCheck } from '../request/policy-check.js';
@@ -237,7 +237,7 @@ export class RateLimiter {
   private async impose(check: PolicyCheck, settlement: Settlement): Promise<Check> {
     const noCharge = check.unanswered();
     noCharge.chargedAt = this.parts.fleet.clock();
-    return this.parts.ledger.correct(noCharge, settlement);
+    return this.parts.ledger.sendSettlement(noCharge, settlement);
   }
 
   private bind(policy: string, options?: ConsumeOptions): Binding {

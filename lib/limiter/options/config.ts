@@ -5,8 +5,9 @@ import type { HeaderStyle } from '../../http/quota-headers.js';
 import { problemDetails } from '../../http/refusal.js';
 import { parseOverload } from '../../overload/overload-options.js';
 import { durationWithin } from '../../policy/parse/duration.js';
-import { parseObject, withDefault, type ParsedObject } from '../../policy/parse/object.js';
 import { OUTAGE_MODES } from '../../policy/parse/policy-fields.js';
+import { mistake } from '../../util/errors.js';
+import { parseObject, withDefault, type ParsedObject } from '../../util/parse-object.js';
 import {
   listOf,
   matchChoice,
@@ -16,8 +17,7 @@ import {
   parseFunction,
   parseRecord,
   wholeNumber,
-} from '../../policy/parse/values.js';
-import { mistake } from '../../util/errors.js';
+} from '../../util/parse-values.js';
 import type { Clock } from '../../util/time.js';
 import type { MakeRefusal, RateLimitOptions } from './options.js';
 import { parseRedis } from './redis-option.js';

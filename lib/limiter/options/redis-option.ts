@@ -1,7 +1,7 @@
-import { isRecord, parseBoolean, parseCount } from '../../policy/parse/values.js';
 import { isClient, type RedisSource } from '../../stores/redis/connection/client.js';
 import { RateLimitConfigError } from '../../util/errors.js';
 import { isThenable } from '../../util/maybe-promise.js';
+import { isRecord, parseBoolean, parseCount } from '../../util/parse-values.js';
 import { readAddress, readUrl, unquoted } from './redis-url.js';
 
 type Fields = Record<string, unknown>;

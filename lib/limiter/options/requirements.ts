@@ -3,11 +3,11 @@ import type { IdentifyConfig } from '../../callers/identify-config.js';
 import { MAX_CHECKS_PER_REQUEST, requireLightEnough } from '../../model/limit.js';
 import { bind, Level, type Binding } from '../../policy/binding.js';
 import { isField, type Cost } from '../../policy/parse/policy-fields.js';
-import { listOf } from '../../policy/parse/values.js';
 import type { PolicyEntry } from '../../policy/policy-entry.js';
 import type { PolicyRegistry } from '../../policy/policy-registry.js';
 import type { Policy } from '../../policy/policy.js';
 import { mistake, RateLimitConfigError } from '../../util/errors.js';
+import { listOf } from '../../util/parse-values.js';
 import type { Config } from './config.js';
 
 /** Rejects `by: 'apiKey'` without `verify`. */

@@ -61,18 +61,18 @@ export class Admission<Source extends AnySource = AnySource> {
   private shownLimits: readonly LimitOutcome[] | undefined = undefined;
   private requestEnd: RequestEnd | undefined = undefined;
 
-  /** @param edge For a GraphQL field, the admission of the HTTP request that it came in. */
+  /** @param parent For a GraphQL field, the admission of the HTTP request that it came in. */
   constructor(
     private readonly parts: AdmissionParts,
     readonly caller: Source,
-    private readonly edge?: Admission,
+    private readonly parent?: Admission,
   ) {
     const { exchange } = this;
     if (exchange?.isMadeUp && exchange.response) this.settleBeforeEnd(exchange.response);
   }
 
   /** Created on first use, since most policies do not care how a request ends. */
-  get ending(): RequestEnd {
+  get end(): RequestEnd {
     return (this.requestEnd ??= new RequestEnd(this, this.parts.ledger, this.parts.warn));
   }
 
@@ -81,7 +81,10 @@ export class Admission<Source extends AnySource = AnySource> {
     return this.decideThen(bindings, stage, itself);
   }
 
-  /** Like `decide(...).then(next)`, with one promise fewer. */
+  /**
+   * Creates the checks, charges them and reports. Like `decide(...).then(next)`, with one promise fewer.
+   * @param checks Leave it out. This method passes it to itself after an asynchronous look-up.
+   */
   decideThen<T>(
     bindings: readonly Binding[],
     stage: Stage,
@@ -109,7 +112,7 @@ export class Admission<Source extends AnySource = AnySource> {
     this.parts.recorder.record(checks, decision.allowed, this.caller);
     if (!this.exchange) return decision;
     this.writeHeaders(decision);
-    for (const { policy } of checks) if (policy.needsEnd) this.ending.finishIfOver();
+    for (const { policy } of checks) if (policy.needsEnd) this.end.finishIfOver();
     return decision;
   }
 
@@ -165,7 +168,7 @@ export class Admission<Source extends AnySource = AnySource> {
   private createChecks(bindings: readonly Binding[], stage: Stage): MaybePromise<PolicyCheck[]> {
     this.caller.stage = stage;
     const created = new Array<MaybePromise<Created>>(bindings.length);
-    let areReady = this.checks.length === 0 && !this.edge;
+    let areReady = this.checks.length === 0 && !this.parent;
     for (let index = 0; index < bindings.length; index++) {
       const binding = bindings[index];
       try {
@@ -214,8 +217,8 @@ export class Admission<Source extends AnySource = AnySource> {
         throw check.error;
       }
       const { entry } = bindings[index];
-      // The edge has charged a GraphQL request already, and its first field takes that check over.
-      const earlier = this.takeCheck(entry) ?? this.edge?.takeCheck(entry);
+      // Take this policy's check from an earlier stage or, for a GraphQL field, from the edge.
+      const earlier = this.takeCheck(entry) ?? this.parent?.takeCheck(entry);
       if (earlier && check?.repeats(earlier)) {
         this.checks = [...this.checks, earlier];
         continue;

@@ -25,7 +25,7 @@ export class Ledger {
     clock: Clock,
     private readonly warn: Warn,
   ) {
-    const settle: Store['settle'] = (charge, settlement) => this.correct(charge, settlement);
+    const settle: Store['settle'] = (charge, settlement) => this.sendSettlement(charge, settlement);
     this.slots = new SlotKeeper({ settle, peek: (check) => store.peek(check) }, clock, warn);
   }
 
@@ -62,7 +62,7 @@ export class Ledger {
       return undefined;
     const rule = currentRule && actualCost > cost ? currentRule(check) : check.rule;
     const answer = andThen(rule, (known) =>
-      this.correct(check.copy(known), { cost: actualCost - cost, slots: 0 }),
+      this.sendSettlement(check.copy(known), { cost: actualCost - cost, slots: 0 }),
     );
     return andThen(answer, (settled) => {
       if (settled.source !== 'none') check.updateFrom(settled);
@@ -84,7 +84,7 @@ export class Ledger {
     }
   }
 
-  correct(charge: Check, settlement: Settlement): MaybePromise<Check> {
+  sendSettlement(charge: Check, settlement: Settlement): MaybePromise<Check> {
     return this.track(this.store.settle(charge, settlement));
   }
 

@@ -42,8 +42,8 @@ export function admit(route: Route, context: ExecutionContext): RequestAdmission
   if (!admission) {
     // A GraphQL field has its own admission, beside that of its HTTP request.
     const { raw, response } = exchange;
-    const edge = raw && response && !exchange.state ? stateOf(raw).admission : undefined;
-    admission = new Admission(parts, new RequestCaller(exchange, parts), edge as Admission);
+    const parent = raw && response && !exchange.state ? stateOf(raw).admission : undefined;
+    admission = new Admission(parts, new RequestCaller(exchange, parts), parent as Admission);
     state.admission = admission;
   }
   admission.bindings = bindings;
@@ -52,8 +52,8 @@ export function admit(route: Route, context: ExecutionContext): RequestAdmission
   admission.caller.context = context;
   admission.caller.input = transport.inputOf?.(context);
   if (!route.needsEnd) return admission;
-  admission.ending.reached = 'guards';
-  if (route.countsFailures) admission.ending.gainedUser = admission.caller.watchLogin();
-  transport.followEnd?.(context, admission.ending);
+  admission.end.reached = 'guards';
+  if (route.countsFailures) admission.end.gainedUser = admission.caller.watchLogin();
+  transport.followEnd?.(context, admission.end);
   return admission;
 }

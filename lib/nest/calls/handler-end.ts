@@ -1,8 +1,8 @@
 // Tells a call's `RequestEnd` when and how the app's interceptors and the handler finish.
+import { HttpException, StreamableFile, type ExecutionContext } from '@nestjs/common';
 import { errorMonitor } from 'node:events';
 import { Stream } from 'node:stream';
 import { isNativeError } from 'node:util/types';
-import { HttpException, StreamableFile, type ExecutionContext } from '@nestjs/common';
 import {
   BehaviorSubject,
   filter,
@@ -42,10 +42,10 @@ function returnsObservable(handler: object): Observable<boolean> {
 }
 
 /** Wraps a subscription's events, to keep the call open until they end or the client unsubscribes. */
-function holdUntilDone(result: unknown, ending: RequestEnd): unknown {
+function holdUntilDone(result: unknown, end: RequestEnd): unknown {
   const iterator = (result as AsyncIterable<unknown> | undefined)?.[Symbol.asyncIterator]?.();
   if (!iterator) return result;
-  const release = ending.holdSubscription();
+  const release = end.holdSubscription();
   const stop = async (): Promise<IteratorResult<unknown>> => {
     release();
     return (await iterator.return?.()) ?? { done: true, value: undefined };
@@ -64,23 +64,23 @@ function holdUntilDone(result: unknown, ending: RequestEnd): unknown {
 }
 
 /** A result can be an error, which GraphQL treats as thrown, or a stream that fails later. */
-function noteErrorIn(result: unknown, ending: RequestEnd): void {
-  if (isNativeError(result)) ending.threw(result);
+function noteErrorIn(result: unknown, end: RequestEnd): void {
+  if (isNativeError(result)) end.threw(result);
   const stream = result instanceof StreamableFile ? result.getStream() : result;
-  if (stream instanceof Stream) stream.once(errorMonitor, (error) => ending.threw(error));
+  if (stream instanceof Stream) stream.once(errorMonitor, (error) => end.threw(error));
 }
 
 /** Marks a call as answered, unless its transport does that when the response ends. */
-export function markAnswered({ exchange, ending }: Admission): void {
+export function markAnswered({ exchange, end }: Admission): void {
   if (exchange?.endsWithResponse) return;
-  ending.answered(!(exchange?.response && exchange.raw && isGone(exchange.raw)));
+  end.answered(!(exchange?.response && exchange.raw && isGone(exchange.raw)));
 }
 
 /** A last guard. Nest runs a message's interceptors only for a subscriber, which may never come. */
 export function endIfAbandoned(context: ExecutionContext): true {
   setImmediate(() => {
     const admission = admissionIn(context);
-    if (admission?.ending.reached === 'guards') markAnswered(admission);
+    if (admission?.end.reached === 'guards') markAnswered(admission);
   });
   return true;
 }
@@ -90,18 +90,18 @@ export function followAnswer(
   admission: Admission,
   answer: Observable<unknown>,
 ): Observable<unknown> {
-  const { ending } = admission;
+  const { end } = admission;
   return answer.pipe(
-    tap({ next: (value) => noteErrorIn(value, ending), error: (error) => ending.threw(error) }),
+    tap({ next: (value) => noteErrorIn(value, end), error: (error) => end.threw(error) }),
     finalize(() => markAnswered(admission)),
   );
 }
 
 /** A handler that takes `@Res()` may return at once, and answer later from a callback. */
-function holdForCallbacks({ exchange, checks, ending }: Admission): void {
+function holdForCallbacks({ exchange, checks, end }: Admission): void {
   const { raw, response, endsWithResponse } = exchange ?? {};
   if (raw && response && endsWithResponse && checks.some(({ slot }) => slot))
-    followCallbacks(raw, response, ending.hold());
+    followCallbacks(raw, response, end.hold());
 }
 
 /**
@@ -114,26 +114,26 @@ export function followHandler(
   results: Observable<unknown>,
   isSubscription: boolean,
 ): Observable<unknown> {
-  const { ending } = admission;
+  const { end } = admission;
   const cancellable = returnsObservable(handler).pipe(filter(Boolean));
   return new Observable((subscriber) => {
     // The client has left and its slots are free, so the handler would run outside the limit.
-    if (ending.slotsFreed) throw new HttpException('Client Closed Request', CLIENT_CLOSED_REQUEST);
-    ending.handlerStarts();
+    if (end.slotsFreed) throw new HttpException('Client Closed Request', CLIENT_CLOSED_REQUEST);
+    end.handlerStarts();
     holdForCallbacks(admission);
 
-    const running = new Subscription(ending.hold());
+    const running = new Subscription(end.hold());
     let hasResult = false;
     const next = (result: unknown): void => {
       hasResult = true;
-      ending.result = result;
-      noteErrorIn(result, ending);
+      end.result = result;
+      noteErrorIn(result, end);
       if (subscriber.closed && result instanceof StreamableFile) result.getStream().destroy();
       if (subscriber.closed) running.unsubscribe();
-      else subscriber.next(isSubscription ? holdUntilDone(result, ending) : result);
+      else subscriber.next(isSubscription ? holdUntilDone(result, end) : result);
     };
     const error = (cause: unknown): void => {
-      ending.threw(cause);
+      end.threw(cause);
       running.unsubscribe();
       subscriber.error(cause);
     };

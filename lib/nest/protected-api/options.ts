@@ -1,6 +1,6 @@
 import type { CanActivate, ModuleMetadata, Type } from '@nestjs/common';
 import { mistake } from '../../util/errors.js';
-import { parseFields } from '../../policy/parse/values.js';
+import { parseFields } from '../../util/parse-values.js';
 
 /** A guard class for Nest to build, or an instance of one. */
 export type Guard = Type<CanActivate> | CanActivate;

@@ -9,8 +9,8 @@ import { Readable } from 'node:stream';
 import type { Caller } from '../../callers/caller.js';
 import { CALLER_FIELDS } from '../../callers/given-caller.js';
 import { IS_JSON } from '../../http/field.js';
-import { isRecord, parseFields, parseRecord } from '../../policy/parse/values.js';
 import { RateLimitConfigError } from '../../util/errors.js';
+import { isRecord, parseFields, parseRecord } from '../../util/parse-values.js';
 
 const MAX_BODY_LENGTH = 65_536;
 /** The deepest valid body is like `{ changes: { tiers: { pro: [{ quota }] } } }`. */

@@ -16,8 +16,8 @@ export type RouteParts = AdmissionParts &
 /** Our guard runs before the app's guards, after they pass, after one rejects, or as the only one. */
 export type GuardPosition = 'before' | 'after' | 'rejected' | 'only';
 
-/** Reads the cost from the code, because a live change can remove a function and bring it back. */
-function hasFunction({ entry, cost = entry.code.cost as number }: Binding): boolean {
+/** Uses the declared cost and not the live one, since a restore can bring a cost function back. */
+function hasFunction({ entry, cost = entry.declared.cost as number }: Binding): boolean {
   const { by, skip } = entry.current;
   return [...by, skip, cost].some((value) => typeof value === 'function');
 }
@@ -46,12 +46,12 @@ function countsFailures({ entry }: Binding): boolean {
   return entry.current.count === 'failures';
 }
 
-/** Rejected strangers must not use up a quota that everyone shares. */
+/** A request that a guard rejects is not charged to a shared counter, or strangers could use it up. */
 function countsRejections(binding: Binding): boolean {
   return mayReadBody(binding) && !isShared(binding.entry.current.by[0]);
 }
 
-function stagesOf(bindings: readonly Binding[]): Record<GuardPosition, readonly Binding[]> {
+function byPosition(bindings: readonly Binding[]): Record<GuardPosition, readonly Binding[]> {
   const isEarly = (binding: Binding): boolean =>
     needsNoGuards(binding) && !binding.entry.current.hasTiers;
   return {
@@ -79,7 +79,7 @@ export class Route {
   /** Whether a policy needs to know when and how the handler ends. */
   readonly needsEnd: boolean;
   readonly countsFailures: boolean;
-  stages = stagesOf(this.bindings);
+  bindingsAt = byPosition(this.bindings);
   /** Picks the checks that wait for the app's interceptors. See `allowPostponing`. */
   postpones: ((check: PolicyCheck, caller: RequestCaller) => boolean) | undefined = undefined;
   /** Whether Nest itself answers a refusal. An exception filter of the app's turns this off. */
@@ -100,7 +100,8 @@ export class Route {
     this.needsEnd = withEdge.some(({ entry }) => entry.current.needsEnd);
     this.countsFailures = kind === 'http' && withEdge.some(countsFailures);
     // A live change can give a policy tiers, which moves it to a later stage.
-    for (const { entry } of bindings) entry.onChange(() => (this.stages = stagesOf(bindings)));
+    for (const { entry } of bindings)
+      entry.onChange(() => (this.bindingsAt = byPosition(bindings)));
   }
 
   get startsBeforeGuards(): boolean {
@@ -108,7 +109,7 @@ export class Route {
   }
 
   get seesRejections(): boolean {
-    return this.needsEnd || this.stages.rejected.length > 0;
+    return this.needsEnd || this.bindingsAt.rejected.length > 0;
   }
 
   /** Returns true, or rejects with the refusal. */

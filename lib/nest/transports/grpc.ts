@@ -1,6 +1,6 @@
+import type { ArgumentsHost } from '@nestjs/common';
 import type { EventEmitter } from 'node:events';
 import type { IncomingMessage } from 'node:http';
-import type { ArgumentsHost } from '@nestjs/common';
 import { of, throwError, type Observable } from 'rxjs';
 import type { Exchange } from '../../http/exchange.js';
 import type { RequestEnd } from '../../limiter/request/request-end.js';
@@ -40,16 +40,16 @@ export function grpcExchange(call: GrpcCall): Exchange {
   return { request: call.metadata, raw, response: undefined, endsWithResponse: true };
 }
 
-export function followGrpcCall(host: ArgumentsHost, ending: RequestEnd): void {
+export function followGrpcCall(host: ArgumentsHost, end: RequestEnd): void {
   const call = grpcCallIn(host);
   if (!call) return;
-  if (call.cancelled) return ending.answered(false);
-  call.once('cancelled', () => ending.answered(false));
+  if (call.cancelled) return end.answered(false);
+  call.once('cancelled', () => end.answered(false));
   const stream = call.call;
   if (!stream) return;
   const sendStatus = stream.sendStatus.bind(stream);
   stream.sendStatus = (status): void => {
-    ending.answered(true, status.code === 0 ? 200 : 500);
+    end.answered(true, status.code === 0 ? 200 : 500);
     sendStatus(status);
   };
 }

@@ -1,5 +1,5 @@
-import type { IncomingMessage } from 'node:http';
 import type { ExecutionContext } from '@nestjs/common';
+import type { IncomingMessage } from 'node:http';
 import { rawOf, type Exchange } from '../../http/exchange.js';
 import type { RequestEnd } from '../../limiter/request/request-end.js';
 
@@ -17,7 +17,7 @@ export interface Transport {
   /** The payload or the arguments, on a transport that has no HTTP body. */
   inputOf?(context: ExecutionContext): unknown;
   /** Reports the end of a call that ends neither with an HTTP response nor with its handler. */
-  followEnd?(context: ExecutionContext, ending: RequestEnd): void;
+  followEnd?(context: ExecutionContext, end: RequestEnd): void;
 }
 
 export function rawRequest(request: unknown): IncomingMessage | undefined {

@@ -1,6 +1,6 @@
-import { mistake } from '../../util/errors.js';
 import { DAY_MS } from '../../calendar/time-zone.js';
-import { AMBIGUOUS_POINT, type Parser } from './values.js';
+import { mistake } from '../../util/errors.js';
+import { AMBIGUOUS_POINT, type Parser } from '../../util/parse-values.js';
 
 export const MAX_DURATION_MS = 732 * DAY_MS;
 const MAX_TEXT_LENGTH = 100;

@@ -10,9 +10,7 @@ import {
   type Limit,
 } from '../../model/limit.js';
 import { mistake } from '../../util/errors.js';
-import { parsePeriods } from './dates.js';
-import { formatDuration, parseDuration } from './duration.js';
-import { parseObject, required, type ParsedObject } from './object.js';
+import { parseObject, required, type ParsedObject } from '../../util/parse-object.js';
 import {
   asGiven,
   isRecord,
@@ -21,7 +19,9 @@ import {
   parseBoolean,
   parseChoice,
   wholeNumber,
-} from './values.js';
+} from '../../util/parse-values.js';
+import { parsePeriods } from './dates.js';
+import { formatDuration, parseDuration } from './duration.js';
 
 const DEFAULT_LOG_ENTRIES = 32;
 const MAX_LOG_ENTRIES = 1024;

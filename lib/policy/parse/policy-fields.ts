@@ -1,9 +1,6 @@
 import { MAX_QUOTA } from '../../model/limit.js';
 import { mistake } from '../../util/errors.js';
-import type { CallerKey, FieldKey, RequestFunction } from '../policy-options.js';
-import { durationWithin, parseDuration } from './duration.js';
-import { orBoolean, withDefault } from './object.js';
-import { parseRanges } from './ranges.js';
+import { orBoolean, withDefault } from '../../util/parse-object.js';
 import {
   asGiven,
   isRecord,
@@ -18,7 +15,10 @@ import {
   parseRecord,
   wholeNumber,
   type Parser,
-} from './values.js';
+} from '../../util/parse-values.js';
+import type { CallerKey, FieldKey, RequestFunction } from '../policy-options.js';
+import { durationWithin, parseDuration } from './duration.js';
+import { parseRanges } from './ranges.js';
 
 export const OUTAGE_MODES = ['local', 'split', 'allow', 'deny'] as const;
 const CALLER_KINDS = ['user', 'org', 'apiKey', 'ip', 'country', 'server', 'global'] as const;

@@ -1,8 +1,8 @@
-import { isIP, isIPv4 } from 'node:net';
 import ipaddr from 'ipaddr.js';
+import { isIP, isIPv4 } from 'node:net';
 import { NAMED_RANGES, rangeTest, type Range, type RangeTest } from '../../util/address-ranges.js';
 import { mistake } from '../../util/errors.js';
-import { listOf } from './values.js';
+import { listOf } from '../../util/parse-values.js';
 
 const MAX_RANGES = 10_000;
 const CIDR = /^([^/]+)(?:\/([\d.]+))?$/;

@@ -11,7 +11,7 @@ const CALLER_KEY = /^([^:]+:)([a-z][:#][^~]+)$/;
 /** One policy's groups. With them, a look-up does not have to build a key. */
 type Groups = Record<'plain' | 'hashed', Partial<Record<CallerKind, CounterGroup>>>;
 
-export interface EvictionRules {
+export interface EvictionHooks {
   /** Whether a counter holds something that must not be lost. */
   isPinned(counter: Counter): boolean;
   /** Called when a counter is evicted because the table is full. */
@@ -23,7 +23,7 @@ export interface EvictionRules {
  * close to LRU and costs a look-up only one write. Pinned counters stay, outside that bound.
  */
 export class CounterTable {
-  rules: EvictionRules = { isPinned: () => false };
+  eviction: EvictionHooks = { isPinned: () => false };
   private readonly byPrefix = new Map<string, Groups>();
   private readonly marks: CounterGroup = { prefix: '', counters: new Map() };
   private readonly groups = [this.marks];
@@ -67,7 +67,7 @@ export class CounterTable {
     return held.status === 'unlisted' ? (held.group.counters.get(held.name) ?? held) : held;
   }
 
-  /** Returns the current counter, and makes sure that it is in the table. A pinned one can be evicted again. */
+  /** Returns the current counter, and adds it to the table. A pinned one rejoins the eviction ring. */
   list(held: Counter): Counter {
     const counter = this.current(held);
     if (counter.status === 'used' || counter.status === 'idle') return counter;
@@ -119,17 +119,17 @@ export class CounterTable {
 
   /** Replaces the next idle counter in the ring. The used counters that it passes become idle. */
   private evictFor(counter: Counter): void {
-    const { ring, rules } = this;
+    const { ring, eviction } = this;
     let index = this.evictionIndex % ring.length;
     for (; ring[index].status === 'used'; index = (index + 1) % ring.length)
       ring[index].status = 'idle';
     const victim = ring[index];
     ring[index] = counter;
     this.evictionIndex = index + 1;
-    if (rules.isPinned(victim)) {
+    if (eviction.isPinned(victim)) {
       victim.status = 'pinned';
     } else {
-      rules.evicted?.(victim);
+      eviction.evicted?.(victim);
       this.unlist(victim);
     }
   }
@@ -149,7 +149,7 @@ export class CounterTable {
     for (let index = end - 1; index >= this.sweepIndex; index--) {
       const counter = ring[index];
       const isLive = counter.expiresAt > now || (counter.lookup?.neededUntil ?? 0) > now;
-      if (isLive || this.rules.isPinned(counter)) continue;
+      if (isLive || this.eviction.isPinned(counter)) continue;
       this.unlist(counter);
       ring[index] = ring[ring.length - 1];
       ring.pop();

@@ -1,4 +1,4 @@
-// Twin of lua/credits.lua and lua/lots.lua.
+// Twin of lua/credits.lua and lua/credit-storage.lua.
 import type { AlgorithmResult, Taken } from '../../model/algorithm.js';
 import { LOT_GRACE_MS, MAX_LOTS, splitLots, sumOf, type Lot } from '../../model/credits.js';
 import type { Limit } from '../../model/limit.js';

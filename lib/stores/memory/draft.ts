@@ -128,7 +128,7 @@ export class Draft {
     check.answer(current, this.blockedMs, now, this.generation, at, credits);
   }
 
-  /** Whether the refusal that began the block counted this charge. A full refund then lifts the block. */
+  /** Whether a charge was inside every window when the block began. Its full refund lifts the block. */
   private causedBlock(chargedAt: number): boolean {
     if (!this.block) return false;
     const { limits, blockMs } = this.check.rule;

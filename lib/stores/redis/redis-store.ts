@@ -10,9 +10,9 @@ import type { Counter } from '../counters/counter.js';
 import type { Store } from '../store.js';
 import { Leases } from './allowance/leases.js';
 import { SyncAllowance } from './allowance/sync.js';
-import type { BatchQueues } from './batch/batch-queues.js';
-import { Action, actionFor, Call, SlotMoving } from './batch/call.js';
-import { LastAnswers } from './last-answers.js';
+import { AnswerTracker } from './answer-tracker.js';
+import type { Dispatcher } from './batch/dispatcher.js';
+import { Action, actionFor, Operation, SlotMoving } from './batch/operation.js';
 import type { RedisLink } from './link.js';
 import { addsUsage, Outage } from './outage/outage.js';
 import { RefusalCache } from './refusal-cache.js';
@@ -31,29 +31,29 @@ export class RedisStore implements Store {
   readonly journal: Journal;
   private readonly writeBack: WriteBack;
   private readonly refusals: RefusalCache;
-  private readonly lastAnswers: LastAnswers;
+  private readonly tracker: AnswerTracker;
   private readonly sync: SyncAllowance;
   private readonly leases: Leases;
   private readonly outage: Outage;
 
   constructor(
     private readonly table: CounterTable,
-    private readonly queues: BatchQueues,
+    private readonly dispatcher: Dispatcher,
     private readonly link: RedisLink,
     private readonly fleet: Pick<Fleet, 'clock' | 'instances' | 'events'>,
   ) {
     const { channel, testClock } = link;
     this.journal = new Journal(table, link);
     this.refusals = new RefusalCache(testClock, channel);
-    this.lastAnswers = new LastAnswers(queues, fleet.clock);
-    this.writeBack = new WriteBack(queues, this.journal, fleet.clock, {
-      answered: (call, isComplete) => this.onSettled(call, isComplete),
+    this.tracker = new AnswerTracker(dispatcher, fleet.clock);
+    this.writeBack = new WriteBack(dispatcher, this.journal, fleet.clock, {
+      answered: (operation, isComplete) => this.onSettled(operation, isComplete),
       overdue: (counter, use) => this.outage.count(counter, use),
     });
     this.outage = new Outage(table, this.writeBack, fleet);
-    this.sync = new SyncAllowance(this.writeBack, queues, fleet);
+    this.sync = new SyncAllowance(this.writeBack, dispatcher, fleet);
     this.leases = new Leases(this, table, testClock ?? ((): number => performance.now()), fleet);
-    table.rules = {
+    table.eviction = {
       isPinned: (counter) => counter.pending !== undefined || this.leases.byCounter.has(counter),
       evicted: (counter) => this.sync.evicted(counter),
     };
@@ -71,31 +71,33 @@ export class RedisStore implements Store {
     if (groups) return this.consumeGroups(checks, groups);
     if (rule.sync && this.sync.admit(first, first.cost, rule.sync)) return true;
     if (rule.lease && this.leases.admit(first)) return true;
-    if (this.queues.of(counter).breaker.failure) return this.outage.consume(checks);
+    if (this.dispatcher.of(counter).breaker.failure) return this.outage.consume(checks);
     return this.send(
-      new Call(Action.consume, checks, rule.lease ? this.onLeaseAnswer : this.onAnswer),
+      new Operation(Action.consume, checks, rule.lease ? this.onLeaseAnswer : this.onAnswer),
     );
   }
 
   /** Charges a chunk of quota for a lease. */
   buy(check: Check, onAnswer: () => boolean): Promise<boolean> | undefined {
-    if (this.queues.isDown(check.counter)) return undefined;
+    if (this.dispatcher.isDown(check.counter)) return undefined;
     return this.send(
-      new Call(Action.consume, [check], (call) => andThen(this.onAnswer(call), onAnswer)),
+      new Operation(Action.consume, [check], (operation) =>
+        andThen(this.onAnswer(operation), onAnswer),
+      ),
     );
   }
 
   peek(check: Check): Promise<Check> {
     const counter = this.list(check);
-    const onEnd = (call: Call): Check => {
-      if (call.failure) return this.outage.peek(check);
+    const onEnd = (operation: Operation): Check => {
+      if (operation.failure) return this.outage.peek(check);
       // A peek under other limits than the caller's own must not replace the last answer.
-      if ((counter.lastRule ?? check.rule) === check.rule) this.lastAnswers.note(call);
+      if ((counter.lastRule ?? check.rule) === check.rule) this.tracker.note(operation);
       const unspent = this.leases.unspent(counter);
       if (unspent > 0 && check.fits) check.answerBefore(check, unspent, 0);
       return check;
     };
-    return this.send(new Call(Action.peek, [check], onEnd));
+    return this.send(new Operation(Action.peek, [check], onEnd));
   }
 
   settle(given: Check, settlement: Settlement): MaybePromise<Check> {
@@ -128,13 +130,13 @@ export class RedisStore implements Store {
     this.refusals.forget(counter);
     const mark =
       grant.idKey && new Check(this.table.mark(grant.idKey, counter.hashSlot), check.rule, 0);
-    const onEnd = (call: Call): GrantResult => {
-      if (call.failure) throw call.failure;
+    const onEnd = (operation: Operation): GrantResult => {
+      if (operation.failure) throw operation.failure;
       // Announce a repeated grant too, since the answer to the first may have been lost.
       this.link.channel.announceFreed(counter.key);
-      return call.granted as GrantResult;
+      return operation.granted as GrantResult;
     };
-    return this.send(new Call(Action.grant, mark ? [check, mark] : [check], onEnd, grant));
+    return this.send(new Operation(Action.grant, mark ? [check, mark] : [check], onEnd, grant));
   }
 
   reset(check: Check, mayWait?: boolean): Promise<void> {
@@ -142,7 +144,7 @@ export class RedisStore implements Store {
     this.refusals.forget(counter);
     this.leases.refundAll(counter);
     this.leases.end(counter);
-    const onEnd = ({ failure }: Call): void => {
+    const onEnd = ({ failure }: Operation): void => {
       if (!failure) return this.link.channel.announceFreed(counter.key, true);
       if (!mayWait) throw failure;
       this.onFreed(counter, true);
@@ -150,7 +152,7 @@ export class RedisStore implements Store {
       write.resets = true;
       this.writeBack.add(counter, write, failure);
     };
-    return this.send(new Call(Action.reset, [check], onEnd));
+    return this.send(new Operation(Action.reset, [check], onEnd));
   }
 
   clear(): Promise<void> {
@@ -158,13 +160,13 @@ export class RedisStore implements Store {
     this.leases.byCounter.clear();
     this.refusals.forgetAll();
     this.table.clear();
-    return this.queues.deleteCounters();
+    return this.dispatcher.deleteCounters();
   }
 
   async close(): Promise<void> {
     await this.leases.close();
     await this.writeBack.close();
-    await this.queues.removeRecords();
+    await this.dispatcher.removeRecords();
     this.refusals.forgetAll();
     this.table.clear();
   }
@@ -174,36 +176,36 @@ export class RedisStore implements Store {
     return check.counter;
   }
 
-  /** Sends a call, after the pending writes of its counters. */
-  private send<T>(call: Call<MaybePromise<T>>): Promise<T> {
-    const { checks } = call;
+  /** Sends an operation, after the pending writes of its counters. */
+  private send<T>(operation: Operation<MaybePromise<T>>): Promise<T> {
+    const { checks } = operation;
     for (let index = 0; index < checks.length; index++)
       if (checks[index].counter.pending) this.writeBack.send(checks[index].counter);
     return new Promise((resolve, reject) => {
-      call.resolve = resolve;
-      call.reject = reject;
-      this.queues.submit(call);
+      operation.resolve = resolve;
+      operation.reject = reject;
+      this.dispatcher.submit(operation);
     });
   }
 
-  private readonly onAnswer = (call: Call): MaybePromise<boolean> => {
-    const { checks, failure } = call;
+  private readonly onAnswer = (operation: Operation): MaybePromise<boolean> => {
+    const { checks, failure } = operation;
     if (failure instanceof SlotMoving) {
       const oneByOne = checks.map((check) => [check]);
       return this.consumeGroups(checks, oneByOne);
     }
     if (failure) return this.outage.consume(checks, failure);
-    this.lastAnswers.note(call);
+    this.tracker.note(operation);
     let allowed = true;
     for (const { fits } of checks) allowed &&= fits;
-    if (!allowed) this.refusals.remember(checks, call.sentIn?.sentAt ?? 0);
+    if (!allowed) this.refusals.remember(checks, operation.sentIn?.sentAt ?? 0);
     else for (const { counter } of checks) if (counter.cachedAnswers) this.refusals.drop(counter);
     return allowed;
   };
 
-  private readonly onLeaseAnswer = (call: Call): MaybePromise<boolean> => {
-    const check = call.checks[0];
-    const allowed = this.onAnswer(call);
+  private readonly onLeaseAnswer = (operation: Operation): MaybePromise<boolean> => {
+    const check = operation.checks[0];
+    const allowed = this.onAnswer(operation);
     if (!this.leases.admitAfterAnswer(check)) return allowed;
     this.refusals.drop(check.counter);
     return true;
@@ -215,7 +217,7 @@ export class RedisStore implements Store {
    */
   private split(checks: readonly Check[]): Check[][] | undefined {
     const keys = checks.map((check) =>
-      check.rule.lease || check.rule.sync ? check : this.queues.of(check.counter),
+      check.rule.lease || check.rule.sync ? check : this.dispatcher.of(check.counter),
     );
     if (keys.every((key) => key === keys[0])) return undefined;
     return [...new Set(keys)].map((key) => checks.filter((_check, index) => keys[index] === key));
@@ -237,40 +239,40 @@ export class RedisStore implements Store {
   }
 
   private settleInRedis(charge: Check, settlement: Settlement): MaybePromise<Check> {
-    if (this.queues.isDown(charge.counter)) return this.outage.settle(charge, settlement);
+    if (this.dispatcher.isDown(charge.counter)) return this.outage.settle(charge, settlement);
     // Redis can refund a charge that was admitted without it only after the write-back.
     const needsWriteBack =
       !addsUsage(settlement) && (charge.pendingWrite || charge.source !== 'store');
     if (needsWriteBack && !charge.moveToConfirmedUse(-settlement.cost))
       return this.outage.settle(charge, settlement);
     const settled = charge.unanswered();
-    const onEnd = (call: Call): Check => {
-      if (call.failure) return this.outage.settle(charge, settlement, call.failure);
-      this.onSettled(call, true);
+    const onEnd = (operation: Operation): Check => {
+      if (operation.failure) return this.outage.settle(charge, settlement, operation.failure);
+      this.onSettled(operation, true);
       return settled;
     };
     const action = actionFor(charge, settlement);
-    return this.send(new Call(action, [settled], onEnd, settlement, charge));
+    return this.send(new Operation(action, [settled], onEnd, settlement, charge));
   }
 
   /**
    * A reset that is written back is announced as a refund, so that other instances keep their
    * pending writes.
    */
-  private onSettled(call: Call, isComplete: boolean): void {
-    const [check] = call.checks;
-    const isReset = call.action === Action.reset;
-    if (isReset || makesRoom(call.operand as Settlement, check))
+  private onSettled(operation: Operation, isComplete: boolean): void {
+    const [check] = operation.checks;
+    const isReset = operation.action === Action.reset;
+    if (isReset || makesRoom(operation.operand as Settlement, check))
       this.link.channel.announceFreed(check.counter.key);
-    if (isComplete && !isReset) this.lastAnswers.note(call);
+    if (isComplete && !isReset) this.tracker.note(operation);
   }
 
   /** A counter has had a refund, a grant or a reset, on this instance or another. */
   private onFreed(counter: Counter | undefined, wasReset = false): void {
     if (!counter) return;
     this.refusals.forget(counter);
-    if (!wasReset) return this.lastAnswers.refreshSoon(counter);
-    this.lastAnswers.forget(counter);
+    if (!wasReset) return this.tracker.refreshSoon(counter);
+    this.tracker.forget(counter);
     this.journal.remove(counter, () => true);
   }
 }

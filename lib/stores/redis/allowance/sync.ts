@@ -6,7 +6,7 @@ import type { Check } from '../../check.js';
 import type { Counter, CounterGroup } from '../../counters/counter.js';
 import { Field, LIMIT_SIZE, type LastAnswer } from '../../counters/last-answer.js';
 import { blankSegment } from '../../memory/segments.js';
-import type { BatchQueues } from '../batch/batch-queues.js';
+import type { Dispatcher } from '../batch/dispatcher.js';
 import type { PendingWrite } from '../write-back/pending-write.js';
 import type { WriteBack } from '../write-back/write-back.js';
 
@@ -62,7 +62,7 @@ export class SyncAllowance {
 
   constructor(
     private readonly writeBack: WriteBack,
-    private readonly queues: BatchQueues,
+    private readonly dispatcher: Dispatcher,
     private readonly fleet: Pick<Fleet, 'clock' | 'instances'>,
   ) {}
 
@@ -72,7 +72,8 @@ export class SyncAllowance {
     const share = sync.margin / this.fleet.instances;
     const unconfirmed = unconfirmedCost(counter, rule) + cost;
     const isStale = counter.segments !== undefined || counter.staleUntil !== undefined;
-    if (cost <= 0 || unconfirmed > share || isStale || this.queues.isDown(counter)) return false;
+    if (cost <= 0 || unconfirmed > share || isStale || this.dispatcher.isDown(counter))
+      return false;
     const now = this.fleet.clock();
     const mustAsk = counter.lastAnswer
       ? counter.lastRule !== rule || isNearlySpent(counter.lastAnswer, rule, sync)

@@ -8,7 +8,7 @@ import type { RedisLink } from '../link.js';
 import { asBytes, BatchCommand, type EncodedScript } from './batch-command.js';
 import { Batch, MAX_LOAD } from './batch.js';
 import { Breaker } from './breaker.js';
-import { SlotMoving, type Call } from './call.js';
+import { SlotMoving, type Operation } from './operation.js';
 import { packBatch } from './packing.js';
 import { Records } from './records.js';
 import { RedisClock } from './redis-clock.js';
@@ -16,13 +16,13 @@ import { Reply } from './reply.js';
 import type { StoreHealth } from './store-health.js';
 
 const SLOT_MOVING = /TRYAGAIN|Too many Cluster redirections|non local key/;
-/** How long calls go one by one after the Cluster has said that the queue's hash slot is moving. */
+/** How long operations go one by one after the Cluster has said that the queue's hash slot is moving. */
 const MIGRATION_MS = 500;
 const CONNECTION_POLL_MS = 5;
 /** No policy's name can produce this key. */
 const PROBE_KEY = 'probe';
 
-/** Gathers the calls for one hash slot, and sends them in batches. */
+/** Gathers the operations for one hash slot, and sends them in batches. */
 export class BatchQueue {
   readonly clock = new RedisClock();
   readonly breaker: Breaker;
@@ -45,14 +45,14 @@ export class BatchQueue {
     this.hashSlot = calculateSlot(keyPrefix + PROBE_KEY);
   }
 
-  /** The call leaves with the next `flush`, or sooner if its batch fills up. */
-  submit(call: Call): void {
-    if (this.breaker.failure) return call.failSoon(this.breaker.failure);
+  /** The operation leaves with the next `flush`, or sooner if its batch fills up. */
+  submit(operation: Operation): void {
+    if (this.breaker.failure) return operation.failSoon(this.breaker.failure);
     if (this.migratingUntil > 0) {
-      if (performance.now() < this.migratingUntil) return this.sendAlone(call);
+      if (performance.now() < this.migratingUntil) return this.sendAlone(operation);
       this.migratingUntil = 0;
     }
-    while (!(this.batch ??= new Batch()).add(call)) this.flush();
+    while (!(this.batch ??= new Batch()).add(operation)) this.flush();
     if (this.batch.load >= MAX_LOAD) this.flush();
   }
 
@@ -72,10 +72,10 @@ export class BatchQueue {
   }
 
   /** While a hash slot moves, only a script with a single key is sure to run. So it gets no record. */
-  private sendAlone(call: Call): void {
-    if (call.checks.length > 1) return call.failSoon(new SlotMoving());
+  private sendAlone(operation: Operation): void {
+    if (operation.checks.length > 1) return operation.failSoon(new SlotMoving());
     const batch = new Batch();
-    batch.add(call);
+    batch.add(operation);
     this.send(batch);
   }
 
@@ -83,7 +83,7 @@ export class BatchQueue {
     const now = performance.now();
     const { deadlines } = this.link.connection;
     const deadline = deadlines.start((error) => this.fail(batch, error), now);
-    const dueAt = batch.calls[0]?.dueAt;
+    const dueAt = batch.operations[0]?.dueAt;
     if (dueAt) deadlines.shorten(deadline, dueAt);
     this.transmit(batch, deadline, false, now);
   }
@@ -149,7 +149,7 @@ export class BatchQueue {
     if (connection.deadlines.isClosing) connection.deadlines.extendClosing();
     observer.batches.add(batch.size, receivedAt - batch.sentAt);
     batch.end();
-    if (batch.failure || this.health.failures.size > 0) this.health.observe(batch.calls);
+    if (batch.failure || this.health.failures.size > 0) this.health.observe(batch.operations);
   }
 
   private onError(batch: Batch, deadline: Deadline, error: unknown): void {
@@ -167,9 +167,9 @@ export class BatchQueue {
 
     this.migratingUntil = performance.now() + MIGRATION_MS;
     this.records.release(batch.record);
-    for (const call of batch.allCalls) {
-      call.repeats = undefined;
-      this.submit(call);
+    for (const operation of batch.allOperations) {
+      operation.repeats = undefined;
+      this.submit(operation);
     }
   }
 
@@ -180,13 +180,13 @@ export class BatchQueue {
 
     const inquiry = batch.sentAt < 0 ? undefined : this.inquireLater(batch);
     if (!inquiry) this.records.release(batch.record);
-    // The breaker hears before the calls do, since they may try again at once. One timeout opens it,
-    // because each further one would hold up requests as long. An error reply has to be confirmed.
+    // Update the breaker first, since the failed operations may be retried at once. One timeout opens
+    // it, because each further one would delay requests as long. An error reply only starts a probe.
     const isDisconnected = !connection.ready && !connection.isReconnecting;
     if (failure instanceof Timeout || isDisconnected) this.breaker.open(failure);
     else if (!this.breaker.failure && !this.isAbandoned) void this.breaker.probe();
     batch.fail(failure, inquiry);
-    this.health.observe(batch.calls);
+    this.health.observe(batch.operations);
   }
 
   /** Resolves to whether a later probe could find out if the batch has run. */

@@ -1,6 +1,12 @@
 import { MAX_REQUEST_WEIGHT, type Limit } from '../../../model/limit.js';
 import type { Counter } from '../../counters/counter.js';
-import { Action, AlgorithmFailure, Unconfirmed, type Call, type CallResult } from './call.js';
+import {
+  Action,
+  AlgorithmFailure,
+  Unconfirmed,
+  type Operation,
+  type OperationResult,
+} from './operation.js';
 import type { BatchRecord } from './records.js';
 import { malformed, ONE_BY_ONE, type Reply } from './reply.js';
 
@@ -15,29 +21,32 @@ function isRepeatable({ algorithm }: Limit): boolean {
   return REPEATABLE.includes(algorithm.name);
 }
 
-function isLoneConsume({ action, checks }: Call): boolean {
+function isLoneConsume({ action, checks }: Operation): boolean {
   return action === Action.consume && checks.length === 1;
 }
 
 /** If all of the repeats fit, Redis answers only the last. The earlier answers follow from that one. */
-function readRepeated(reply: Reply, calls: readonly Call[]): boolean {
-  if (reply.skip(ONE_BY_ONE)) return calls.every(({ checks }) => reply.answer(checks[0]));
-  const [last] = calls[calls.length - 1].checks;
+function readRepeated(reply: Reply, operations: readonly Operation[]): boolean {
+  if (reply.skip(ONE_BY_ONE)) return operations.every(({ checks }) => reply.answer(checks[0]));
+  const [last] = operations[operations.length - 1].checks;
   if (!reply.answer(last)) return false;
-  for (let index = 0, later = calls.length - 1; later > 0; index++, later--)
-    calls[index].checks[0].answerBefore(last, later * last.cost, later);
+  for (let index = 0, later = operations.length - 1; later > 0; index++, later--)
+    operations[index].checks[0].answerBefore(last, later * last.cost, later);
   return true;
 }
 
-/** The calls for one run of the decision script. A batch without calls is a probe or an inquiry. */
+/**
+ * The operations for one run of the decision script. An empty batch is a health probe, or else an
+ * inquiry: it asks for the reply to an earlier batch that went unanswered.
+ */
 export class Batch {
   /** The number of checks, with the repeats. */
   size = 0;
   /** The script's keys, each once. */
   readonly counters: Counter[] = [];
-  /** The calls, except those that repeat an earlier one. */
-  readonly calls: Call[] = [];
-  /** For each check of those calls, the index of its counter. */
+  /** The operations, except those that repeat an earlier one. */
+  readonly operations: Operation[] = [];
+  /** For each check of those operations, the index of its counter. */
   readonly keyIndexes: number[] = [];
   failure: Error | undefined = undefined;
   record: BatchRecord | undefined;
@@ -49,62 +58,63 @@ export class Batch {
   onEnd: (() => void) | undefined = undefined;
   load = 0;
   private weight = 0;
-  /** For each counter, its hash slot and the latest call that touches it. */
+  /** For each counter, its hash slot and the latest operation that touches it. */
   private readonly hashSlots: number[] = [];
-  private readonly latestCalls: Call[] = [];
+  private readonly latestOperations: Operation[] = [];
 
   /** @param inquiresAbout An unanswered batch, whose recorded reply this one asks for. */
   constructor(readonly inquiresAbout?: Batch) {
     this.record = inquiresAbout?.record;
   }
 
-  get allCalls(): Call[] {
-    return this.calls.flatMap((call) => call.repeats ?? call);
+  get allOperations(): Operation[] {
+    return this.operations.flatMap((operation) => operation.repeats ?? operation);
   }
 
-  /** Returns false if the batch has no room. An empty batch takes any call. */
-  add(call: Call): boolean {
-    const { checks } = call;
+  /** Returns false if the batch has no room. An empty batch takes any operation. */
+  add(operation: Operation): boolean {
+    const { checks } = operation;
     // A refund costs more for each lot of credits that it may return.
-    let weight = call.charge?.credits?.spent.length ?? 0;
+    let weight = operation.charge?.credits?.spent.length ?? 0;
     for (let index = 0; index < checks.length; index++) weight += checks[index].rule.weight;
     const fits =
       this.load + checks.length <= MAX_LOAD && this.weight + weight <= MAX_REQUEST_WEIGHT;
     if (!fits && this.size > 0) return false;
 
-    call.sentIn = this;
+    operation.sentIn = this;
     this.size += checks.length;
     const first = this.indexOf(checks[0].counter);
-    const repeats = first < this.latestCalls.length && this.repeat(this.latestCalls[first], call);
+    const repeats =
+      first < this.latestOperations.length && this.repeat(this.latestOperations[first], operation);
     this.load += repeats ? REPEAT_LOAD : checks.length;
     this.weight += repeats ? REPEAT_LOAD * weight : weight;
     if (repeats) return true;
 
     for (let index = 0; index < checks.length; index++) {
       const key = index === 0 ? first : this.indexOf(checks[index].counter);
-      this.latestCalls[key] = call;
+      this.latestOperations[key] = operation;
       this.keyIndexes.push(key);
     }
-    this.calls.push(call);
+    this.operations.push(operation);
     return true;
   }
 
-  /** Answers each call's checks. Throws if the reply does not fit this batch. */
+  /** Answers each operation's checks. Throws if the reply does not fit this batch. */
   read(reply: Reply): void {
     if (this.inquiresAbout && reply.bytesLeft > 0) return this.inquiresAbout.read(reply);
-    for (const call of this.calls) {
-      const { action, checks, repeats } = call;
+    for (const operation of this.operations) {
+      const { action, checks, repeats } = operation;
       let isAnswered = true;
       if (repeats) isAnswered = readRepeated(reply, repeats);
       else if (action === Action.grant) {
-        call.granted = reply.grantResult();
-        isAnswered = call.granted !== undefined;
+        operation.granted = reply.grantResult();
+        isAnswered = operation.granted !== undefined;
       } else if (action !== Action.reset)
         for (const check of checks) isAnswered &&= reply.answer(check);
-      call.isAnswered = isAnswered;
+      operation.isAnswered = isAnswered;
       if (isAnswered) continue;
       this.failure = new AlgorithmFailure(`a Lua algorithm failed for '${checks[0].rule.policy}'`);
-      for (const failed of repeats ?? [call]) failed.failure = this.failure;
+      for (const failed of repeats ?? [operation]) failed.failure = this.failure;
     }
     if (reply.bytesLeft > 0) throw malformed();
   }
@@ -112,25 +122,26 @@ export class Batch {
   /** @param inquiry Given if Redis may have run the batch. It resolves to whether that is known. */
   fail(error: Error, inquiry?: Promise<boolean>): void {
     this.failure = error;
-    for (const first of this.calls) {
+    for (const first of this.operations) {
       first.isAnswered = false;
-      for (const call of first.repeats ?? [first]) {
-        const result = inquiry?.then((known): CallResult => {
+      for (const operation of first.repeats ?? [first]) {
+        const result = inquiry?.then((known): OperationResult => {
           if (!known) return 'unknown';
-          return first.isAnswered ? call.checks : 'not run';
+          return first.isAnswered ? operation.checks : 'not run';
         });
-        call.failure = result ? new Unconfirmed(error, result) : error;
+        operation.failure = result ? new Unconfirmed(error, result) : error;
       }
     }
     this.end();
     // The requests have gone on without Redis, so the inquiry writes its answers to copies.
-    for (const call of this.allCalls) call.checks = call.checks.map((check) => check.unanswered());
+    for (const operation of this.allOperations)
+      operation.checks = operation.checks.map((check) => check.unanswered());
   }
 
   end(): void {
-    for (const call of this.calls) {
-      if (call.repeats) for (const repeat of call.repeats) repeat.end();
-      else call.end();
+    for (const operation of this.operations) {
+      if (operation.repeats) for (const repeat of operation.repeats) repeat.end();
+      else operation.end();
     }
     this.onEnd?.();
   }
@@ -147,14 +158,14 @@ export class Batch {
     return counters.push(counter) - 1;
   }
 
-  /** Merges `call` into an equal earlier one if it can, so that a hot caller costs Redis one check. */
-  private repeat(first: Call, call: Call): boolean {
-    const { rule, cost } = call.checks[0];
+  /** Merges `operation` into an equal earlier one if it can, so that a hot caller costs Redis one check. */
+  private repeat(first: Operation, operation: Operation): boolean {
+    const { rule, cost } = operation.checks[0];
     const [earlier] = first.checks;
     if (earlier.rule !== rule || earlier.cost !== cost) return false;
-    if (!isLoneConsume(first) || !isLoneConsume(call)) return false;
+    if (!isLoneConsume(first) || !isLoneConsume(operation)) return false;
     if (!first.repeats && !rule.limits.every(isRepeatable)) return false;
-    (first.repeats ??= [first]).push(call);
+    (first.repeats ??= [first]).push(operation);
     return true;
   }
 }

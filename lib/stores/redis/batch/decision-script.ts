@@ -37,7 +37,7 @@ export function decisionScript(catalog: AlgorithmCatalog): string {
     LUA['carry-over'],
     LUA.arrange,
     LUA.counter,
-    LUA.lots,
+    LUA['credit-storage'],
     LUA.driver,
   ];
   return [
@@ -49,7 +49,7 @@ export function decisionScript(catalog: AlgorithmCatalog): string {
     LUA.apply,
     LUA.read,
     LUA['fast-path'],
-    `if request_at < checks_end then\n${driver.join('\n')}\nend`,
+    `if operation_at < checks_end then\n${driver.join('\n')}\nend`,
     LUA.write,
   ].join('\n');
 }

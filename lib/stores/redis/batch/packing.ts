@@ -12,7 +12,7 @@ const HEADER_SIZE = 29;
 const CHECK = { action: 0, following: 1, repeats: 2, key: 3, rule: 4, operand: 5 };
 const CHECK_SIZE = 7;
 const LOT_SIZE = 12;
-const LimitKind = { plain: 0, monthly: 1, concurrent: 2, withEdges: 3, soft: 4, provisional: 8 };
+const LimitKind = { plain: 0, monthly: 1, concurrent: 2, withPeriods: 3, soft: 4, provisional: 8 };
 const OperandKind = { plain: 0, settlement: 1, pause: 2 };
 const NO_TEST_TIME = -1;
 
@@ -39,11 +39,11 @@ function appendRule({ limits, blockMs, credited }: Rule, now: number): void {
     appendDouble(limit.slice);
     let kind = limit.concurrent ? LimitKind.concurrent : LimitKind.plain;
     if (limit.monthly) kind = LimitKind.monthly;
-    if (limit.periods) kind = LimitKind.withEdges;
+    if (limit.periods) kind = LimitKind.withPeriods;
     if (limit.soft) kind += LimitKind.soft;
     if (limit.provisional) kind += LimitKind.provisional;
     buffer[end++] = kind;
-    if (limit.periods) for (const edge of limit.periods.around(now)) appendDouble(edge);
+    if (limit.periods) for (const boundary of limit.periods.around(now)) appendDouble(boundary);
   }
 }
 
@@ -107,7 +107,7 @@ function indexAmong(rules: Rule[], wanted: Rule): number {
  * @param now Redis's time, near enough to choose the billing periods to send.
  */
 export function packBatch(
-  { record, calls, keyIndexes }: Batch,
+  { record, operations, keyIndexes }: Batch,
   now: number,
   deadline: number,
   testTime = NO_TEST_TIME,
@@ -118,7 +118,7 @@ export function packBatch(
   let latestCost: number | undefined;
   let operandAt = 0;
   end = checksEnd;
-  for (const { action, checks, repeats, operand, charge } of calls) {
+  for (const { action, checks, repeats, operand, charge } of operations) {
     for (let index = 0; index < checks.length; index++, checkCount++) {
       const { rule, cost } = checks[index];
       // Neighbouring checks with the same cost share an operand.

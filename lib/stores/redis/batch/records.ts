@@ -39,7 +39,7 @@ export class Records {
     if (record) this.free.push(record.key);
   }
 
-  /** An unanswered batch may still reach Redis until its deadline. Its record has to stop it. */
+  /** Makes `removeAll` keep the keys for one more timeout, so that a delayed batch cannot run twice. */
   noteStray(): void {
     this.strayUntil = performance.now() + this.connection.deadlines.timeoutMs;
   }

@@ -41,21 +41,21 @@ export class Reply {
     this.late = this.at === LATE;
   }
 
-  /** Consumes `mark` if it comes next, and returns whether it did. */
-  skip(mark: number): boolean {
-    const found = this.next() === mark;
+  /** Consumes `code` if it comes next, and returns whether it did. */
+  skip(code: number): boolean {
+    const found = this.next() === code;
     if (!found) this.bytesLeft += DOUBLE;
     return found;
   }
 
-  /** Returns `undefined` if the call has failed. */
+  /** Returns `undefined` if the operation has failed. */
   grantResult(): GrantResult | undefined {
     const code = this.next();
     if (code !== FAILED && !GRANT_RESULTS[code]) throw malformed();
     return GRANT_RESULTS[code];
   }
 
-  /** Writes the next answer into `check`. Returns false if its call has failed, and has no answers. */
+  /** Writes the next answer into `check`. Returns false if its operation has failed, and has no answers. */
   answer(check: Check): boolean {
     const { rule } = check;
     const head = this.next() | 0;

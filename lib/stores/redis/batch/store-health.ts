@@ -2,7 +2,7 @@ import { EventEmitter } from 'node:events';
 import type { StoreFault, StoreStatus } from '../../../model/fleet.js';
 import { diagnose } from '../connection/diagnosis.js';
 import type { RedisLink } from '../link.js';
-import { Action, AlgorithmFailure, type Call } from './call.js';
+import { Action, AlgorithmFailure, type Operation } from './operation.js';
 
 const UP: StoreStatus = { store: 'redis', state: 'up' };
 /** A policy whose decisions fail for only some callers must not flap between down and up. */
@@ -49,10 +49,10 @@ export class StoreHealth extends EventEmitter<{ recovered: [] }> {
     this.update();
   }
 
-  /** Notes which policies' decisions have failed in these calls, and which have succeeded. */
-  observe(calls: readonly Call[]): void {
+  /** Notes which policies' decisions have failed in these operations, and which have succeeded. */
+  observe(operations: readonly Operation[]): void {
     const now = performance.now();
-    for (const { action, checks, failure } of calls) {
+    for (const { action, checks, failure } of operations) {
       if (action !== Action.consume) continue;
       for (const { rule } of checks) {
         const earlier = this.failures.get(rule.policy);

@@ -1,6 +1,6 @@
 import { causeOf } from '../../../util/errors.js';
 import { runEvery } from '../../../util/time.js';
-import type { BatchQueues } from '../batch/batch-queues.js';
+import type { Dispatcher } from '../batch/dispatcher.js';
 import type { RedisLink } from '../link.js';
 
 /** Short enough that a live change whose message was lost still arrives within a second. */
@@ -31,7 +31,7 @@ export class Housekeeping {
 
   constructor(
     private readonly link: RedisLink,
-    private readonly queues: BatchQueues,
+    private readonly dispatcher: Dispatcher,
     private readonly tasks: Tasks,
     private readonly onFailure: () => void,
   ) {
@@ -41,7 +41,7 @@ export class Housekeeping {
 
   async start(): Promise<void> {
     this.timer = runEvery(TICK_MS, () => void this.tick());
-    if (this.queues.isUp) await this.tick();
+    if (this.dispatcher.isUp) await this.tick();
   }
 
   close(): void {
@@ -91,7 +91,7 @@ export class Housekeeping {
       this.schedule(task);
       this.onFailure();
       // Without traffic, nothing else would notice an outage.
-      if (this.timer) void this.queues.probe();
+      if (this.timer) void this.dispatcher.probe();
     }
     this.running.delete(task);
   }
@@ -100,7 +100,7 @@ export class Housekeeping {
   private warnOfFailures(): void {
     const [taskFailure] = this.failures.values();
     const cause = taskFailure ?? this.link.channel.failure;
-    this.failedTicks = cause && this.queues.isUp ? this.failedTicks + 1 : 0;
+    this.failedTicks = cause && this.dispatcher.isUp ? this.failedTicks + 1 : 0;
     if (this.failedTicks < FAILED_TICKS_TO_WARN || this.hasWarned) return;
     this.hasWarned = true;
     this.link.log.warn(

@@ -3,7 +3,7 @@ import type { Fleet, StoreStatus } from '../../../model/fleet.js';
 import { RateLimitConfigError } from '../../../util/errors.js';
 import { attempt, ignore, inTime } from '../../../util/maybe-promise.js';
 import type { Clock } from '../../../util/time.js';
-import type { BatchQueues } from '../batch/batch-queues.js';
+import type { Dispatcher } from '../batch/dispatcher.js';
 import { warnOfSetup } from '../connection/setup-check.js';
 import type { RedisLink } from '../link.js';
 import { HEARTBEAT_MS, Housekeeping, type Tasks } from './housekeeping.js';
@@ -33,9 +33,9 @@ export class RedisFleet implements Fleet {
 
   constructor(
     private readonly link: RedisLink,
-    private readonly queues: BatchQueues,
+    private readonly dispatcher: Dispatcher,
   ) {
-    const redisClock = (): number => queues.now();
+    const redisClock = (): number => dispatcher.now();
     this.events = link.channel;
     this.clock = link.testClock ?? redisClock;
     this.settings = new RedisSettings(link, redisClock);
@@ -49,11 +49,11 @@ export class RedisFleet implements Fleet {
       report: () => this.sendReport(),
       checkSetup: () => this.checkSetup(),
     };
-    this.housekeeping = new Housekeeping(link, queues, tasks, () => this.holdCount());
+    this.housekeeping = new Housekeeping(link, dispatcher, tasks, () => this.holdCount());
   }
 
   get status(): StoreStatus {
-    return this.queues.health.status;
+    return this.dispatcher.health.status;
   }
 
   announceRefresh(callerId: string): void {
@@ -66,7 +66,7 @@ export class RedisFleet implements Fleet {
 
   otherReports(): Promise<string[]> {
     return this.link.connection.run(async (client) => {
-      const ids = await client.zrangebyscore(this.key, this.queues.now() - TTL_MS, '+inf');
+      const ids = await client.zrangebyscore(this.key, this.dispatcher.now() - TTL_MS, '+inf');
       const others = ids.filter((id) => id !== this.id);
       const reports = await Promise.all(others.map((id) => client.get(`${this.key}:${id}`)));
       return reports.filter((report) => report !== null);
@@ -75,7 +75,7 @@ export class RedisFleet implements Fleet {
 
   /** Waits for Redis, so that the first requests are decided there, but not for long. */
   async start(): Promise<void> {
-    const connecting = Promise.all([this.queues.start(), this.link.channel.keepAlive()]);
+    const connecting = Promise.all([this.dispatcher.start(), this.link.channel.keepAlive()]);
     await attempt(() => inTime(connecting, MAX_START_WAIT_MS), ignore);
     const { cause } = this.status;
     if (cause?.includes('Error compiling script')) {
@@ -91,22 +91,22 @@ export class RedisFleet implements Fleet {
     this.isClosed = true;
     this.housekeeping.close();
     const { connection, channel } = this.link;
-    if (this.queues.isUp)
+    if (this.dispatcher.isUp)
       await Promise.all([this.leave().catch(ignore), channel.announceLeaving()]);
-    this.queues.health.isClosed = true;
+    this.dispatcher.health.isClosed = true;
     channel.close();
     connection.close();
   }
 
   private async checkSetup(): Promise<void> {
-    if (this.isSetupChecked || !this.queues.isUp) return;
+    if (this.isSetupChecked || !this.dispatcher.isUp) return;
     await warnOfSetup(this.link);
     this.isSetupChecked = true;
   }
 
   private async sendHeartbeat(isIdle: boolean): Promise<void> {
     const { connection, channel } = this.link;
-    const now = this.queues.now();
+    const now = this.dispatcher.now();
     const time = isIdle ? now + IDLE_FOR_MS : now;
     const added = await connection.run((client) => client.zadd(this.key, time, this.id));
     if (added === 0) return;
@@ -118,7 +118,7 @@ export class RedisFleet implements Fleet {
   }
 
   private async count(): Promise<void> {
-    const since = this.queues.now() - ALIVE_FOR_MS;
+    const since = this.dispatcher.now() - ALIVE_FOR_MS;
     const alive = await this.link.connection.run((client) =>
       client.zcount(this.key, since, '+inf'),
     );
@@ -136,7 +136,7 @@ export class RedisFleet implements Fleet {
 
   /** An old heartbeat takes this instance out of the count, and keeps its report readable. */
   private async leave(): Promise<void> {
-    const time = this.queues.now() - ALIVE_FOR_MS - 1;
+    const time = this.dispatcher.now() - ALIVE_FOR_MS - 1;
     await this.link.connection.run((client) => client.zadd(this.key, 'XX', time, this.id));
   }
 

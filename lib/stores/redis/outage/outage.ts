@@ -5,7 +5,7 @@ import { Check } from '../../check.js';
 import type { CounterTable } from '../../counters/counter-table.js';
 import type { Counter } from '../../counters/counter.js';
 import { MemoryStore } from '../../memory/memory-store.js';
-import { AlgorithmFailure, Unconfirmed } from '../batch/call.js';
+import { AlgorithmFailure, Unconfirmed } from '../batch/operation.js';
 import { PendingWrite } from '../write-back/pending-write.js';
 import type { WriteBack } from '../write-back/write-back.js';
 import { shareOfRule, startFromLastAnswer } from './local-share.js';
@@ -57,7 +57,7 @@ function answerUncounted(check: Check, now: number): Check {
 
 /**
  * Decides by each rule's outage mode, and records the result for write-back. A `failure` parameter is
- * the error of a call that has just tried Redis, and which may have run there.
+ * the error of an operation that has just tried Redis, and which may have run there.
  */
 export class Outage {
   private readonly fallback: MemoryStore;
@@ -73,7 +73,7 @@ export class Outage {
   consume(checks: readonly Check[], failure?: Error): boolean {
     const allowed = this.decide(checks);
     if (failure instanceof AlgorithmFailure) return allowed;
-    // This decision is the one that counts, so undo the failed call if Redis did charge it.
+    // This decision is the one that counts, so undo the failed operation if Redis did charge it.
     if (failure instanceof Unconfirmed) {
       this.writeBack.whenKnown(failure, (charges) => {
         if (typeof charges !== 'string' && charges.every(({ fits }) => fits))
@@ -81,8 +81,8 @@ export class Outage {
       });
     }
     for (const check of checks) {
-      if (allowed) this.recordUse(check, { cost: check.cost, slots: 1 });
-      else this.recordBlock(check);
+      if (allowed) this.journalUse(check, { cost: check.cost, slots: 1 });
+      else this.journalBlock(check);
     }
     return allowed;
   }
@@ -100,7 +100,7 @@ export class Outage {
     const settled = this.settleLocally(charge, settlement);
     if (rule.blockMs > 0 && settled.blockedMs === 0) journal.remove(counter, isBlock);
     if (addsUsage(settlement)) {
-      this.recordUse(settled, settlement, failure);
+      this.journalUse(settled, settlement, failure);
     } else if (charge.pendingWrite || charge.source === 'store') {
       const use = charge.pendingWrite?.current;
       const refund = new PendingWrite(rule, settled.at, settlement, {
@@ -151,14 +151,14 @@ export class Outage {
     return check.unanswered(shareOfRule(check.rule, instances));
   }
 
-  private recordUse(check: Check, settlement: Settlement, failure?: Error): void {
+  private journalUse(check: Check, settlement: Settlement, failure?: Error): void {
     check.pendingWrite = new PendingWrite(check.rule, settlement.madeAt ?? check.at, settlement);
     check.pendingWrite.paid = sumOf(check.credits?.spent ?? []);
     this.writeBack.add(check.counter, check.pendingWrite, failure);
   }
 
   /** Records only a block that has just begun here. One that came from Redis may have been reset there. */
-  private recordBlock({ counter, rule, blockedMs, at }: Check): void {
+  private journalBlock({ counter, rule, blockedMs, at }: Check): void {
     if (blockedMs === 0 || blockedMs !== rule.blockMs) return;
     this.writeBack.journal.remove(counter, isBlock);
     const block = { cost: 0, slots: 0, blockedUntil: at + blockedMs };

@@ -17,7 +17,7 @@ function expiryUnder(limit: Limit, { at, cost }: Use): number {
   return at + 2 * spanOf(limit, Math.max(limit.burst, debt));
 }
 
-/** Uses in the same slice of time can be merged. A slice never crosses the edge of a window. */
+/** Uses in the same slice of time can be merged. A slice never crosses the boundary of a window. */
 function sliceOf(at: number, limit: Limit): number {
   if (limit.periods) return at - ((at - limit.periods.around(at)[1]) % DAY_MS);
   if (limit.monthly) return Math.floor(at / DAY_MS);
@@ -101,7 +101,7 @@ export class PendingWrite {
     return now < windowEnd ? 0 : paid;
   }
 
-  /** If this is a deferred use that is in flight: resolves when its call ends, with an answer or without. */
+  /** If this is a deferred use that is in flight: resolves when that ends, with an answer or without. */
   whenEnded(): Promise<void> | undefined {
     if (!this.isDeferred || this.state !== 'sent') return undefined;
     return new Promise((wake) => (this.waiters ??= []).push(wake));

@@ -2,15 +2,15 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Clock } from '../../../util/time.js';
 import { Check } from '../../check.js';
 import type { Counter } from '../../counters/counter.js';
-import type { BatchQueues } from '../batch/batch-queues.js';
+import type { Dispatcher } from '../batch/dispatcher.js';
 import {
   Action,
   actionFor,
   AlgorithmFailure,
-  Call,
+  Operation,
   Unconfirmed,
-  type CallResult,
-} from '../batch/call.js';
+  type OperationResult,
+} from '../batch/operation.js';
 import { unsentUse, type Journal } from './journal.js';
 import { PendingWrite } from './pending-write.js';
 import { Schedule } from './schedule.js';
@@ -20,31 +20,37 @@ const MAX_IN_FLIGHT = 256;
 
 interface WriteBackListener {
   /** Redis has run a write. `isComplete` means that its answer includes all that was decided in an outage. */
-  answered(call: Call, isComplete: boolean): void;
+  answered(operation: Operation, isComplete: boolean): void;
   /** A use that `sync` has admitted cannot be sent now, so the outage mode has to count it. */
   overdue(counter: Counter, use: PendingWrite): void;
 }
 
 /** Returns undefined for a refund that has to wait until Redis has confirmed its charge. */
-function callFor(
+function operationFor(
   counter: Counter,
   write: PendingWrite,
   now: number,
-  onEnd: (call: Call) => void,
-): Call | undefined {
+  onEnd: (operation: Operation) => void,
+): Operation | undefined {
   const { rule, refunds, cost, slots, at, blockedUntil, pauses } = write;
   const check = new Check(counter, rule, refunds?.cost ?? 0);
   if (!refunds) {
     const paid = write.creditsOwed(now);
     const settlement = { cost, slots, blockedUntil, pauses, paid, madeAt: at };
     const action = write.resets ? Action.reset : actionFor(check, settlement);
-    return new Call(action, [check], onEnd, settlement);
+    return new Operation(action, [check], onEnd, settlement);
   }
   const ref =
     refunds.charge instanceof PendingWrite ? refunds.charge.refForRefund(-cost) : refunds.charge;
   if (!ref) return undefined;
   refunds.charge = ref;
-  return new Call(Action.settle, [check], onEnd, { cost, slots }, check.unanswered().moveTo(ref));
+  return new Operation(
+    Action.settle,
+    [check],
+    onEnd,
+    { cost, slots },
+    check.unanswered().moveTo(ref),
+  );
 }
 
 /**
@@ -54,18 +60,18 @@ function callFor(
 export class WriteBack {
   private readonly schedule: Schedule;
   private inFlight = 0;
-  private unconfirmedCalls = 0;
+  private unconfirmedOperations = 0;
   private onIdle: (() => void) | undefined;
   private state: 'open' | 'closing' | 'closed' = 'open';
 
   constructor(
-    private readonly queues: BatchQueues,
+    private readonly dispatcher: Dispatcher,
     readonly journal: Journal,
     private readonly clock: Clock,
     private readonly listener: WriteBackListener,
   ) {
     this.schedule = new Schedule(journal.overdueCounters, () => this.sendDue());
-    queues.health.on('recovered', () => this.schedule.retrySoon());
+    dispatcher.health.on('recovered', () => this.schedule.retrySoon());
   }
 
   /** Records a use that is to be sent within `delayMs`. Returns undefined while Redis cannot keep up. */
@@ -99,26 +105,28 @@ export class WriteBack {
       if (failure) write.state = 'sent';
       this.journal.add(counter, write, this.clock());
       if (failure) this.failed(counter, write, failure);
-      else if (!this.queues.isDown(counter)) this.schedule.retrySoon();
+      else if (!this.dispatcher.isDown(counter)) this.schedule.retrySoon();
     }
   }
 
-  /** Sends a counter's pending writes, so that Redis runs them before the next call about that counter. */
+  /** Sends a counter's pending writes, so that Redis runs them before the next operation about that counter. */
   send(counter: Counter): void {
     if (!counter.pending) return;
     const isPaused = this.schedule.pausedPolicies.has(counter.pending[0].rule.policy);
-    if (isPaused || this.queues.isDown(counter)) return this.markOverdue(counter);
+    if (isPaused || this.dispatcher.isDown(counter)) return this.markOverdue(counter);
     const now = this.clock();
     if (this.journal.overdueCounters.has(counter))
       this.journal.remove(counter, (write) => write.isObsolete(now));
     let sent = 0;
     for (const write of counter.pending ?? []) {
       if (write.state !== 'waiting') continue;
-      const call = callFor(counter, write, now, (ended) => this.ended(counter, write, ended));
-      if (!call) continue;
+      const operation = operationFor(counter, write, now, (ended) =>
+        this.ended(counter, write, ended),
+      );
+      if (!operation) continue;
       write.state = 'sent';
       this.inFlight++;
-      this.queues.submit(call);
+      this.dispatcher.submit(operation);
       if (++sent === MAX_IN_FLIGHT) break;
     }
   }
@@ -132,11 +140,11 @@ export class WriteBack {
     }
   }
 
-  /** Calls `onResult` once Redis has said whether it ran a call whose reply was lost. */
-  whenKnown(failure: Unconfirmed, onResult: (result: CallResult) => void): void {
-    this.unconfirmedCalls++;
+  /** Calls `onResult` once Redis has said whether it ran an operation whose reply was lost. */
+  whenKnown(failure: Unconfirmed, onResult: (result: OperationResult) => void): void {
+    this.unconfirmedOperations++;
     void failure.result.then((result) => {
-      this.unconfirmedCalls--;
+      this.unconfirmedOperations--;
       onResult(result);
     });
   }
@@ -148,8 +156,8 @@ export class WriteBack {
     for (;;) {
       this.schedule.flush();
       if (this.inFlight > 0) await new Promise<void>((resolve) => (this.onIdle = resolve));
-      const isDone = journal.overdue + journal.deferred + this.unconfirmedCalls === 0;
-      if (isDone || !(await this.queues.probeWhileClosing())) break;
+      const isDone = journal.overdue + journal.deferred + this.unconfirmedOperations === 0;
+      if (isDone || !(await this.dispatcher.probeWhileClosing())) break;
       await nextTurn();
     }
     this.state = 'closed';
@@ -165,18 +173,18 @@ export class WriteBack {
     if (this.inFlight === 0) this.onIdle?.();
   }
 
-  private ended(counter: Counter, write: PendingWrite, call: Call): void {
+  private ended(counter: Counter, write: PendingWrite, operation: Operation): void {
     this.inFlight--;
-    if (call.failure) {
+    if (operation.failure) {
       this.schedule.failed(write.rule.policy);
       this.markOverdue(counter);
-      this.failed(counter, write, call.failure);
+      this.failed(counter, write, operation.failure);
     } else if (write.state === 'sent') {
       this.schedule.succeeded(write.rule.policy);
-      write.confirm(call.checks[0]);
+      write.confirm(operation.checks[0]);
       this.journal.remove(counter, ({ state }) => state === 'confirmed');
       const isComplete = counter.pending?.every(({ isDeferred }) => isDeferred) ?? true;
-      this.listener.answered(call, isComplete);
+      this.listener.answered(operation, isComplete);
       if (!isComplete) this.schedule.retrySoon();
     }
     write.wakeWaiters();
@@ -190,13 +198,13 @@ export class WriteBack {
     else this.resolve(counter, write, 'not run');
   }
 
-  private resolve(counter: Counter, write: PendingWrite, result: CallResult): void {
+  private resolve(counter: Counter, write: PendingWrite, result: OperationResult): void {
     if (write.state !== 'sent') return;
     if (result === 'unknown')
       return this.drop(counter, write, 'it cannot tell whether Redis got it');
     if (result === 'not run') write.state = 'waiting';
     else write.confirm(result[0]);
-    if (!this.queues.isDown(counter)) this.schedule.retrySoon();
+    if (!this.dispatcher.isDown(counter)) this.schedule.retrySoon();
   }
 
   private drop(counter: Counter, write: PendingWrite, reason: string): void {

@@ -1,4 +1,10 @@
-import { isRecord, parseBoolean, parseRecord, requireKnownFields, type Parser } from './values.js';
+import {
+  isRecord,
+  parseBoolean,
+  parseRecord,
+  requireKnownFields,
+  type Parser,
+} from './parse-values.js';
 
 /** A field that is parsed even when it is left out. */
 export interface AlwaysParsed<Parsed> {

@@ -1,6 +1,6 @@
 import { closest, distance } from 'fastest-levenshtein';
-import { mistake, RateLimitConfigError } from '../../util/errors.js';
-import { isThenable } from '../../util/maybe-promise.js';
+import { mistake, RateLimitConfigError } from './errors.js';
+import { isThenable } from './maybe-promise.js';
 
 const GROUPED_DIGITS = /^[1-9]\d{0,2}(?:[,_'\s]\d{3})+$/;
 const SCALED_NUMBER = /^(\d+(?:\.\d+)?)\s?([kKM]|[eE]\+?\d{1,2})$/;

@@ -9,30 +9,33 @@ import type { Check } from '../../check.js';
 export const Action = { consume: 1, writeBack: 2, peek: 3, settle: 4, reset: 5, grant: 6 } as const;
 
 /** The script has a quicker way for a settlement that corrects no charge and brings no block. */
-export function actionFor({ generation, rule }: Check, settlement: Settlement): Call['action'] {
+export function actionFor(
+  { generation, rule }: Check,
+  settlement: Settlement,
+): Operation['action'] {
   const { cost, blockedUntil, paid } = settlement;
   const onlyAddsUse = generation === NO_GENERATION && cost > 0 && !blockedUntil && !paid;
   return onlyAddsUse && rule.limits.every(isBuiltInRate) ? Action.writeBack : Action.settle;
 }
 
-/** The result of a call whose reply was lost. If Redis has run it, these are its answered checks. */
-export type CallResult = readonly Check[] | 'not run' | 'unknown';
+/** The result of an operation whose reply was lost. If Redis has run it, these are its answered checks. */
+export type OperationResult = readonly Check[] | 'not run' | 'unknown';
 
-/** A call was sent and not answered, so Redis may or may not have run it. After any other failure it has not. */
+/** An operation was sent and not answered, so Redis may or may not have run it. After any other failure it has not. */
 export class Unconfirmed extends RateLimitStoreError {
   /** @param result Resolves when Redis answers again. */
   constructor(
     cause: Error,
-    readonly result: Promise<CallResult>,
+    readonly result: Promise<OperationResult>,
   ) {
     super(cause.message);
   }
 }
 
-/** Redis works, but an algorithm raised an error for this call, and would do so again. */
+/** Redis works, but an algorithm raised an error for this operation, and would do so again. */
 export class AlgorithmFailure extends RateLimitStoreError {}
 
-/** While a Cluster moves a hash slot, only a call with a single key is sure to run. */
+/** While a Cluster moves a hash slot, only an operation with a single key is sure to run. */
 export class SlotMoving extends RateLimitStoreError {
   constructor() {
     super("the Cluster is moving this caller's hash slot");
@@ -44,18 +47,18 @@ function rethrow(error: unknown): never {
 }
 
 /** One atomic operation in Redis. Only `consume` and `grant` have more than one check. */
-export class Call<Result = unknown> {
+export class Operation<Result = unknown> {
   /** These two get what `listener` returns or throws. */
   resolve: (value: never) => void = ignore;
   reject: (error: unknown) => void = rethrow;
   failure: Error | undefined = undefined;
   isAnswered = false;
-  /** Set if the call has waited for start-up: when its timeout ends, on the clock of `Deadlines`. */
+  /** Set if the operation has waited for start-up: when its timeout ends, on the clock of `Deadlines`. */
   dueAt: number | undefined = undefined;
   granted: GrantResult | undefined = undefined;
-  /** This call and the equal ones after it, which Redis runs as one. */
-  repeats: Call[] | undefined = undefined;
-  /** The call's batch. If that was resent, the answer may be the recorded one of an earlier run. */
+  /** This operation and the equal ones after it, which Redis runs as one. */
+  repeats: Operation[] | undefined = undefined;
+  /** The operation's batch. If that was resent, the answer may be the recorded one of an earlier run. */
   sentIn: { readonly sentAt: number; readonly isResent: boolean } | undefined = undefined;
 
   /**
@@ -66,12 +69,12 @@ export class Call<Result = unknown> {
   constructor(
     readonly action: (typeof Action)[keyof typeof Action],
     public checks: readonly Check[],
-    readonly listener: (call: Call) => Result,
+    readonly listener: (operation: Operation) => Result,
     readonly operand?: Settlement | Grant,
     readonly charge?: Check,
   ) {}
 
-  /** Ends a call that cannot be sent. The listener never runs inside the code that submits it. */
+  /** Ends an operation that cannot be sent. The listener never runs inside the code that submits it. */
   failSoon(failure: Error): void {
     this.failure = failure;
     queueMicrotask(() => this.end());

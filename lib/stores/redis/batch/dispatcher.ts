@@ -8,12 +8,12 @@ import type { RedisLink } from '../link.js';
 import { encodeScript, type EncodedScript } from './batch-command.js';
 import { BatchQueue } from './batch-queue.js';
 import type { Breaker } from './breaker.js';
-import { SlotMoving, type Call } from './call.js';
 import { decisionScript } from './decision-script.js';
+import { SlotMoving, type Operation } from './operation.js';
 import { StoreHealth } from './store-health.js';
 
-/** Sends calls to Redis: through one queue for a single server, or one for each hash tag on Cluster. */
-export class BatchQueues {
+/** Sends operations to Redis: through one queue for a single server, or one for each hash tag on Cluster. */
+export class Dispatcher {
   readonly health: StoreHealth;
   private readonly script: EncodedScript;
   private queues: BatchQueue[];
@@ -34,7 +34,7 @@ export class BatchQueues {
     connection.on('ready', () => {
       if (layout.tagPrefixes[0] !== this.queues[0].keyPrefix) this.useHashTags();
       void this.probe();
-      // A restart of Redis can be over before any call has failed.
+      // A restart of Redis can be over before any operation has failed.
       this.health.announceRecovery();
     });
     // Housekeeping reaches only one shard, so it would not notice the loss of another.
@@ -65,7 +65,7 @@ export class BatchQueues {
     await Promise.all(this.queues.map(({ breaker }) => breaker.probe()));
   }
 
-  /** For a closing instance: asks about unconfirmed calls, and returns whether to keep trying. */
+  /** For a closing instance: asks about unconfirmed operations, and returns whether to keep trying. */
   async probeWhileClosing(): Promise<boolean> {
     const breakers = this.queues
       .map(({ breaker }) => breaker)
@@ -88,10 +88,10 @@ export class BatchQueues {
     return this.of(counter).breaker.failure !== undefined;
   }
 
-  /** The call's checks must share a queue. The calls of one turn of the event loop leave together. */
-  submit(call: Call): void {
-    if (!this.isStarted) return void this.submitOnceStarted(call);
-    this.of(call.checks[0].counter).submit(call);
+  /** The operation's checks must share a queue. The operations of one turn of the event loop leave together. */
+  submit(operation: Operation): void {
+    if (!this.isStarted) return void this.submitOnceStarted(operation);
+    this.of(operation.checks[0].counter).submit(operation);
     if (this.isFlushScheduled) return;
     this.isFlushScheduled = true;
     // While checks come one at a time, waiting for the end of the turn would gather no others.
@@ -122,18 +122,18 @@ export class BatchQueues {
     return link.layout.tagPrefixes.map((prefix) => new BatchQueue(prefix, link, script, health));
   }
 
-  /** A call's queue is not known before the topology is. The wait for that counts toward its timeout. */
-  private async submitOnceStarted(call: Call): Promise<void> {
+  /** An operation's queue is not known before the topology is. The wait for that counts toward its timeout. */
+  private async submitOnceStarted(operation: Operation): Promise<void> {
     const waiting = this.link.connection.deadlines.race(({ dueAt }) => {
-      call.dueAt = dueAt;
+      operation.dueAt = dueAt;
       return this.start();
     });
     await waiting.catch(ignore);
     this.isStarted = true;
-    // The store splits a call whose checks turn out to need several queues.
-    const queues = new Set(call.checks.map(({ counter }) => this.of(counter)));
-    if (queues.size > 1) call.failSoon(new SlotMoving());
-    else this.submit(call);
+    // The store splits an operation whose checks turn out to need several queues.
+    const queues = new Set(operation.checks.map(({ counter }) => this.of(counter)));
+    if (queues.size > 1) operation.failSoon(new SlotMoving());
+    else this.submit(operation);
   }
 
   /** On Cluster, the batches for one master leave in one write, and so come back in one read. */

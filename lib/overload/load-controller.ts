@@ -16,7 +16,7 @@ const BACKOFF = { firstMs: 250, maxMs: 16_000, resetMs: 60_000 };
  * Decides which requests start, which wait and which are shed. It reads no clock and sets no timer,
  * so it can run in a simulation.
  */
-export class Controller<Request extends TrackedRequest> {
+export class LoadController<Request extends TrackedRequest> {
   readonly inFlight = new InFlight();
   readonly queue: RequestQueue<Request>;
   /** There is no limit until the app shows a queue of its own. */
@@ -107,7 +107,7 @@ export class Controller<Request extends TrackedRequest> {
  * Starts every request in the order of arrival, and keeps the queue only as a model. One request
  * leaves the model each time that the app gets through one. Those that expire would have been shed.
  */
-export class ShadowController<Request extends TrackedRequest> extends Controller<Request> {
+export class ShadowController<Request extends TrackedRequest> extends LoadController<Request> {
   private readonly waiting = new Set<Request>();
   private limitUsedAt: number | undefined;
 

@@ -2,8 +2,8 @@ import { runAfter, type Clock } from '../../util/time.js';
 import { Check } from '../check.js';
 import type { Counter } from '../counters/counter.js';
 import { Field, lastAnswerOf } from '../counters/last-answer.js';
-import type { BatchQueues } from './batch/batch-queues.js';
-import { Action, Call } from './batch/call.js';
+import type { Dispatcher } from './batch/dispatcher.js';
+import { Action, Operation } from './batch/operation.js';
 
 /** At most this many counters are read again in each interval. */
 const MAX_OUTDATED = 64;
@@ -11,23 +11,23 @@ const REFRESH_INTERVAL_MS = 100;
 const IDLE_AFTER_MS = 10_000;
 
 /** Keeps Redis's last answer on each counter, for `sync` and the fallback to start from. */
-export class LastAnswers {
+export class AnswerTracker {
   private readonly outdated = new Set<Counter>();
   private notedAt = 0;
   private timer: NodeJS.Timeout | undefined;
 
   constructor(
-    private readonly queues: BatchQueues,
+    private readonly dispatcher: Dispatcher,
     private readonly clock: Clock,
   ) {}
 
-  /** Stores the answers of a call. They replace whatever the fallback has counted. */
-  note({ action, checks, sentIn }: Call): void {
+  /** Stores the answers of an operation. They replace whatever the fallback has counted. */
+  note({ action, checks, sentIn }: Operation): void {
     for (let index = 0; index < checks.length; index++) {
       const check = checks[index];
       const { counter, rule, at } = check;
       if (action !== Action.peek) this.notedAt = at;
-      // The answer to a resent call can be the record of an earlier run.
+      // The answer to a resent operation can be the record of an earlier run.
       const isOlder = sentIn?.isResent && at < (counter.lastAnswer?.[Field.at] ?? 0);
       if (isOlder || rule.unshown === rule.limits.length) continue;
       counter.lastAnswer = lastAnswerOf(check, counter.lastAnswer);
@@ -60,8 +60,9 @@ export class LastAnswers {
     for (const counter of this.outdated) {
       const rule = counter.lastRule;
       if (!rule || counter.segments) continue;
-      const keep = (call: Call): unknown => call.failure ?? this.note(call);
-      if (!isIdle) this.queues.submit(new Call(Action.peek, [new Check(counter, rule, 0)], keep));
+      const keep = (operation: Operation): unknown => operation.failure ?? this.note(operation);
+      if (!isIdle)
+        this.dispatcher.submit(new Operation(Action.peek, [new Check(counter, rule, 0)], keep));
       else if (!rule.sync) this.forget(counter);
     }
     this.outdated.clear();
