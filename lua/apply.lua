@@ -38,7 +38,7 @@ local function apply(counter, rule, cost, slots, taken, at, arranged)
       if id ~= limit.id or position == limit_count and stop ~= #counter then
         return
       elseif time > now + CLOCK_JITTER and id < FIRST_CUSTOM_ID and not arranged then
-        -- The clock has stepped back. The time of an app's own algorithm proves nothing.
+        -- A time in the future means that the clock stepped back. An app's algorithm may store any number there.
         return
       end
     end

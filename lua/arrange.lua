@@ -9,7 +9,7 @@
 -- A counter gets a skew when the clock steps back behind its last change. Its own time then carries
 -- on as if there had been no step.
 
--- A longer step back is probably an error. Its correction would look like elapsed time, and refill quotas.
+-- A larger step back gets no skew. When the clock is corrected, the jump would refill quotas.
 local MAX_SKEW = 60000
 local MAX_FORMER_LIMITS = 32
 

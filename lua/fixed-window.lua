@@ -58,8 +58,8 @@ return function(_, now, limit, cost, taken, saved_at, used, _, size, ends_at)
     start, finish = bounds(at, limit)
   end
   local provisional, data = limit.provisional and limit.window >= DAY, nil
-  -- A count-only limit never starts a billing period. It also keeps the state's time, or carry-over
-  -- would take the count of a former plan for recent usage.
+  -- A provisional limit that only counts must not start a billing period. Nor may it advance the saved time, or
+  -- carry-over would treat an old plan's count as recent.
   local count_only = provisional and quota >= MAX_COUNT
   if provisional and ends_at == 0 then
     data, cost = pack('<I6', GUESSED), count_only and 0 or cost

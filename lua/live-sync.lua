@@ -37,7 +37,8 @@ local function nextStamp()
   return math.max(now, head.stamp + 1, seenStamp + 1)
 end
 
--- Also adds the new stamp to the marks. An instance that misses its mark knows that Redis has lost data.
+-- Saves the head, and adds its new stamp to the marks. If an instance's last seen stamp is not among them, Redis
+-- may have lost data.
 local function saveHead()
   local isFirst = head.stamp == 0
   head.stamp, head.stamped = nextStamp(), head.version
@@ -197,7 +198,7 @@ local function recentChanges()
 end
 
 if state == 'lost' then
-  -- A new head tells the instances that poll to look for lost data too.
+  -- Saving changes '#stamp', so instances that poll will sync and detect the loss too.
   head.history = ''
   head.restoring = now + restoringMicros
   saveHead()

@@ -10,7 +10,7 @@
 --     from, size  where the segment's data is in `counter`. It can be long, so it is not copied out
 --   returns wait, remaining, reset, refill, the new data or nothing if it is unchanged, time, count
 
--- A limit's kind is one of the first three or 0, plus the last two as flags.
+-- A limit's kind is 0, MONTHLY, CONCURRENT or WITH_PERIODS, plus the flags SOFT and PROVISIONAL.
 local MONTHLY, CONCURRENT, WITH_PERIODS, SOFT, PROVISIONAL = 1, 2, 3, 4, 8
 
 -- The `false` reserves room for the first item, which makes filling the table much faster.

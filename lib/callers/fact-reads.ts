@@ -24,7 +24,8 @@ export class FactReads {
   keyOf(caller: KnownCaller, { id, kind }: Identity): string {
     const own = ownFact(kind);
     const varying = this.facts.filter((fact) => fact !== own && caller[fact] !== undefined);
-    // A caller that is named by a hashed id lacks its text, so the function may answer differently.
+    // With only a hashed id the function cannot see the caller's name, so cache that answer
+    // separately.
     const start = own && caller[own] === undefined ? `?${id}` : id;
     return varying.length === 0 ? start : start + JSON.stringify(caller, varying);
   }

@@ -4,7 +4,7 @@ const FOUND_TTL_MS = 30_000;
 const NOT_FOUND_TTL_MS = 5000;
 /** How long an answer stands in for look-ups that fail, so that a database outage demotes nobody. */
 const LAST_GOOD_TTL_MS = 600_000;
-/** A caller who has run out is looked up again five times at once, and then once a second. */
+/** Once a caller's quota is spent, five rechecks expire its answer at once. Later ones wait a second. */
 const QUICK_RECHECKS = 5;
 const RECHECK_INTERVAL_MS = 1000;
 
@@ -15,7 +15,7 @@ export class Lookup<Value> {
   failed = false;
   /** True if the answer is only for the request that asked. */
   isPrivate = false;
-  /** The number of the latest refresh that is known not to concern this answer. */
+  /** The value of `Refreshes.latest` when this answer was loaded or last validated. */
   freshAt = 0;
   /** Counts from `answeredAt`. A small integer takes a third of the memory of a timestamp. */
   private ttlMs = 0;

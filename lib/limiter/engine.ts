@@ -41,10 +41,7 @@ function createRegistry(config: Config, algorithms: readonly Algorithm[]): Polic
   return registry;
 }
 
-/**
- * Builds the parts of one limiter, connects them, and starts and stops them. Only a Nest module and
- * `createLimiter` hold the engine. Every other class takes the parts that it uses.
- */
+/** Builds, starts and stops the parts of one limiter. A class declares only the parts that it uses. */
 export class Engine {
   readonly log = this.host.log;
   /** Throttled, for warnings that a request can cause. */

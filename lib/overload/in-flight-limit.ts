@@ -8,7 +8,10 @@ const MIN_LIMIT = 2;
 const SAMPLE = { minMs: 100, maxMs: 1500, size: 30 };
 /** A trial has to make requests `speedUp` times quicker, or there was no queue. */
 const TRIAL = { speedUp: 2, sampleSize: 12, drainMs: 500 };
-/** The share of the throughput that a probe has to keep, to have kept all of it or most of it. */
+/**
+ * A probe's throughput as a share of the earlier rate. Above `all` it is unchanged. Below `most` the
+ * limit was too low.
+ */
 const KEPT = { all: 0.9, most: 0.7 };
 /** The limit grows while requests wait and none is shed yet, in case it is why they wait. */
 const GROWTH = 1.05;

@@ -40,7 +40,7 @@ export class LoadController<Request extends TrackedRequest> {
     return this.queue.unlimited.size > 0 || (this.queue.limited.size > 0 && this.hasRoom);
   }
 
-  /** Whether a new request has to start because it cannot wait. Our queue makes room by shedding. */
+  /** Whether a request must bypass a full queue. Only in shadow mode: an enforcing queue sheds instead. */
   get isFull(): boolean {
     return false;
   }

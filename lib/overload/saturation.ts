@@ -55,7 +55,7 @@ function saturationIn(interval: Interval, isLoopBusy: boolean): Saturation | und
   const sum = (of: (route: RouteStats, sample: Sample) => number): number =>
     suspects.reduce((total, [route, sample]) => total + of(route, sample), 0);
   const inFlightNow = sum((route) => route.inFlight);
-  // A timer never sees work that fills the event loop in flight, but its latencies show it.
+  // CPU-bound requests finish before our timer fires, so also estimate from latencies (Little's law).
   const inFlight = Math.max(inFlightNow, sum((_route, { totalMs }) => totalMs) / late.ms);
   if (inFlight < MIN_IN_FLIGHT) return undefined;
   const responses = sum((_route, sample) => sample.responses);

@@ -13,11 +13,11 @@ import { TrackedDecision } from '../request/tracked-decision.js';
 /** Where a caller stands against one limit. */
 export interface Usage {
   readonly policy: string;
-  /** The limit's name. */
+  /** As in the IETF headers. */
   readonly name: string;
   readonly quota: number;
   readonly used: number;
-  /** Of the quota. */
+  /** The quota that is left, without credits. */
   readonly remaining: number;
   /** What can be spent after that. Only a policy's longest limit has any. */
   readonly credits: number;

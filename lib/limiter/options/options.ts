@@ -31,9 +31,9 @@ export interface RateLimitOptions {
   /** IPv6 addresses that share this many leading bits are one caller. Default 64. */
   ipv6Prefix?: Count;
   identify?: IdentifyOptions;
-  /** Policies by name. Each has one counter for a caller, whoever names it. */
+  /** Policies by name. Handlers that name one share a caller's counter, unless it has `perRoute`. */
   policies?: Readonly<Record<PolicyName, PolicyOptions>>;
-  /** Policies for every handler. */
+  /** Policies for every handler, except GraphQL field resolvers and a microservice's events. */
   global?: PolicyName | readonly PolicyName[];
   /** Policies for every HTTP request and WebSocket handshake, before body parsing and routing. */
   edge?: PolicyName | readonly PolicyName[];
@@ -51,7 +51,7 @@ export interface RateLimitOptions {
   algorithms?: readonly ((new (...injected: never[]) => Algorithm) | Algorithm)[];
   /** The most counters kept in a process. Long-unused ones go first. Default 250,000. */
   maxKeys?: Count;
-  /** On Cluster, the number of slots that callers are spread over. Default 12. */
+  /** On Cluster, the number of hash tags that callers are spread over. Default 12. */
   hashTags?: Count;
   /** Whether to keep metrics and top callers. Default true. */
   telemetry?: boolean | string;

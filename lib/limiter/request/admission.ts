@@ -43,10 +43,7 @@ function itself(decision: TrackedDecision): TrackedDecision {
   return decision;
 }
 
-/**
- * The state of one request, or of one call from code, as it passes its policies. Each stage calls
- * `decide`, which creates the checks, charges them, and reports the decision.
- */
+/** The state of one request, or one call from code. Each stage runs `decideThen` once. */
 export class Admission<Source extends AnySource = AnySource> {
   readonly exchange = this.caller.exchange;
   /** The checks of all stages so far, one for each policy. */
@@ -143,7 +140,7 @@ export class Admission<Source extends AnySource = AnySource> {
     });
   }
 
-  /** Adds a stage's answered checks to the request. A refusal refunds all that it has paid. */
+  /** Adds a stage's answered checks to the request. A refusal refunds the earlier stages too. */
   private keep(
     checks: readonly PolicyCheck[],
     allowed: boolean,

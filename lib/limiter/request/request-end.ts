@@ -53,6 +53,7 @@ export class RequestEnd {
     return this.response !== 'pending' && this.holds <= 0;
   }
 
+  /** A call that got no further than the guards was rejected by one. */
   private get isError(): boolean {
     return this.thrown !== undefined || this.reached === 'guards' || (this.status ?? 0) >= 400;
   }

@@ -135,6 +135,6 @@ export class EventGate {
   }
 }
 
-/** Nest destroys this module first, so that waiting events run while the app's providers still work. */
+/** Nest 11 and later destroy this module first, so waiting events run while the app's providers work. */
 @Module({ providers: [EventGate], exports: [EventGate] })
 export class EventGateModule {}

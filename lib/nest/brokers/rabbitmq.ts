@@ -133,7 +133,7 @@ export function followChannel(channel: object, source: RabbitQueue): void {
 /** Registers a message with several handlers. Returns the function to call when all have finished. */
 export function shareMessage(context: RmqContext): () => void {
   const message = context.getMessage();
-  // The first handler finishes last, since it waits for the others.
+  // Only the first handler answers the broker. Nest makes it wait for the others.
   if (shared.has(message)) return ignore;
   shared.set(message, ignore);
   return () => {

@@ -53,7 +53,7 @@ export function admit(route: Route, context: ExecutionContext): RequestAdmission
   admission.caller.input = transport.inputOf?.(context);
   if (!route.needsEnd) return admission;
   admission.end.reached = 'guards';
-  if (route.countsFailures) admission.end.gainedUser = admission.caller.watchLogin();
+  if (route.watchesLogin) admission.end.gainedUser = admission.caller.watchLogin();
   transport.followEnd?.(context, admission.end);
   return admission;
 }

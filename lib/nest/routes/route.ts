@@ -78,7 +78,8 @@ export class Route {
   readonly mayBeEvent = this.kind === 'rpc' || this.kind === 'event';
   /** Whether a policy needs to know when and how the handler ends. */
   readonly needsEnd: boolean;
-  readonly countsFailures: boolean;
+  /** Whether to notice a login, which tells a successful redirect from a failed one. */
+  readonly watchesLogin: boolean;
   bindingsAt = byPosition(this.bindings);
   /** Picks the checks that wait for the app's interceptors. See `allowPostponing`. */
   postpones: ((check: PolicyCheck, caller: RequestCaller) => boolean) | undefined = undefined;
@@ -98,7 +99,7 @@ export class Route {
   ) {
     const withEdge = kind === 'http' ? [...bindings, ...parts.edge] : bindings;
     this.needsEnd = withEdge.some(({ entry }) => entry.current.needsEnd);
-    this.countsFailures = kind === 'http' && withEdge.some(countsFailures);
+    this.watchesLogin = kind === 'http' && withEdge.some(countsFailures);
     // A live change can give a policy tiers, which moves it to a later stage.
     for (const { entry } of bindings)
       entry.onChange(() => (this.bindingsAt = byPosition(bindings)));

@@ -14,7 +14,7 @@ import {
 
 /** The segment whose `count` is the skew: how far the counter's clock is ahead of the store's. */
 const SKEW_ID = 1;
-/** A longer step back is probably an error. Its correction would look like elapsed time, and refill quotas. */
+/** A larger step back gets no skew. When the clock is corrected, the jump would refill quotas. */
 const MAX_SKEW_MS = 60_000;
 const MAX_FORMER_LIMITS = 32;
 

@@ -18,7 +18,7 @@ export interface OwnOptions extends RedisOptions {
 }
 
 interface OwnClusterOptions extends ClusterOptions {
-  /** Whether to learn the slots from redirections alone. */
+  /** Whether to learn the hash slots from redirections alone. */
   withoutMap?: boolean;
 }
 
@@ -116,7 +116,7 @@ export function createClient(source: RedisSource, reconnection: RedisOptions): C
   return new Redis({ ...source, ...options });
 }
 
-/** Fakes the refresh that a Cluster client waits for. The client then learns the slots from MOVED. */
+/** Fakes the refresh that a Cluster client waits for. The client then learns the hash slots from MOVED. */
 function skipMapOfSlots(cluster: Cluster): void {
   cluster.refreshSlotsCache = (done): void =>
     process.nextTick(() => {

@@ -218,7 +218,10 @@ export class Connection extends EventEmitter<Record<'ready' | 'lost' | 'tick', [
     await this.connect();
   }
 
-  /** ioredis counts attempts too, but starts again at each handshake, which a replica also passes. */
+  /**
+   * ioredis resets its own count at each handshake, so it would never back off from a read-only
+   * replica.
+   */
   private nextDelay(): number {
     this.isFirstRetry = this.isStable;
     if (this.isStable) this.attempts = 0;

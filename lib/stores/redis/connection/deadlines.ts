@@ -10,7 +10,7 @@ const CLOSING_MS = 500;
 /** How long a shutdown waits for a Redis that keeps answering. */
 const MAX_CLOSING_MS = 5000;
 
-/** A class, because V8 may allocate a literal in its old space, where it would keep a batch alive. */
+/** Not an object literal: V8 may allocate those in the old generation, where they keep batches alive. */
 export class Deadline {
   over = false;
 

@@ -25,8 +25,8 @@ interface RedisInternals {
 }
 
 /**
- * A span would belong to no request, or put a whole batch of callers' keys in the trace of one.
- * OpenTelemetry's instrumentation keeps each method that it has wrapped as `__original`.
+ * Keeps our commands out of traces, since a batch serves many requests and holds their callers' keys.
+ * OpenTelemetry keeps each method that it has wrapped as `__original`.
  */
 function hideFromTracing(node: Redis): void {
   let { connect } = Redis.prototype;

@@ -29,7 +29,7 @@ async function copy(client: Cluster, from: string, to: string, replaces: boolean
 
 /** Returns how many counters it has copied. The old keys stay, for instances that still use them. */
 async function copyAll(client: Cluster, layout: KeyLayout, replaces: boolean): Promise<number> {
-  // A client without the map of slots learns of each master only by being redirected to it.
+  // A client without the map of hash slots learns of each master only by being redirected to it.
   await Promise.all(layout.tagPrefixes.map((prefix) => client.mget(`${prefix}probe`)));
 
   const untagged = layout.pattern.replace(/\*$/, '[^{]*');

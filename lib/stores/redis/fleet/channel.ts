@@ -13,7 +13,7 @@ import { CHANGED, FREED, MANY_FREED, Outbox, RESET, type Message } from './outbo
 const THROTTLE_MS = 25;
 const FIRST_RETRY_MS = 250;
 const MAX_RETRY_MS = 60_000;
-/** A refresh travels as the reset of this prefix and a caller's id. No counter's key starts with it. */
+/** A refresh is sent as a reset of the key '?' + the caller's id. No counter's key starts with '?'. */
 const REFRESH = '?';
 
 /** The publish and subscribe channel between instances. A lost message only delays its news. */

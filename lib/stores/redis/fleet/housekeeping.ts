@@ -96,7 +96,7 @@ export class Housekeeping {
     this.running.delete(task);
   }
 
-  /** An outage has a log line of its own. This warning is for a Redis that does decide. */
+  /** Warns once if housekeeping keeps failing while Redis is up. Outages are logged elsewhere. */
   private warnOfFailures(): void {
     const [taskFailure] = this.failures.values();
     const cause = taskFailure ?? this.link.channel.failure;

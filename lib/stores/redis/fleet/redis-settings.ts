@@ -183,7 +183,7 @@ export class RedisSettings implements SharedSettings {
     return reply;
   }
 
-  /** Where the copy is ahead of Redis, it is restored after a loss, and else it follows Redis. */
+  /** Reads all settings. After a data loss it writes our newer ones back. Otherwise Redis's win. */
   private async readEverything(version: number): Promise<void> {
     // Removals go first, so that restoring them makes room.
     const unmatched = new Map([...this.removed, ...this.present]);

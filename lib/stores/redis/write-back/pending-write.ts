@@ -89,8 +89,8 @@ export class PendingWrite {
   }
 
   /**
-   * The credits that Redis must take for this use. Under 'split', the instance's share may have run out
-   * before the quota did. So Redis decides by itself for as long as it has that window's usage.
+   * The credits that Redis must deduct. Under 'split', this instance may have spent credits while
+   * shared quota remained. So this is 0 until the window ends, and Redis works the amount out.
    */
   creditsOwed(now: number): number {
     const { rule, paid, at } = this;
@@ -118,8 +118,8 @@ export class PendingWrite {
   }
 
   /**
-   * Where the use is in Redis, once it is confirmed. The credits that a refund of `cost` returns
-   * are given out once.
+   * The confirmed charge that a refund refers to. It removes the refunded credits from that, so that
+   * a second refund cannot return them again.
    */
   refForRefund(cost: number): ChargeRef | undefined {
     const { current } = this;

@@ -3,7 +3,7 @@ import { alignDown } from '../../../algorithms/arithmetic.js';
 import { runAfter } from '../../../util/time.js';
 import type { Counter } from '../../counters/counter.js';
 
-/** With this many, a counter waits for nearly all of its delay, and so merges the most uses. */
+/** Due times are rounded down to this fraction of the delay, so that nearby counters share a timer. */
 const BUCKETS_PER_DELAY = 16;
 const RETRY_MS = 20;
 const MAX_BACKOFF_MS = 30_000;

@@ -15,7 +15,7 @@ import { unsentUse, type Journal } from './journal.js';
 import { PendingWrite } from './pending-write.js';
 import { Schedule } from './schedule.js';
 
-/** A live check never waits behind more writes than this. */
+/** Background sending pauses at this many writes in flight, so that live checks get their turn. */
 const MAX_IN_FLIGHT = 256;
 
 interface WriteBackListener {
@@ -102,6 +102,7 @@ export class WriteBack {
     } else if (this.state === 'closed') {
       this.journal.reportDropped([write], 'the instance has closed');
     } else {
+      // It must not be sent again until `failed` knows that the first try did not run.
       if (failure) write.state = 'sent';
       this.journal.add(counter, write, this.clock());
       if (failure) this.failed(counter, write, failure);
