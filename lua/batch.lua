@@ -4,7 +4,7 @@
 -- KEYS     The batch's counters, each once. Then its record, if the batch has a number: see read.lua.
 -- ARGV[1]  Binary. A count, an index or a kind is one byte, a position is two, and the rest are doubles.
 --   head     the batch's number or 0, the deadline, a test clock's time or -1, the count of rules,
---            the position at which the checks end, the position of the rules
+--            the position at which the checks end, the position of the rules, 1 if it is sent again
 --   check    the action, how many more checks its operation has, how often the operation is repeated,
 --            the index of its key, the index of its rule, the position of its operand
 --   operand  the cost, the time (when a settlement was made or a grant expires), the kind.
@@ -41,7 +41,8 @@ local microseconds = clock[2] + 0
 local redis_now = clock[1] * 1000 + (microseconds - microseconds % 1000) / 1000
 
 local batch = ARGV[1]
-local batch_number, deadline, test_time, rule_count, checks_end, rules_at, checks_at = unpack_at('<dddBI2I2', batch)
+local batch_number, deadline, test_time, rule_count, checks_end, rules_at, resent, checks_at =
+  unpack_at('<dddBI2I2B', batch)
 if redis_now > deadline then
   return pack('<ddd', batch_number, redis_now, LATE)
 end

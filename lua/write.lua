@@ -9,9 +9,9 @@ if batch_number == 0 and is_empty then
   -- The probe writes, because PING succeeds even if Redis is full or read-only, or its ACL refuses these.
   call('PSETEX', keys[1], 1000, '')
   call('DEL', keys[1])
-elseif batch_number > 0 and (ttls[1] or next(ttls, 1) or is_empty) then
+elseif batch_number > 0 and (ttls[1] or next(ttls, 1) or is_empty or resent == 1) then
   -- The record goes first, so a Redis that refuses writes fails before any counter has changed.
-  -- A batch that changes nothing needs no record.
+  -- A batch that changes nothing needs no record, unless an earlier copy of it may still arrive.
   call('PSETEX', keys[#keys], RECORD_TTL, packed_reply)
 end
 

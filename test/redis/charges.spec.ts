@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { Redis } from 'ioredis';
 import { atOnce, inTurn, startLimiter } from '../support/app';
 import { afterTest, forThisTest } from '../support/cleanup';
@@ -84,6 +85,25 @@ it('runs a batch once, however often it arrives', async () => {
   await proxy.deliver();
   expect(await decision).toMatchObject({ degraded: false, remaining: 99_999 });
   expect(await usedInRedis(limiter, 'api', 'a')).toBe(1);
+});
+
+it('does not charge a refused check when the first copy of its batch arrives after the second', async () => {
+  const { server, limiter: other } = await onOwnRedis({ policies });
+  const proxy = await startProxy(server);
+  const { limiter } = await startLimiter({ redis: proxy.url, policies, timeout: '20s' });
+  const spent = await other.consume('api', 'a', { cost: 100_000 });
+  // Only a connection that has lasted a second is replaced without an outage.
+  await sleep(1100);
+  proxy.holdsRequests = true;
+  const decision = limiter.consume('api', 'a');
+  await until(() => proxy.hasHeld(':api:'));
+  proxy.holdsRequests = false;
+  proxy.cut();
+  expect(await decision).toMatchObject({ allowed: false, degraded: false });
+
+  await other.settle(spent, 10);
+  await proxy.sendCopy(':api:');
+  expect(await usedInRedis(limiter, 'api', 'a')).toBe(10);
 });
 
 it("leaves the app's client open and unchanged, and honours its keyPrefix", async () => {

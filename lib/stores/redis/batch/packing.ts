@@ -7,8 +7,16 @@ import type { Check } from '../../check.js';
 import type { Batch } from './batch.js';
 
 /** The offsets of the fields in the header, and in each of the checks that follow it. */
-const HEADER = { number: 0, deadline: 8, testTime: 16, ruleCount: 24, checksEnd: 25, rules: 27 };
-const HEADER_SIZE = 29;
+const HEADER = {
+  number: 0,
+  deadline: 8,
+  testTime: 16,
+  ruleCount: 24,
+  checksEnd: 25,
+  rules: 27,
+  isResent: 29,
+};
+const HEADER_SIZE = 30;
 const CHECK = { action: 0, following: 1, repeats: 2, key: 3, rule: 4, operand: 5 };
 const CHECK_SIZE = 7;
 const LOT_SIZE = 12;
@@ -107,7 +115,7 @@ function indexAmong(rules: Rule[], wanted: Rule): number {
  * @param now Redis's time, near enough to choose the billing periods to send.
  */
 export function packBatch(
-  { record, operations, keyIndexes }: Batch,
+  { record, operations, keyIndexes, isResent }: Batch,
   now: number,
   deadline: number,
   testTime = NO_TEST_TIME,
@@ -145,6 +153,7 @@ export function packBatch(
   buffer[HEADER.ruleCount] = rules.length;
   view.setUint16(HEADER.checksEnd, checksEnd, true);
   view.setUint16(HEADER.rules, end + 1, true);
+  buffer[HEADER.isResent] = Number(isResent);
   for (const rule of rules) appendRule(rule, testTime < 0 ? now : testTime);
   return new Uint8Array(buffer.buffer, buffer.byteOffset, end);
 }
