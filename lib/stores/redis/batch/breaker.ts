@@ -40,8 +40,12 @@ export class Breaker {
   private async test(): Promise<void> {
     // For an empty batch without a record, the script tries every kind of write.
     await this.run(new Batch());
-    while (this.unconfirmed.size > 0)
-      await Promise.all([...this.unconfirmed.keys()].map((lost) => this.inquireAbout(lost)));
+    while (this.unconfirmed.size > 0) {
+      const inquiries = [...this.unconfirmed.keys()].map((lost) => this.inquireAbout(lost));
+      // Fail only when all have ended. A second inquiry about one batch would free its record twice.
+      await Promise.allSettled(inquiries);
+      await Promise.all(inquiries);
+    }
   }
 
   private async inquireAbout(lost: Batch): Promise<void> {
