@@ -120,6 +120,8 @@ async function step(simulation, { limiters, relays }, random) {
   simulation.inDoubt.clear();
   await simulation.bursts(limiters, random, 80).finally(() => (faults.running = false));
   await Promise.all(tasks);
+  // A failed batch may land until its deadline. It carries the test clock's time, which must not move.
+  if (isFaulty) await sleep(TIMEOUT_MS);
   simulation.checkBound();
   simulation.checkRefusals();
   await simulation.untilExact(limiters[0]);

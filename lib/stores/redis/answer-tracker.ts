@@ -28,13 +28,14 @@ export class AnswerTracker {
       const { counter, rule, at } = check;
       if (action !== Action.peek) this.notedAt = at;
       // The answer to a resent operation can be the record of an earlier run.
-      const isOlder = sentIn?.isResent && at < (counter.lastAnswer?.[Field.at] ?? 0);
-      if (isOlder || rule.unshown === rule.limits.length) continue;
+      const knownAt = sentIn?.isResent ? (counter.lastAnswer?.[Field.at] ?? -1) : -1;
+      if (at < knownAt || rule.unshown === rule.limits.length) continue;
       counter.lastAnswer = lastAnswerOf(check, counter.lastAnswer);
       counter.lastRule = rule;
       counter.segments = undefined;
       counter.lots = undefined;
-      counter.staleUntil = undefined;
+      // Of two answers from the same millisecond either may be the older, so `sync` has to ask again.
+      counter.staleUntil = at === knownAt ? counter.expiresAt : undefined;
       if (this.outdated.size > 0) this.outdated.delete(counter);
     }
   }
