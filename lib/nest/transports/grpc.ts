@@ -3,6 +3,7 @@ import type { EventEmitter } from 'node:events';
 import type { IncomingMessage } from 'node:http';
 import { of, throwError, type Observable } from 'rxjs';
 import type { Exchange } from '../../http/exchange.js';
+import { seconds } from '../../http/ietf-fields.js';
 import type { RequestEnd } from '../../limiter/request/request-end.js';
 import type { RateLimitError } from '../refusal.js';
 
@@ -63,7 +64,7 @@ export function refuseGrpcCall(
   const waits = decision.retryAfterMs < Infinity;
   // A client with a retry policy obeys this, and takes a negative number for "do not retry".
   metadata.set('grpc-retry-pushback-ms', String(waits ? Math.ceil(decision.retryAfterMs) : -1));
-  if (waits) metadata.set('retry-after', String(Math.ceil(decision.retryAfterMs / 1000)));
+  if (waits) metadata.set('retry-after', String(seconds(decision.retryAfterMs)));
   if (extensions.policy)
     metadata.set('ratelimit-policy-name', encodeURIComponent(String(extensions.policy)));
   const status = { code: STATUS[decision.reason ?? 'limit'], message, details: message, metadata };
