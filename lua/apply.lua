@@ -1,14 +1,14 @@
 -- Runs a cost through each limit of one counter, and adds the answer to the reply.
 -- Twin of `decideAll` and `commit` in lib/stores/memory/draft.ts.
 --
--- The counter has to be plain: any live credits, then one segment for each limit of the rule, in
--- order, and no other. Nearly all counters are. arrange.lua makes the others plain first, and then
--- `arranged` is true.
+-- The counter has to be plain: any account in its usual layout, then one segment for each limit of the rule, in
+-- order, and no other. Nearly all counters are. arrange.lua makes the others plain first, and takes
+-- their account out. Only then is `key`, the index of the counter's key, left out.
 --
 -- Returns the TTL and the new counter, which is false if it is empty.
 -- Returns nothing if a limit refuses, or if the counter is not plain.
-local function apply(counter, rule, cost, slots, taken, at, arranged)
-  local reply, answer_at, ttl, updated, lots = reply, replied + 1, 0, false, false
+local function apply(counter, rule, cost, slots, taken, at, key)
+  local reply, answer_at, ttl, updated, own_rule = reply, replied + 1, 0, false, false
   local generation, id, expires_at, time, count, size, from
   if counter then
     generation, id, expires_at, time, count, size, from = unpack_at(FIRST_HEADER, counter)
@@ -17,13 +17,13 @@ local function apply(counter, rule, cost, slots, taken, at, arranged)
     microseconds = microseconds + 1
     generation, expires_at, from = microseconds % 65536, 0, 0
   end
-  if id == CREDITS_ID then
-    lots = sub(counter, from, from + size - 1)
-    if taken or unpack_at(LOT, lots) <= now then
+  if id == ACCOUNT_ID or key and rule.keep then
+    own_rule, updated = rule, ''
+    rule, id, expires_at, time, count, size, from = load_books().open(counter, rule, taken, id, expires_at, count, size, from)
+    if not rule then
       return
     end
-    rule, updated = load_credits().open(lots, rule, '', 0), ''
-    id, expires_at, time, count, size, from = unpack_at(HEADER, counter, from + size)
+    counter = id and counter
   end
   reply[answer_at] = generation
 
@@ -37,7 +37,7 @@ local function apply(counter, rule, cost, slots, taken, at, arranged)
       stop = from + size - 1
       if id ~= limit.id or position == limit_count and stop ~= #counter then
         return
-      elseif time > now + CLOCK_JITTER and id < FIRST_CUSTOM_ID and not arranged then
+      elseif time > now + CLOCK_JITTER and id < FIRST_CUSTOM_ID and key then
         -- A time in the future means that the clock stepped back. An app's algorithm may store any number there.
         return
       end
@@ -67,8 +67,8 @@ local function apply(counter, rule, cost, slots, taken, at, arranged)
     from = stop + 1
   end
   replied = last
-  if lots then
-    return loaded_credits.put(ttl, generation, loaded_credits.spend(lots, answer_at, true), updated)
+  if own_rule then
+    return books.close(key, own_rule, cost, at, answer_at, ttl, generation, updated)
   end
   return ttl, updated
 end

@@ -14,9 +14,9 @@ local MAX_SKEW = 60000
 local MAX_FORMER_LIMITS = 32
 
 -- A rule's counter before its first hit.
-local function blank(rule)
+local function blank(rule, generation)
   microseconds = microseconds + 1
-  local counter = pack(GENERATION, microseconds % 65536)
+  local counter = pack(GENERATION, generation or microseconds % 65536)
   for _, limit in ipairs(rule) do
     counter = counter .. pack(HEADER, limit.id, 0, 0, 0, 0)
   end

@@ -2,37 +2,47 @@
 -- A batch is a list of operations. Each is all or nothing, and gets the answer that it would get alone.
 --
 -- KEYS     The batch's counters, each once. Then its record, if the batch has a number: see read.lua.
--- ARGV[1]  Binary. A count, an index or a kind is one byte, a position is two, and the rest are doubles.
+--          Then the keys of filing.lua, if an operation may need them.
+-- ARGV[1]  Binary. A count, an index or a kind is one byte, a position or a size is two, and the rest are doubles.
 --   head     the batch's number or 0, the deadline, a test clock's time or -1, the count of rules,
---            the position at which the checks end, the position of the rules, 1 if it is sent again
+--            the position at which the checks end, the position of the rules, 1 if it is sent again,
+--            the count of counters with the record, and when the sender last lost touch with Redis
 --   check    the action, how many more checks its operation has, how often the operation is repeated,
 --            the index of its key, the index of its rule, the position of its operand
 --   operand  the cost, the time (when a settlement was made or a grant expires), the kind.
 --            A settlement or a pause goes on: the slots, the end of a new block, the credits that
---            have been paid, then the time, cost and generation of the charge that it corrects,
---            then the size and the bytes of the lots that it refunds.
---   rule     the block's length, the position of the limit that credits extend or 0, the count of limits
+--            have been paid, the TTL of its id, then the time, cost, generation and stamp of the charge
+--            that it corrects. Then, each with its size, the lots that it refunds, and the time and cost
+--            of the uses that it is made of.
+--   rule     the block's length, the position of the limit that credits extend or 0, the kind, the count of
+--            limits. If it keeps usage: for how long, the position of its calendar limit or 0, then four
+--            boundaries of days and four of periods.
 --   limit    the id, quota, burst, most entries, slice and kind. Then four boundaries, if it has billing periods.
+--   names    after the rules, for callers whose key has only a digest: the key's index, and the name with its size
 --
 -- Reply    Doubles: the batch's number, Redis's time, the time used (or LATE), then the answers.
 --   check    the generation plus flags. Then for each limit: remaining (negative in debt), reset, refill.
 --              WITH_WAITS    each limit's wait comes before its other figures
 --              WITH_BLOCK    the time left of the block follows
 --              WITH_TIME     then the time at which the charge was counted
---              WITH_CREDITS  then the balance, the count of lots that were spent from, and those lots
---   grant    one result code: see driver.lua
---   reset    nothing
+--              WITH_CREDITS  then the balance, the credits used in this period, the debt, the count of lots
+--                            that were spent from, and those lots
+--              WITH_STAMP    then the charge's stamp
+--              IS_REPEAT     a settlement's id has been seen before, so nothing has changed
+--   adjust   a result code, the credits that were added or taken, and 1 if the caller is in debt: see driver.lua
+--   reset, clear, tidy    nothing
 --   An operation that fails has the single answer FAILED. A repeated one has one answer, for its
 --   last repeat, or else ONE_BY_ONE and then an answer for each repeat.
 --
 -- A batch with no number and no checks is a health probe.
 
 -- A WRITE_BACK is a settlement that only adds usage.
-local CONSUME, WRITE_BACK, PEEK, SETTLE, RESET, GRANT = 1, 2, 3, 4, 5, 6
+local CONSUME, WRITE_BACK, PEEK, SETTLE, RESET, CLEAR, ADJUST, TIDY = 1, 2, 3, 4, 5, 6, 7, 8
 local CHECK_SIZE = 7
 local WITH_WAITS, WITH_BLOCK, WITH_TIME, WITH_CREDITS = 65536, 131072, 262144, 524288
+local WITH_STAMP, IS_REPEAT = 1048576, 2097152
 local LATE, FAILED, ONE_BY_ONE = -1, -1, -2
--- The wait of a cost that can never fit.
+-- The wait of a cost that can never fit, and the TTL of a key that has none.
 local NEVER = 1e999
 
 local call, pack, unpack_at, sub = redis.call, struct.pack, struct.unpack, string.sub
@@ -41,8 +51,8 @@ local microseconds = clock[2] + 0
 local redis_now = clock[1] * 1000 + (microseconds - microseconds % 1000) / 1000
 
 local batch = ARGV[1]
-local batch_number, deadline, test_time, rule_count, checks_end, rules_at, resent, checks_at =
-  unpack_at('<dddBI2I2B', batch)
+local batch_number, deadline, test_time, rule_count, checks_end, rules_at, resent, key_count, lost_touch_at, checks_at =
+  unpack_at('<dddBI2I2BBd', batch)
 if redis_now > deadline then
   return pack('<ddd', batch_number, redis_now, LATE)
 end

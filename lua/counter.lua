@@ -1,6 +1,6 @@
 -- The operations on one counter: charge, inspect, refuse and correct. Twin of lib/stores/memory/draft.ts.
 --
--- Each takes a counter without credits, a rule and an operand, and adds its answer to the reply.
+-- Each takes a counter without its account, a rule and an operand, and adds its answer to the reply.
 -- An operation that changes the counter returns the TTL and the new counter. None calls Redis.
 
 local function answer(figure)
@@ -26,7 +26,7 @@ local function charge(counter, rule, operand)
     return
   end
   local answer_at = replied + 1
-  local ttl, updated = apply(plain, rule, operand.cost, operand.slots, nil, extras.now, true)
+  local ttl, updated = apply(plain, rule, operand.cost, operand.slots, nil, extras.now)
   if ttl and extras.now ~= now then
     answer_with(WITH_TIME, extras.now, answer_at)
   end
@@ -36,6 +36,7 @@ local function charge(counter, rule, operand)
 end
 
 -- Answers with the current figures and each limit's wait. Returns the longest wait and the extras.
+-- A refusal may show that a billing period has been stretched. Its new end goes into `extras.stretched`.
 local function inspect(counter, rule, operand)
   local plain, extras = take_apart(counter, rule)
   answer(unpack_at(GENERATION, plain) + WITH_WAITS)
@@ -53,6 +54,11 @@ local function inspect(counter, rule, operand)
       remaining, reset, refill =
         select(2, limit.decide(state, extras.now, limit, 0, nil, time, count, from, size, expires_at))
     end
+    local own = limit.without_credits or limit
+    if state and wait > 0 and (own.monthly or own.boundaries) and extras.now + reset > expires_at then
+      extras.stretched = extras.stretched or {}
+      extras.stretched[limit.id] = extras.now + reset
+    end
     answer(wait)
     answer(remaining)
     answer(reset)
@@ -65,15 +71,18 @@ local function inspect(counter, rule, operand)
   return longest, extras
 end
 
--- Answers as `inspect` does. The counter changes only to start a block or to store a new skew.
+-- Answers as `inspect` does. The counter changes only to start a block, or to store a new skew or a period's new end.
 local function refuse(counter, rule, operand)
   local answer_at = replied + 1
   local wait, extras = inspect(counter, rule, operand)
   local blocks = counter and rule.block > 0 and extras.blocked_ms == 0 and wait > 0 and wait < NEVER
-  if not blocks and not extras.skew_grew then
+  if not blocks and not extras.skew_grew and not extras.stretched then
     return
   end
   local generation, whole = take_apart(counter, {})
+  for _, segment in ipairs(extras.stretched and whole.former or {}) do
+    segment.expires_at = extras.stretched[segment.id] or segment.expires_at
+  end
   if blocks then
     whole.blocked_ms = rule.block
     answer_with(WITH_BLOCK, rule.block, answer_at)
@@ -105,7 +114,7 @@ local function correct(counter, rule, operand)
   extras.paused = extras.paused or operand.pauses and operand.blocked_until > now
 
   local answer_at, age = replied + 1, math.max(0, now - operand.made_at)
-  local ttl, updated = apply(plain, rule, operand.cost, operand.slots, operand.taken, extras.now - age, true)
+  local ttl, updated = apply(plain, rule, operand.cost, operand.slots, operand.taken, extras.now - age)
   ttl, updated = put_together(plain, extras, ttl - age, updated)
   if age > 0 then
     replied = answer_at - 1

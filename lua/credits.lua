@@ -1,14 +1,12 @@
--- Spends credits, which extend a rule's longest limit. Twin of lib/stores/memory/credit-balance.ts.
--- Returns a table of functions. `load_credits()` builds it only when a batch meets credits.
+-- Spends the open account's credits, which extend a rule's longest limit. Twin of lib/stores/memory/account.ts.
 --
--- For each counter, call `open`, apply the rule that it returns, then call `spend` and `put`.
+-- For each operation: apply the rule that `with_credits` returns, then call `spend`.
 
-local credits = {}
--- Of the open counter: its balance, the credits that the operation needs, those that it refunds, and
--- those that were already spent on it during an outage.
+-- The balance, the credits that the operation needs, those that it refunds, and those that were
+-- already spent on it during an outage.
 local balance, needed, refunded, paid
 
-function credits.sum_of(lots)
+local function sum_of(lots)
   local sum = 0
   for start = 1, #lots, LOT_SIZE do
     local _, amount = unpack_at(LOT, lots, start)
@@ -16,9 +14,10 @@ function credits.sum_of(lots)
   end
   return sum
 end
+books.sum_of = sum_of
 
 -- Wraps a limit, so that credits pay for the part of a cost that its quota cannot.
-local function with_credits(limit)
+local function extended(limit)
   local decide, unrefusable = limit.decide, { at = now, cost = 0 }
   local function decide_with_credits(state, at, _, cost, taken, time, count, from, size, ends_at)
     cost = cost < 0 and math.min(0, cost + refunded) or cost
@@ -35,7 +34,7 @@ local function with_credits(limit)
       shortfall = math.max(shortfall, math.min(cost, paid))
     end
     local covered = shortfall < 0 and 0 or shortfall < balance and shortfall or balance
-    needed = cost > 0 and covered or needed
+    needed = covered > needed and covered or needed
     if wait > 0 and balance > 0 and covered == cost then
       -- Credits pay for all of it, so the refusal's unchanged state is the right one.
       wait = 0
@@ -48,25 +47,47 @@ local function with_credits(limit)
   return { id = limit.id, window = limit.window, decide = decide_with_credits, without_credits = limit }
 end
 
--- Returns the rule to apply to a counter that has these lots.
-function credits.open(lots, rule, returned, paid_before)
-  balance, needed, paid = credits.sum_of(lots), 0, paid_before
-  refunded = returned ~= '' and credits.sum_of(returned) or 0
-  if not rule.with_credits then
+-- Returns the rule to apply. `held` is the sum of the open account's lots.
+local function with_credits(rule, held, refunded_now, paid_before)
+  balance, refunded, paid = held, refunded_now, paid_before
+  needed = paid < balance and paid or balance
+  if rule.credited == 0 or balance + refunded == 0 then
+    return rule
+  elseif not rule.with_credits then
     rule.with_credits = { block = rule.block, unpack(rule) }
-    if rule.credited > 0 then
-      rule.with_credits[rule.credited] = with_credits(rule[rule.credited])
-    end
+    rule.with_credits[rule.credited] = extended(rule[rule.credited])
   end
   return rule.with_credits
 end
+books.with_credits = with_credits
 
--- Adds the balance to the answer at `answer_at`. If `spent` is true, it first takes the needed credits,
--- and adds those to the answer too. Returns the lots that are left.
-function credits.spend(lots, answer_at, spent)
-  local amount, count_at = spent and needed or 0, replied + 2
-  reply[answer_at] = reply[answer_at] + WITH_CREDITS
-  reply[count_at - 1], reply[count_at], replied = balance - amount, 0, count_at
+-- Changes the credits used in this period, unless the period of `at` is over.
+local function count_credits(limit, at, amount)
+  if at < now or account.used_until <= now then
+    local _, _, reset = limit.decide(false, at, limit, math.max(1, limit.burst), { at = at, cost = 0 }, 0, 0, 1, 0, 0)
+    if at + reset <= now then
+      return
+    elseif account.used_until <= now then
+      account.used_until = at + reset
+    end
+  end
+  local used = account.used + amount
+  account.used = used < 0 and 0 or used < MAX_COUNT and used or MAX_COUNT
+end
+books.count_credits = count_credits
+
+-- Takes the needed credits, if `is_charged`, and adds the account to the answer at `answer_at`.
+-- Returns the credits taken, and the index of the balance in the reply if it is there.
+local function spend(rule, at, answer_at, is_charged)
+  local spent, balance_at = is_charged and needed or 0, replied + 1
+  if spent > 0 and rule.credited > 0 then
+    count_credits(rule[rule.credited], at, spent)
+  elseif balance + account.used == 0 then
+    return 0
+  end
+  local lots, amount, count_at = account.lots, spent, replied + 4
+  reply[answer_at], replied = reply[answer_at] + WITH_CREDITS, count_at
+  reply[balance_at], reply[balance_at + 1], reply[balance_at + 2], reply[count_at] = balance - spent, account.used, 0, 0
   while amount > 0 do
     local expires_at, held = unpack_at(LOT, lots)
     local taken = held < amount and held or amount
@@ -75,18 +96,7 @@ function credits.spend(lots, answer_at, spent)
     local later = #lots > LOT_SIZE and sub(lots, LOT_SIZE + 1) or ''
     lots = taken < held and pack(LOT, expires_at, held - taken) .. later or later
   end
-  return lots
+  account.lots = lots
+  return spent, balance_at
 end
-
--- Stores lots as a counter's first segment. Returns the TTL and the counter, which is false if it is empty.
-function credits.put(ttl, generation, lots, segments)
-  if lots == '' then
-    return ttl, segments ~= '' and pack(GENERATION, generation) .. segments
-  end
-  local expires_at = unpack_at(LOT, lots, #lots - LOT_SIZE + 1)
-  local kept_ms = expires_at + LOT_GRACE_MS - now
-  local header = pack(FIRST_HEADER, generation, CREDITS_ID, expires_at, 0, 0, #lots)
-  return kept_ms > ttl and kept_ms or ttl, header .. lots .. segments
-end
-
-return credits
+books.spend = spend

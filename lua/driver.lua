@@ -4,7 +4,8 @@
 -- Each action takes `first` and `last`, the positions in the batch of its operation's first and last
 -- checks. It updates `counters` and `ttls`, and adds its answers to the reply.
 
-local GRANTED, REPEATED, FULL, GRANT_ID_TTL = 0, 1, 2, 34560000000
+local APPLIED, REPEATED, UNLOGGED, FULL, EXPIRED = 0, 1, 2, 3, 4
+local GRANT_ID_MS = 34560000000
 local SETTLEMENT_KIND, PAUSE_KIND = 1, 2
 
 local function read_operand(from)
@@ -12,10 +13,12 @@ local function read_operand(from)
   if kind < SETTLEMENT_KIND then
     return { cost = cost, slots = 1, expires_at = time }
   end
-  local slots, blocked_until, paid, at, charged, generation, returned = unpack_at('<ddddddI2c0', batch, details_at)
+  local slots, blocked_until, paid, id_ttl, at, charged, generation, stamp, returned, uses =
+    unpack_at('<ddddddddI2c0I2c0', batch, details_at)
   return {
     cost = cost, slots = slots, made_at = time, blocked_until = blocked_until, pauses = kind == PAUSE_KIND,
-    taken = { at = at, cost = charged, generation = generation }, returned = returned, paid = paid,
+    taken = { at = at, cost = charged, generation = generation }, stamp = stamp,
+    returned = returned, paid = paid, uses = uses, id_ttl = id_ttl,
   }
 end
 
@@ -32,7 +35,7 @@ end
 -- Charges the checks from `first` on, but only if all of them fit.
 local function charge_all(first, last)
   local key, rule, operand = check_at(first)
-  local ttl, counter = run_with_credits(charge, counters[key], rule, operand)
+  local ttl, counter = run_with_account(charge, key, rule, operand)
   local passes = ttl and (first == last or charge_all(first + CHECK_SIZE, last))
   if passes then
     ttls[key], counters[key] = ttl, counter
@@ -48,7 +51,7 @@ local function consume(first, last)
   replied = before
   for at = first, last, CHECK_SIZE do
     local key, rule, operand = check_at(at)
-    local ttl, counter = run_with_credits(refuse, counters[key], rule, operand)
+    local ttl, counter = run_with_account(refuse, key, rule, operand)
     if ttl then
       ttls[key], counters[key] = ttl, counter
     end
@@ -57,12 +60,22 @@ end
 
 local function peek(at)
   local key, rule, operand = check_at(at)
-  run_with_credits(inspect, counters[key], rule, operand)
+  run_with_account(inspect, key, rule, operand)
 end
 
-local function settle(at)
-  local key, rule, operand = check_at(at)
-  ttls[key], counters[key] = run_with_credits(correct, counters[key], rule, operand)
+-- A second check, if there is one, names the settlement's idempotency key.
+local function settle(first, last)
+  local key, rule, operand = check_at(first)
+  local id_key, answer_at = first < last and check_at(last), replied + 1
+  if id_key and counters[id_key] then
+    run_with_account(inspect, key, rule, { cost = 0, slots = 1 })
+    reply[answer_at] = reply[answer_at] + IS_REPEAT
+    return
+  end
+  ttls[key], counters[key] = run_with_account(correct, key, rule, operand)
+  if id_key then
+    ttls[id_key], counters[id_key] = operand.id_ttl, '1'
+  end
 end
 
 local function changed_since(counter, rule, time)
@@ -75,35 +88,65 @@ local function changed_since(counter, rule, time)
   return false
 end
 
--- A reset that is written back is skipped if the counter has changed since it was made.
+-- A reset stores its time, so that earlier uses which are written back later do not count.
 local function reset(at)
-  local key, rule, operand = check_at(at)
-  if operand.made_at and changed_since(counters[key], rule, operand.made_at) then
-    return
-  end
-  ttls[key], counters[key] = only_credits(counters[key])
+  local key = check_at(at)
+  ttls[key], counters[key] = without_limits(counters[key], redis_now)
 end
 
--- A second check, if there is one, names the grant's idempotency key.
-local function grant(first, last)
+-- A reset that stores no time. One that is written back is skipped if the counter has changed since it was made.
+local function clear(at)
+  local key, rule, operand = check_at(at)
+  if not (operand.made_at and changed_since(counters[key], rule, operand.made_at)) then
+    ttls[key], counters[key] = without_limits(counters[key])
+  end
+end
+
+-- Grants credits, or revokes them if the cost is negative. A second check, if there is one, names the
+-- idempotency key. That holds the amount until a repeat has been told to enter it in the history, and then '1'.
+local function adjust(first, last)
   local key, _, operand = check_at(first)
   local id_key = first < last and check_at(last)
-  if id_key and counters[id_key] then
-    return answer(REPEATED)
+  local seen, result, amount, is_in_debt = id_key and counters[id_key], APPLIED, operand.cost, false
+  change_account(key, function(account)
+    is_in_debt = account.debt and account.debt.lasting + account.debt.overrun + account.debt.unsure > 0
+    if seen then
+      result, amount = #seen == 8 and UNLOGGED or REPEATED, #seen == 8 and unpack_at('<d', seen) or 0
+    elseif amount < 0 then
+      amount = math.min(-amount, books.sum_of(account.lots))
+      account.lots = without_credits(account.lots, amount, true)
+    elseif operand.expires_at <= now then
+      result = EXPIRED
+    else
+      account.lots = with_lot(account.lots, operand.expires_at, amount)
+      result = (#account.lots > MAX_LOTS * LOT_SIZE or books.sum_of(account.lots) > MAX_COUNT) and FULL or APPLIED
+    end
+    if result < FULL then
+      books.list_expiry(key)
+      return true
+    end
+  end)
+  if id_key and result < FULL then
+    ttls[id_key], counters[id_key] = NEVER, seen and '1' or pack('<d', amount)
+    books.list_expiry(id_key, now + GRANT_ID_MS)
   end
-  local ttl, counter = with_grant(counters[key], operand)
-  if not ttl then
-    return answer(FULL)
-  end
-  ttls[key], counters[key] = ttl, counter
-  if id_key then
-    ttls[id_key], counters[id_key] = GRANT_ID_TTL, '1'
-  end
-  answer(GRANTED)
+  answer(result)
+  answer(amount)
+  answer(is_in_debt and 1 or 0)
 end
 
-local actions =
-  { [CONSUME] = consume, [PEEK] = peek, [SETTLE] = settle, [RESET] = reset, [GRANT] = grant, [WRITE_BACK] = settle }
+local function tidy(at)
+  local key = check_at(at)
+  change_account(key, function()
+    books.tidy(key)
+    return true
+  end)
+end
+
+local actions = {
+  [CONSUME] = consume, [WRITE_BACK] = settle, [PEEK] = peek, [SETTLE] = settle,
+  [RESET] = reset, [CLEAR] = clear, [ADJUST] = adjust, [TIDY] = tidy,
+}
 
 -- Returns false, and leaves no answer, if the operation raises an error.
 local function run(action, times, first, last)
@@ -120,13 +163,13 @@ local function run(action, times, first, last)
   return true
 end
 
--- A damaged counter starts afresh. It keeps its credits if those can be read.
+-- A damaged counter starts afresh. It keeps what can be read of its account.
 local function forget_unreadable_counters(first, last)
   local before = replied
   for at = first, last, CHECK_SIZE do
     local key, rule = check_at(at)
-    if not pcall(run_with_credits, inspect, counters[key], rule, { cost = 0, slots = 1 }) then
-      counters[key] = select(2, only_credits(counters[key]))
+    if not pcall(run_with_account, inspect, key, rule, { cost = 0, slots = 1 }) then
+      counters[key] = select(2, without_limits(counters[key]))
     end
   end
   replied = before

@@ -20,17 +20,28 @@ local function fast_path(batch, checks_end, rules, counters, ttls, apply)
       made_at = made_at < now and made_at or now
     end
 
-    local ttl, counter = apply(counters[key], rules[rule], cost * times, times, action == WRITE_BACK, made_at)
+    rule = rules[rule]
+    local ttl, counter = apply(counters[key], rule, cost * times, times, action == WRITE_BACK, made_at, key)
     if not counter then
       return
-    elseif made_at < now then
-      -- A write-back is counted at its own time, but answered with the current figures.
-      replied = answered
-      if not select(2, apply(counter, rules[rule], 0, 1, false, now)) then
+    elseif action == WRITE_BACK then
+      -- A use that passes a hard limit, or may, is a debt.
+      local limit = rule[rule.credited]
+      if rule.unsure or limit and not limit.soft and (limit.quota == 0 or reply[answered + 3 * rule.credited - 1] < 0) then
         return
+      elseif made_at < now then
+        -- A write-back is counted at its own time, but answered with the current figures.
+        replied = answered
+        if not select(2, apply(counter, rule, 0, 1, false, now, key)) then
+          return
+        end
+        local time_at = answered + 3 * #rule + 2
+        for index = replied, time_at, -1 do
+          reply[index + 1] = reply[index]
+        end
+        ttl, replied = ttl - (now - made_at), replied + 1
+        reply[answered + 1], reply[time_at] = reply[answered + 1] + WITH_TIME, made_at
       end
-      ttl, replied = ttl - (now - made_at), replied + 1
-      reply[answered + 1], reply[replied] = reply[answered + 1] + WITH_TIME, made_at
     end
 
     if more > 0 then

@@ -4,7 +4,7 @@
 -- The state is the time of the last change and the count of its window. It has data if a provisional
 -- limit began the period. The caller's real limit may then move the period's end.
 
-local DAY, GUESSED = 86400000, 1
+local GUESSED = 1
 
 -- Months count from March of the year 0, which puts each leap day at the end of its year.
 local function month_start(month)
@@ -76,6 +76,12 @@ return function(_, now, limit, cost, taken, saved_at, used, _, size, ends_at)
     used = 0
   end
 
+  -- Extend the period over a short gap before the next one, or that gap would get a whole quota.
+  if moved and cost > 0 and not provisional then
+    local _, boundary = bounds(finish - 1, limit)
+    finish = boundary - finish < limit.window / 2 and boundary or finish
+  end
+
   local wait = 0
   if taken then
     if (cost < 0 and taken.at or now) >= start then
@@ -85,12 +91,6 @@ return function(_, now, limit, cost, taken, saved_at, used, _, size, ends_at)
     wait = cost > quota and NEVER or finish - now
   else
     used = used + cost
-  end
-
-  -- Extend the period over a short gap before the next one, or that gap would get a whole quota.
-  if moved and cost > 0 and wait == 0 and not provisional then
-    local _, boundary = bounds(finish - 1, limit)
-    finish = boundary - finish < limit.window / 2 and boundary or finish
   end
 
   local reset = used > 0 and finish - now or 0

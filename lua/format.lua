@@ -3,9 +3,10 @@
 --
 --   format, batch            how a counter is stored, and what the script takes and returns
 --   the algorithms, rules    the limits of this batch
---   credits, apply           running a cost through one counter
---   read, fast-path          reading the keys, and the operations that simply fit
---   carry-over to driver     every other operation: carry-over, arrange, counter, credit-storage, driver
+--   read                     reading the keys
+--   account to books         only for counters with credits or past usage: account, credits, usage, filing, books
+--   apply, fast-path         running a cost through one counter, and the operations that simply fit
+--   carry-over to driver     every other operation: carry-over, arrange, counter, debt, with-account, driver
 --   write                    writing the keys, and returning the reply
 --
 -- A file can use the top-level locals of those before it, such as `now` and `reply` from batch.lua.
@@ -17,22 +18,32 @@
 -- A counter is a generation, then its segments. The generation changes on a reset.
 local GENERATION, FIRST_SEGMENT_AT = '<I2', 3
 -- A segment is an id, an expiry time, a time, a count, the size of its data, and the data.
-local HEADER, SEGMENT = '<I6I6I6I6I2', '<I6I6I6I6I2c0'
+local HEADER, HEADER_SIZE, SEGMENT = '<I6I6I6I6I2', 26, '<I6I6I6I6I2c0'
 -- The first segment together with the generation.
 local FIRST_HEADER, FIRST_SEGMENT = '<I2I6I6I6I6I2', '<I2I6I6I6I6I2c0'
 
 -- The id of a limit's segment is its algorithm's code times WINDOWS, plus its window.
 local WINDOWS, FIRST_CUSTOM_ID = 2 ^ 36, 2 ^ 40
 local SLIDING_LOG, SLIDING_WINDOW, CONCURRENCY = 1, 2, 5
--- The other segments. CREDITS_ID has unusual bytes, so a search for them rules out most counters.
-local BLOCK_ID, SKEW_ID, CREDITS_ID = 0, 1, 206360949
+local BLOCK_ID, SKEW_ID = 0, 1
+-- The segments of an account. Their ids end in the same unusual bytes, so a search rules out most counters.
+local CREDITS_ID, ACCOUNT_ID, USAGE_ID, DEBT_ID = 206360949, 206360950, 206360951, 206360952
+local ACCOUNT_MARK = '\209\76\12\0\0'
 
 -- The data of a sliding log is a sum, then entries of a time and a count.
 local SUM, ENTRY, SUM_AND_ENTRY, SUM_SIZE, ENTRY_SIZE = '<I6', '<I6I6', '<I6I6I6', 6, 12
 -- The data of the credits is lots of an expiry time and an amount, soonest expiry first. An expired
 -- lot is kept for a day, so that it can pay for a use that is written back late.
 local LOT, LOT_SIZE, LOT_GRACE_MS = '<I6I6', 12, 86400000
+-- An account's count is the credits used in this period. Its data is the latest stamp, the end of that
+-- period, the time of the latest reset, and then gaps in the stamps: see account.lua.
+local ACCOUNT, ACCOUNT_SIZE, FIRST_ACCOUNT, GAP, GAP_SIZE = '<dI6I6', 20, '<I2I6I6I6I6I2dI6I6', '<dd', 16
+-- The count of past usage is how long its rows are kept, and its data is the rows: see usage.lua.
+local ROW, TWO_ROWS, ROW_SIZE, FILED_ROW_SIZE = '<BI6I6I6i6i6i6I6', '<BI6I6I6i6i6i6I6BI6I6I6i6i6i6I6', 43, 37
+-- The data of a debt: see debt.lua.
+local DEBT, DEBT_SIZE = '<I6I6I6I6I6I6', 36
 
+local DAY, NEVER_EXPIRES = 86400000, 2 ^ 47
 -- Debts and waits stop growing here, so that they fit six bytes.
 local MAX_COUNT, MAX_MS = 1e14, 1e13
 -- A segment that is further in the future than this was written before the clock stepped back.

@@ -1,4 +1,5 @@
--- Reads the batch's rules into `rules`. A rule is a list of limits, with `block` and `credited`.
+-- Reads the batch's rules into `rules`. A rule is a list of limits, with `block` and `credited`. It has `unsure`
+-- if the caller's plan could not be looked up, and `keep`, `calendar` and `bounds_at` if it keeps usage.
 --
 -- A limit's `decide` is its algorithm, which `algorithm(code)` builds. Each is a pure function:
 --
@@ -12,16 +13,25 @@
 
 -- A limit's kind is 0, MONTHLY, CONCURRENT or WITH_PERIODS, plus the flags SOFT and PROVISIONAL.
 local MONTHLY, CONCURRENT, WITH_PERIODS, SOFT, PROVISIONAL = 1, 2, 3, 4, 8
+-- A rule's kind is the sum of these flags.
+local KEEPS_USAGE, UNSURE = 1, 2
 
 -- The `false` reserves room for the first item, which makes filling the table much faster.
-local rules = { false }
+local rules, cursor = { false }, rules_at
 do
   -- Each algorithm is built once, however many rules use it.
-  local cursor, built = rules_at, {}
+  local built = {}
   for index = 1, rule_count do
-    local block, credited, limit_count
-    block, credited, limit_count, cursor = unpack_at('<dBB', batch, cursor)
+    local block, credited, flags, limit_count
+    block, credited, flags, limit_count, cursor = unpack_at('<dBBB', batch, cursor)
     local rule = { false, block = block, credited = credited }
+    if flags > 0 then
+      rule.unsure = flags >= UNSURE or nil
+      if flags % UNSURE == KEEPS_USAGE then
+        rule.keep, rule.calendar, rule.bounds_at = unpack_at('<dB', batch, cursor)
+        cursor = rule.bounds_at + 64
+      end
+    end
     for position = 1, limit_count do
       local id, quota, burst, max_entries, slice, kind
       id, quota, burst, max_entries, slice, kind, cursor = unpack_at('<dddddB', batch, cursor)
@@ -39,7 +49,7 @@ do
       end
       if kind >= SOFT then
         -- A soft limit is charged like a settlement, so it never refuses.
-        kind = kind - SOFT
+        kind, limit.soft = kind - SOFT, true
         limit.decide = function(state, at, limit, cost, taken, ...)
           return decide(state, at, limit, cost, taken or { at = at, cost = 0 }, ...)
         end
@@ -56,3 +66,4 @@ do
     rules[index] = rule
   end
 end
+local names_at = cursor

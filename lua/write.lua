@@ -1,8 +1,9 @@
--- Writes the record and the changed counters, and returns the reply. No earlier file writes, because
+-- Writes the record and the changed counters, and returns the reply. No earlier file writes them, because
 -- Redis does not roll back a script that fails.
 
 local RECORD_TTL = '86400000'
 
+local archives = books and books.file()
 local is_empty = checks_end < checks_at
 local packed_reply = pack('<' .. string.rep('d', replied), unpack(reply, 1, replied))
 if batch_number == 0 and is_empty then
@@ -12,22 +13,33 @@ if batch_number == 0 and is_empty then
 elseif batch_number > 0 and (ttls[1] or next(ttls, 1) or is_empty or resent == 1) then
   -- The record goes first, so a Redis that refuses writes fails before any counter has changed.
   -- A batch that changes nothing needs no record, unless an earlier copy of it may still arrive.
-  call('PSETEX', keys[#keys], RECORD_TTL, packed_reply)
+  call('PSETEX', keys[key_count], RECORD_TTL, packed_reply)
 end
 
 -- A test clock may stand still while Redis's own clock expires the key.
 local min_ttl = test_time < 0 and 1 or 10000
 -- Redis formats a number slowly, and most TTLs of a batch are the same.
 local ttl_value, ttl_text
-for index = 1, #keys do
+for index = 1, key_count do
   local ttl, counter = ttls[index], counters[index]
-  if ttl and counter then
+  if ttl == NEVER then
+    books.write_without_ttl(keys[index], counter)
+  elseif ttl and counter then
     if ttl ~= ttl_value then
       ttl_value, ttl_text = ttl, string.format('%d', ttl < min_ttl and min_ttl or ttl < MAX_MS and ttl or MAX_MS)
     end
     call('PSETEX', keys[index], ttl_text, counter)
   elseif ttl then
     call('DEL', keys[index])
+  end
+end
+if archives then
+  for key, archive in pairs(archives) do
+    if archive then
+      books.write_without_ttl(key, archive)
+    else
+      call('DEL', key)
+    end
   end
 end
 return packed_reply

@@ -64,6 +64,12 @@ export const fixedWindow: StoreAlgorithm = {
       used = 0;
     }
 
+    // Extend the period over a short gap before the next one, or that gap would get a whole quota.
+    if (moved && cost > 0 && !provisional) {
+      const [, nextStart] = boundsAt(end - 1, limit);
+      if (nextStart - end < window / 2) end = nextStart;
+    }
+
     let retryAfterMs = 0;
     if (taken) {
       if ((cost < 0 ? taken.at : now) >= start) used = corrected(used, cost);
@@ -71,12 +77,6 @@ export const fixedWindow: StoreAlgorithm = {
       retryAfterMs = cost > quota ? Infinity : end - now;
     } else {
       used += cost;
-    }
-
-    // Extend the period over a short gap before the next one, or that gap would get a whole quota.
-    if (moved && cost > 0 && retryAfterMs === 0 && !provisional) {
-      const [, nextStart] = boundsAt(end - 1, limit);
-      if (nextStart - end < window / 2) end = nextStart;
     }
 
     const resetMs = used > 0 ? end - now : 0;

@@ -1,6 +1,8 @@
+import { memoize } from '../util/caches.js';
 import { DAY_MS, TimeZone } from './time-zone.js';
 
 export const MEAN_MONTH_MS = 2_629_746_000;
+export const MEAN_YEAR_MS = 12 * MEAN_MONTH_MS;
 
 /** The start of the period before, the start and end of one period, and the end of the next. */
 export type Boundaries = readonly [number, number, number, number];
@@ -23,7 +25,7 @@ export class Periods {
   private latest: Boundaries | undefined = undefined;
 
   /**
-   * @param window Whole days, or the mean length of a month.
+   * @param window Whole days, or a multiple of the mean length of a month.
    * @param anchor The wall time at which one of them starts.
    */
   constructor(
@@ -43,6 +45,11 @@ export class Periods {
   /** The same periods, from another anchor. */
   from(anchor: number): Periods {
     return new Periods(this.window, anchor, this.zone);
+  }
+
+  /** The days of the same time zone. */
+  get days(): Periods {
+    return daysIn(this.zone);
   }
 
   around(at: number): Boundaries {
@@ -69,10 +76,17 @@ export class Periods {
   /** Counts from the anchor, so that a short month does not move the later periods. */
   private startOf(index: number): number {
     const { anchor, window, zone } = this;
-    if (window !== MEAN_MONTH_MS) return zone.instantOf(anchor + index * window);
+    const months = window / MEAN_MONTH_MS;
+    if (!Number.isInteger(months)) return zone.instantOf(anchor + index * window);
     const month = monthAt(anchor);
     const intoMonth = anchor - startOfMonth(month);
-    const onLastDay = startOfMonth(month + index + 1) - DAY_MS + (intoMonth % DAY_MS);
-    return zone.instantOf(Math.min(startOfMonth(month + index) + intoMonth, onLastDay));
+    const later = month + index * months;
+    const onLastDay = startOfMonth(later + 1) - DAY_MS + (intoMonth % DAY_MS);
+    return zone.instantOf(Math.min(startOfMonth(later) + intoMonth, onLastDay));
   }
 }
+
+const daysIn = memoize((zone: TimeZone) => new Periods(DAY_MS, 0, zone));
+
+export const UTC_MONTHS = new Periods(MEAN_MONTH_MS, 0, TimeZone.UTC);
+export const UTC_YEARS = new Periods(MEAN_YEAR_MS, 0, TimeZone.UTC);

@@ -130,6 +130,16 @@ export class GivenCaller implements CallerSource {
     throw mistake('The caller', Object.keys(this.facts), fix);
   }
 
+  /** The ids of this one caller: of a key, but not of its organisation. Throws if it names several. */
+  async ownIds(): Promise<string[]> {
+    const fields = ['user', 'org', 'apiKey', 'account', 'ip', 'id'] as const;
+    const named = fields.filter((field) => !isNothing(this.facts[field]));
+    if (named.length > 1)
+      throw mistake('The caller', named, 'that is several. Give only one, such as { user }.');
+    const ids = [...new Set(await this.ids())];
+    return named[0] === 'apiKey' ? ids.filter((id) => !id.startsWith('o')) : ids;
+  }
+
   private byId(entry: PolicyEntry, id: unknown): Identity {
     const identity = typeof id === 'string' ? Identity.fromId(id.trim()) : undefined;
     if (!identity) {

@@ -73,6 +73,25 @@ export function createController(config: GuardedConfig): Type {
       return this.reservations.settle(reservation, cost as Costs);
     }
 
+    @JsonRoute(Post('charge'))
+    charge(body: Fields): Promise<Decision> {
+      const { policy, caller, cost, ...options } = body;
+      parseFields(body, 'the body', ['policy', 'caller', 'cost', 'id']);
+      return this.limiter.charge(policy as string, parseCaller(caller), cost as number, options);
+    }
+
+    @JsonRoute(Post(['past-usage', 'pastUsage']))
+    async pastUsage(body: Fields): Promise<object> {
+      const { policy, caller, ...query } = parseFields(body, 'the body', [
+        'policy',
+        'caller',
+        'by',
+        'from',
+        'to',
+      ]);
+      return { usage: await this.limiter.pastUsage(policy as string, parseCaller(caller), query) };
+    }
+
     /** A POST, so that an API key never appears in a URL. */
     @JsonRoute(Post('usage'))
     async usage(body: Fields): Promise<object> {

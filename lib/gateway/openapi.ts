@@ -95,14 +95,23 @@ const SCHEMAS = {
   Usage: object({
     ...FIGURES,
     credits: count('What can be spent after the quota.'),
+    creditsUsed: count('What credits have paid for in this period.'),
+    debt: count('What a grant pays first.'),
     degraded: DEGRADED,
+  }),
+  PastUsage: object({
+    id: text("Stable, for a billing service's idempotency key."),
+    start: count('In milliseconds since the epoch.'),
+    end: count(),
+    used: count('All that was admitted, whatever paid for it.'),
+    creditsUsed: count(),
+    quota: countOrNull("The period's. null without a calendar limit."),
+    overage: count('What neither the quota nor credits have paid for.'),
+    final: flag('It will never change.'),
   }),
   Error: object({ statusCode: count(), message: text() }, { error: text() }),
 };
 
-const RESERVATION = text(
-  'For settle, within an hour. An instance that has never reached Redis gives none.',
-);
 const REFUSAL = {
   allOf: [ref('Decision'), ref('Error'), object({ retryAfter: countOrNull('In seconds.') })],
 };
@@ -125,7 +134,7 @@ export const OPENAPI = {
       ),
       {
         200: json('Allowed, and charged.', {
-          allOf: [ref('Decision'), object({}, { reservation: RESERVATION })],
+          allOf: [ref('Decision'), object({ reservation: text('For settle, within an hour.') })],
         }),
         429: json('Over a limit.', REFUSAL),
         403: json('The caller is banned, or the guard says no.', {
@@ -143,6 +152,28 @@ export const OPENAPI = {
         409: json('It has been settled already.', ref('Error')),
         410: json('It has expired, and the reserved cost stands.', ref('Error')),
       },
+    ),
+    '/charge': post(
+      'charge',
+      'Takes a cost without asking, for work that is already done.',
+      object(
+        { policy: text(), caller: ref('Caller'), cost: count() },
+        { id: id('Each is charged once.') },
+      ),
+      { 200: json('Charged, now or earlier.', ref('Decision')) },
+    ),
+    '/past-usage': post(
+      'pastUsage',
+      'Gives what a caller has used, by day or by billing period.',
+      object(
+        { policy: text(), caller: ref('Caller') },
+        {
+          by: { type: 'string', enum: ['day', 'period'] },
+          from: text('ISO 8601.'),
+          to: text('ISO 8601.'),
+        },
+      ),
+      { 200: json('Oldest first.', object({ usage: { type: 'array', items: ref('PastUsage') } })) },
     ),
     '/usage': post(
       'usage',

@@ -4,7 +4,6 @@ import { BadRequestException, ConflictException, GoneException, Inject } from '@
 import { LRUCache } from 'lru-cache';
 import { Periods } from '../calendar/periods.js';
 import { actualCosts, type Costs } from '../limiter/api/arguments.js';
-import { RateLimiter } from '../limiter/api/rate-limiter.js';
 import type { Engine } from '../limiter/engine.js';
 import { PolicyCheck } from '../limiter/request/policy-check.js';
 import { TrackedDecision } from '../limiter/request/tracked-decision.js';
@@ -24,8 +23,9 @@ const LIFETIME_MS = 3_600_000;
 const MAX_KEPT = 10_000;
 /** The prefix of the keys that mark settled reservations. No policy's keys begin like this. */
 const SETTLED = '~settled:';
+const UNSIGNED = 'unsigned';
 
-type Parts = Pick<Engine, 'registry' | 'counters' | 'store' | 'fleet'>;
+type Parts = Pick<Engine, 'registry' | 'counters' | 'store' | 'fleet' | 'ledger'>;
 type Charges = Pick<TrackedDecision, 'checks' | 'metered'>;
 
 /** A charged check as JSON. Other releases read it, so every field name stays, nested ones too. */
@@ -40,13 +40,13 @@ interface PackedCheck {
 
 function pack({ checks, metered }: Charges): string {
   const packed = checks.map((check): PackedCheck => {
-    const { fits, outcomes, blockedMs, at, generation, chargedAt, credits, source } = check;
+    const { fits, outcomes, blockedMs, at, generation, chargedAt, credits, stamp, source } = check;
     return {
       caller: check.identity.id,
       cost: check.cost,
       isMetered: metered.includes(check),
       rule: ruleLike(check.rule),
-      receipt: { fits, outcomes, blockedMs, at, generation, chargedAt, credits, source },
+      receipt: { fits, outcomes, blockedMs, at, generation, chargedAt, credits, stamp, source },
     };
   });
   const json = JSON.stringify(packed, (key, value) => (key === 'algorithm' ? value.name : value));
@@ -65,7 +65,10 @@ function unpack(text: string, { registry, counters }: Parts): Charges {
     const [binding] = registry.plainCall(name);
     const identity = Identity.fromId(caller) as Identity;
     const counter = counters.of(binding.prefix, identity);
-    const check = new PolicyCheck(binding, identity, counter, rule, cost).answerAs(receipt);
+    const check = new PolicyCheck(binding, identity, counter, rule, cost).answerAs({
+      ...receipt,
+      stamp: receipt.stamp ?? 0,
+    });
     check.charged = true;
     return check;
   });
@@ -74,18 +77,15 @@ function unpack(text: string, { registry, counters }: Parts): Charges {
 
 /**
  * A reservation is a charge as signed text, which any instance can settle. Nothing is stored until
- * it is settled, and then only a mark that makes a second settlement fail.
+ * it is settled, and then only marks that make a second settlement change nothing, and fail.
  */
 export class Reservations {
   private readonly signer: Signer;
   private readonly onlyOnce: Rule;
-  /** Charges made without Redis. Only this instance's journal can refund them. */
+  /** Charges made without Redis. Only this instance's journal can refund them. By their reservation. */
   private readonly kept = new LRUCache<string, Charges>({ max: MAX_KEPT });
 
-  constructor(
-    @Inject(ENGINE) private readonly parts: Parts,
-    @Inject(RateLimiter) private readonly limiter: RateLimiter,
-  ) {
+  constructor(@Inject(ENGINE) private readonly parts: Parts) {
     this.signer = new Signer(parts.fleet);
     const context = { catalog: parts.registry.catalog, algorithm: undefined, publicName: SETTLED };
     this.onlyOnce = ruleOf(SETTLED, parseLimits(`1/${LIFETIME_MS}ms`, SETTLED, context), MARK);
@@ -96,36 +96,55 @@ export class Reservations {
     await this.signer.key();
   }
 
-  async issue({ checks, metered }: Charges): Promise<string | undefined> {
+  async issue({ checks, metered }: Charges): Promise<string> {
     const id = randomBytes(12).toString('base64url');
     const expiresAt = Math.floor(this.parts.fleet.clock()) + LIFETIME_MS;
     const charges = { checks: checks.filter((check) => check.charged), metered };
     await Promise.all(charges.checks.map(async (check) => this.parts.store.locate?.(check)));
-    if (charges.checks.some(({ source }) => source !== 'store')) this.kept.set(id, charges);
-    return this.signer.sign([FORMAT, id, expiresAt, pack(charges)].join('.'));
+    const signed = await this.signer.sign([FORMAT, id, expiresAt, pack(charges)].join('.'));
+    // Without the signing key, the random id is the proof, and only this instance knows it.
+    const reservation = signed ?? [FORMAT, id, expiresAt, UNSIGNED].join('.');
+    if (!signed || charges.checks.some(({ source }) => source !== 'store'))
+      this.kept.set(reservation, charges);
+    return reservation;
   }
 
-  async settle(reservation: unknown, cost: Costs): Promise<Decision> {
-    const text = typeof reservation === 'string' && (await this.signer.verify(reservation.trim()));
-    if (!text)
+  async settle(given: unknown, cost: Costs): Promise<Decision> {
+    const { registry, fleet, store, ledger } = this.parts;
+    const reservation = typeof given === 'string' ? given.trim() : '';
+    const kept = this.kept.get(reservation);
+    const [format, id, expiresAt, packed] = reservation.split('.');
+    if (!kept && packed !== UNSIGNED && !(await this.signer.verify(reservation)))
       throw new BadRequestException('The reservation is not valid. Send it as consume gave it.');
-    const [format, id, expiresAt, packed] = text.split('.');
-    if (format !== FORMAT || Number(expiresAt) <= this.parts.fleet.clock())
+    if (format !== FORMAT || !(Number(expiresAt) > fleet.clock()))
       throw new GoneException('The reservation has expired, so the cost that it reserved stands.');
-    const { checks, metered } = this.kept.get(id) ?? unpack(packed, this.parts);
+    if (!kept && packed === UNSIGNED)
+      throw new RateLimitStoreError(
+        'The instance that made this reservation had never reached Redis, so only it can settle it. Try again.',
+      );
+    const { checks, metered } = kept ?? unpack(packed, this.parts);
     const decision = new TrackedDecision(checks, undefined, { metered });
-    // Validate the cost first, so that a bad one does not use the reservation up.
-    actualCosts(this.parts.registry, decision, cost);
-    await this.markSettled(id);
-    await this.limiter.settle(decision, cost);
+    const costs = actualCosts(registry, decision, cost);
+
+    // Each counter takes the settlement once, by its id. The mark comes last, so that a failure can be retried.
+    await this.askMark(id, (mark) => store.peek(mark));
+    const settlements = costs.map(async ([check, actual]) =>
+      ledger.settle(check, actual, undefined, {
+        key: `${check.counter.key}${SETTLED}${id}`,
+        ttlMs: LIFETIME_MS,
+      }),
+    );
+    await Promise.all(settlements);
+    await this.askMark(id, (mark) => store.consume([mark]));
+    decision.settled();
     return decision;
   }
 
-  /** Only the first call for a reservation succeeds, across all instances. */
-  private async markSettled(id: string): Promise<void> {
+  /** Throws unless the reservation's mark is still free. */
+  private async askMark(id: string, ask: (mark: Check) => unknown): Promise<void> {
     const { hashSlot } = Identity.of('key', id);
     const mark = new Check(this.parts.counters.mark(SETTLED + id, hashSlot), this.onlyOnce, 1);
-    await this.parts.store.consume([mark]);
+    await ask(mark);
     if (mark.source !== 'store')
       throw new RateLimitStoreError('Redis cannot be reached. Try again.');
     if (!mark.fits) throw new ConflictException('The reservation has been settled already.');

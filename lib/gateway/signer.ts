@@ -29,14 +29,13 @@ export class Signer {
     return key && withSignature(text, key);
   }
 
-  /** Returns the text that was signed, or undefined if the signature is wrong. */
-  async verify(signed: string): Promise<string | undefined> {
+  async verify(signed: string): Promise<boolean> {
     const key = await this.key();
     if (!key) throw new RateLimitStoreError('Redis cannot be reached. Try again.');
     const text = signed.slice(0, signed.lastIndexOf('.'));
     const given = Buffer.from(signed);
     const right = Buffer.from(withSignature(text, key));
-    return given.length === right.length && timingSafeEqual(given, right) ? text : undefined;
+    return given.length === right.length && timingSafeEqual(given, right);
   }
 
   private make(): Promise<unknown> {

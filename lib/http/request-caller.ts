@@ -171,10 +171,13 @@ export class RequestCaller implements CallerSource {
 
   private costOf(binding: Binding): MaybePromise<number> {
     const cost = costIn(binding) ?? 1;
-    if (typeof cost === 'number') return cost;
-    const place = `The cost under '${binding.entry.name}'`;
     const { stage } = this;
-    const parse = (given: unknown): number => parseCount(given, place, 0, MAX_QUOTA);
+    // A request that the app's guards have rejected causes none of the work that its cost is for.
+    const most = stage === 'rejected' && binding.entry.current.count !== 'failures' ? 1 : MAX_QUOTA;
+    if (typeof cost === 'number') return Math.min(cost, most);
+    const place = `The cost under '${binding.entry.name}'`;
+    const parse = (given: unknown): number =>
+      Math.min(parseCount(given, place, 0, MAX_QUOTA), most);
     return this.ask(cost, parse, (error) => {
       // The app's guards have not accepted this call. It still counts, and gets their error, not this one.
       if (isTentative(stage)) return 1;

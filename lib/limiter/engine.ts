@@ -102,9 +102,14 @@ export class Engine {
     const { fleet, waitQueues, ledger, warn } = this;
     fleet.events.on('freed', (key, wasReset) => {
       if (wasReset) ledger.slots.dropAfterReset(key).catch(warnOfFailure(warn, 'Freeing a slot'));
+      if (wasReset) this.nearLimit.rearmed(key);
       waitQueues.wake(key);
     });
     fleet.events.on('manyFreed', () => waitQueues.wakeAll());
+    fleet.events.on('forgotten', (id) => {
+      this.callers.refreshes.add(id);
+      this.telemetry.forget(id);
+    });
     fleet.events.on('refreshed', (id) => {
       this.callers.refreshes.add(id);
       waitQueues.wakeAll();

@@ -20,7 +20,9 @@ export {
   type PolicyInfo,
 } from './api/rate-limit-policies.js';
 export { RateLimitStats, type StatsSnapshot } from './api/rate-limit-stats.js';
-export type { AcquireOptions, ConsumeOptions, GrantOptions } from './api/arguments.js';
+export type { AcquireOptions, ChargeOptions, ConsumeOptions } from './api/arguments.js';
+export type { GrantOptions, RevokeOptions } from './api/credits.js';
+export type { PastUsage, ReportedUsage, UsageQuery } from './api/past-usage.js';
 export { RateLimiter } from './api/rate-limiter.js';
 export type { Usage } from './api/usage.js';
 export type { PolicyName, RateLimitTypes } from '../model/declared-types.js';

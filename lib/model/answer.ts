@@ -13,6 +13,8 @@ export interface ChargeRef {
   /** Changes when the counter is reset, so that an older charge is not refunded from it. */
   readonly generation: number;
   readonly credits: Credits | undefined;
+  /** Shows whether the counter's account has seen this charge. It is 0 without credits or past usage. */
+  readonly stamp: number;
 }
 
 /** What a store says of one check. */
@@ -40,10 +42,23 @@ export interface Settlement {
   readonly paid?: number;
   /** Makes the block a pause, which applies even if the rule has no `block` option. */
   readonly pauses?: boolean;
+  /**
+   * The time on Redis's clock and the cost of each use in a write-back. The limits take only the uses that came
+   * after the latest reset, and so nothing if the list is empty. The account takes the whole cost.
+   */
+  readonly uses?: readonly (readonly [at: number, cost: number])[];
+  readonly id?: SettlementId;
 }
 
-export function refOf({ chargedAt, generation, credits }: ChargeRef): ChargeRef {
-  return { chargedAt, generation, credits };
+/** Of the settlements with one id, only the first counts. */
+export interface SettlementId {
+  /** The idempotency key. It starts with the key of the counter. */
+  readonly key: string;
+  readonly ttlMs: number;
+}
+
+export function refOf({ chargedAt, generation, credits, stamp }: ChargeRef): ChargeRef {
+  return { chargedAt, generation, credits, stamp };
 }
 
 export function outcomeOf(

@@ -8,6 +8,8 @@ export const MAX_LOTS = 64;
 export const LOT_GRACE_MS = 86_400_000;
 /** How long a grant's id is remembered. */
 export const GRANT_ID_MS = 400 * 86_400_000;
+/** How long a charge's id is remembered, and an account after its last credit has been spent. */
+export const ACCOUNT_MS = 35 * 86_400_000;
 
 /** Credits that expire together. */
 export interface Lot {
@@ -18,20 +20,31 @@ export interface Lot {
 /** What a store's answer says of a caller's credits. */
 export interface Credits {
   readonly left: number;
+  /** What credits have paid for in this period. */
+  readonly used: number;
+  readonly debt: number;
   /** What this charge took, soonest expiry first. */
   readonly spent: readonly Lot[];
   /** The part of this charge that neither the quota nor credits could pay for. */
   readonly beyond?: number;
 }
 
-export interface Grant extends Lot {
-  /** The idempotency key, if the grant has an id. */
+/** A grant, or with a negative amount a revocation. */
+export interface Adjustment extends Lot {
+  /** The idempotency key, if it has an id. */
   readonly idKey: string | undefined;
 }
 
-/** In the order of their codes in lua/driver.lua. */
-export const GRANT_RESULTS = ['granted', 'repeated', 'full'] as const;
-export type GrantResult = (typeof GRANT_RESULTS)[number];
+/** In the order of their codes in lua/driver.lua. An `unlogged` repeat has yet to be entered in the history. */
+export const ADJUSTMENT_RESULTS = ['applied', 'repeated', 'unlogged', 'full', 'expired'] as const;
+
+export interface Adjusted {
+  readonly result: (typeof ADJUSTMENT_RESULTS)[number];
+  /** The credits that were added or taken. */
+  readonly amount: number;
+  /** Whether the caller may owe something, which its next charge collects. */
+  readonly isInDebt: boolean;
+}
 
 export function sumOf(lots: readonly Lot[]): number {
   return lots.reduce((sum, { amount }) => sum + amount, 0);
@@ -55,13 +68,21 @@ export function afterRefund(credits: Credits | undefined, cost: number): [Lot[],
   return splitLots(spent, sumOf(spent) + (credits?.beyond ?? 0) + cost);
 }
 
-/** Splits the credits of a merged charge in two. The second part belongs to its last `cost` units. */
+/** Splits the credits of a merged charge: as they stood before its last `cost` units, and for those units. */
 export function splitSpending(credits: Credits, cost: number): [Credits, Credits] {
-  const { left, beyond = 0 } = credits;
+  const { left, used, debt, beyond = 0 } = credits;
   const [stay, last] = afterRefund(credits, -cost);
+  const undone = sumOf(last);
+  const usedBefore = Math.max(0, used - undone);
   return [
-    { left, spent: stay, beyond: Math.max(0, beyond - cost) },
-    { left, spent: last, beyond: Math.min(beyond, cost) },
+    {
+      left: left + undone,
+      used: usedBefore,
+      debt,
+      spent: stay,
+      beyond: Math.max(0, beyond - cost),
+    },
+    { left, used, debt, spent: last, beyond: Math.min(beyond, cost) },
   ];
 }
 
@@ -69,8 +90,8 @@ export function splitSpending(credits: Credits, cost: number): [Credits, Credits
  * Sets `beyond` if a charge of `cost` used up the credits. A refund cancels that debt before it
  * returns credits.
  */
-export function withBeyond(credits: Credits, cost: number, credited: LimitOutcome): Credits {
-  if (credits.left > 0 || credits.spent.length === 0) return credits;
+export function withBeyond(credits: Credits, cost: number, credited?: LimitOutcome): Credits {
+  if (!credited || credits.left > 0 || credits.spent.length === 0) return credits;
   const beyond = Math.min(credited.used - credited.quota, cost - sumOf(credits.spent));
   return { ...credits, beyond: Math.max(0, beyond) };
 }

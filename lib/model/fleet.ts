@@ -61,6 +61,8 @@ export interface SharedSettings {
   addToHistory(entry: string): Promise<void>;
   /** Returns the newest entry first. */
   readHistory(max: number): Promise<string[]>;
+  /** Removes the fields that start with `prefix`, and the history's entries that contain `text`, without a trace. */
+  erase(prefix: string, text: string): Promise<void>;
 }
 
 export interface FleetEvents {
@@ -70,6 +72,8 @@ export interface FleetEvents {
   manyFreed: [];
   /** What has been looked up about a caller is out of date. */
   refreshed: [callerId: string];
+  /** A caller is being erased, so an instance must drop all that it knows of it. */
+  forgotten: [callerId: string];
   /** Another instance may have changed the live settings, or have joined or left. */
   changed: [];
 }
@@ -84,6 +88,8 @@ export interface Fleet {
   readonly status: StoreStatus;
   /** Emits `refreshed` on every instance, and on this one at once. */
   announceRefresh(callerId: string): void;
+  /** Emits `forgotten` likewise, and removes the shared statistics that name the caller. */
+  forget(callerId: string): Promise<void>;
   /** Leaves this instance's statistics for the others to read. */
   shareReport(report: string): void;
   /** The latest report of every other instance. */

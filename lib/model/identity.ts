@@ -63,6 +63,13 @@ export function idsOfNames(names: Partial<Record<CallerKind, string>>): string[]
   );
 }
 
+/** What a counter's own identity says of its customer. A label may have been shortened. */
+export function customerIn({ kind, id, label }: CallerInfo): Customer {
+  if (label === id) return {};
+  if (kind === 'apiKey') return { account: label };
+  return kind === 'org' || kind === 'user' ? { [kind]: label } : {};
+}
+
 /** Redis Cluster's CRC16. An id is ASCII, so this skips the encoding that a library would do. */
 function crcOf(text: string, crc = 0): number {
   for (let index = 0; index < text.length; index++) {

@@ -1,3 +1,4 @@
+import { DAY_MS } from '../calendar/time-zone.js';
 import { RateLimitConfigError } from '../util/errors.js';
 import type { LimitFigures, StoreAlgorithm } from './algorithm.js';
 
@@ -53,6 +54,10 @@ export interface Rule {
   readonly outage: OutageMode;
   readonly lease: Lease | undefined;
   readonly sync: Sync | undefined;
+  /** How long past usage is kept. 0 keeps none. */
+  readonly keepMs: number;
+  /** The caller's plan or tier could not be looked up, so the rule may not be its own. */
+  readonly unsure: boolean;
 }
 
 /** Copies a limit with another quota. The copy shares the limit's usage. */
@@ -81,14 +86,26 @@ export function withQuota(
   };
 }
 
-/** The position of the rate with the longest window, or -1. */
-export function longestIn(limits: readonly Limit[]): number {
+export function isCalendar({ algorithm, window, monthly, periods }: Limit): boolean {
+  return (
+    monthly || periods !== undefined || (window === DAY_MS && algorithm.name === 'fixed-window')
+  );
+}
+
+/** The position of the rate, or of the calendar limit, with the longest window. It is -1 if there is none. */
+export function longestIn(limits: readonly Limit[], onCalendar = false): number {
   let longest = -1;
   for (let position = 0; position < limits.length; position++) {
-    const { concurrent, window } = limits[position];
-    if (!concurrent && (longest < 0 || window > limits[longest].window)) longest = position;
+    const limit = limits[position];
+    if (limit.concurrent || (onCalendar && !isCalendar(limit))) continue;
+    if (longest < 0 || limit.window > limits[longest].window) longest = position;
   }
   return longest;
+}
+
+/** Whether a cost means anything under a rule. One that has only a concurrency limit counts slots. */
+export function countsCost({ holdsSlot, limits, keepMs }: Rule): boolean {
+  return !holdsSlot || limits.length > 1 || keepMs > 0;
 }
 
 export function weightOf(limits: readonly Limit[]): number {
@@ -116,6 +133,8 @@ export function ruleOf(policy: string, limits: readonly Limit[], base?: Partial<
     outage: base?.outage ?? 'local',
     lease: base?.lease,
     sync: base?.sync,
+    keepMs: base?.keepMs ?? 0,
+    unsure: base?.unsure ?? false,
   };
 }
 

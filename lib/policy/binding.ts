@@ -16,6 +16,8 @@ export interface Binding {
   readonly ruleChoice?: RuleChoice;
   /** Set for charges and settlements, which count even for a banned caller. */
   readonly ignoresBans?: boolean;
+  /** Set for work that is already done, which a lower override must not keep credits from paying. */
+  readonly isOwed?: boolean;
   readonly level: (typeof Level)[keyof typeof Level];
 }
 

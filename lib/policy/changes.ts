@@ -5,7 +5,7 @@ import { isRecord, parseRecord, quoted, requireKnownFields } from '../util/parse
 import { tierName } from './parse/policy-fields.js';
 import { LIVE_FIELDS, type PolicyChanges, type PolicyOptions } from './policy-options.js';
 
-const CODE_FIELDS = ['by', 'skip', 'count', 'resetOnSuccess', 'perRoute'];
+const CODE_FIELDS = ['by', 'skip', 'count', 'resetOnSuccess', 'perRoute', 'keepUsage'];
 const BY_ENTRY = ['tiers', 'countries'];
 
 type Fields = Record<string, unknown>;

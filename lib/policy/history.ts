@@ -38,10 +38,10 @@ interface OverrideChange {
 }
 
 interface CounterChange {
-  readonly action: 'reset' | 'grant' | 'pause';
+  readonly action: 'reset' | 'grant' | 'revoke' | 'pause';
   readonly caller: CallerInfo;
   readonly before?: undefined;
-  /** What a grant or a pause gave. */
+  /** What a grant or a pause gave, or a revocation took. */
   readonly after?: Readonly<Record<string, string | number | undefined>>;
 }
 

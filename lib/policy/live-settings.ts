@@ -99,6 +99,11 @@ export class LiveSettings {
     });
   }
 
+  /** Removes a caller's overrides under every policy, and its entries in the history. */
+  erase(callerId: string): Promise<void> {
+    return this.settings.erase(`override ${callerId} `, `"id":"${callerId}","label":`);
+  }
+
   /** Builds a write from the stored value, and retries if another instance has written first. */
   private async write(
     { name }: PolicyEntry,

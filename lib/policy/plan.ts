@@ -153,6 +153,14 @@ export class Plan implements Rule {
     return this.template.rule.sync;
   }
 
+  get keepMs(): number {
+    return this.template.rule.keepMs;
+  }
+
+  get unsure(): boolean {
+    return false;
+  }
+
   /** After a live change the plan is parsed again, since the algorithm or the block may differ. */
   choiceUnder(policy: Policy): RuleChoice {
     const { template } = this;

@@ -21,7 +21,7 @@ export type AlgorithmName =
 /** A quota for each window. */
 export interface RateOptions {
   quota: Count;
-  /** A duration, `'calendar-day'` or `'calendar-month'`. */
+  /** A duration, `'calendar-day'`, `'calendar-month'` or `'calendar-year'`. */
   window: Duration;
   /** Each period starts at this day and time. ISO text without an offset is read in `timeZone`. */
   anchor?: Date | string | null;
@@ -141,8 +141,10 @@ export interface PolicyOptions {
    * quota, and at most the share `overshoot` of it more (default 0.05).
    */
   sync?: boolean | { every?: Duration; overshoot?: number | string };
-  /** The share of a quota at which `nearLimit$` fires. Default 0.8. */
-  nearLimit?: number | string | false;
+  /** The share of a quota at which `nearLimit$` fires, or a list of them. Default 0.8. */
+  nearLimit?: number | string | readonly (number | string)[] | false;
+  /** Keeps usage by day and by billing period for this long, for `pastUsage`. `true` is 400 days. */
+  keepUsage?: boolean | Duration;
   /** A separate counter for each handler. */
   perRoute?: boolean;
   /** What becomes of a microservice's event that it refuses. Default `'wait'`. */

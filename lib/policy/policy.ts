@@ -60,6 +60,7 @@ export class Policy {
   readonly failed = this.options.failed;
   readonly resetOnSuccess = this.options.resetOnSuccess;
   readonly nearLimit = this.options.nearLimit;
+  readonly keepMs = this.options.keepUsage;
   readonly perRoute = this.options.perRoute;
   readonly events = this.options.events;
   readonly blockMs = this.options.block ?? 0;
@@ -101,7 +102,7 @@ export class Policy {
     this.hasTiers = this.tiers.size > 0;
     this.hasCountries = this.countries.size > 0;
     const varies = this.hasTiers || this.hasCountries || this.plan || this.mode !== 'enforce';
-    this.fixedRule = varies || this.base === 'unlimited' ? undefined : this.base;
+    this.fixedRule = varies || this.keepMs > 0 || this.base === 'unlimited' ? undefined : this.base;
 
     const rules = [this.base, ...this.tiers.values()].filter((rule) => rule !== 'unlimited');
     const extras = [...this.countries.values()].filter((limits) => limits !== 'deny');
@@ -187,6 +188,7 @@ export class Policy {
     const { outage, lease, sync } = this.options;
     return ruleOf(this.context.name, limits, {
       blockMs,
+      keepMs: this.keepMs,
       outage: outage ?? this.context.outage ?? (this.by[0] === 'global' ? 'split' : 'local'),
       // A plan can bring a block to a policy with `lease` or `sync`. Redis then decides each request.
       lease: lease && blockMs === 0 ? leaseFor(limits, lease) : undefined,
@@ -207,6 +209,8 @@ export class Policy {
     if (resetOnSuccess && (count !== 'failures' || this.holdsSlots))
       reject('resetOnSuccess', "it needs count: 'failures', and a policy without { concurrent }.");
     if (failed && count === 'all') reject('failed', "it needs count: 'failures' or 'successes'.");
+    if (this.keepMs > 0 && this.perRoute)
+      reject('keepUsage', 'it cannot be combined with perRoute. Give each route a policy.');
     if (lease && needsRedis) reject('lease', notWith('{ concurrent }, block or count'));
     if (sync && lease) reject('sync', 'it cannot be combined with lease. Keep one.');
     if (sync && (needsRedis || !limits.every(isBuiltInRate)))

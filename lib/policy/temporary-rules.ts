@@ -1,21 +1,36 @@
 // Rules that replace a caller's own for a while. They must not disturb its billing period or credits.
 // Each is memoized, since stores compare rules by reference.
 import { MAX_COUNT } from '../algorithms/arithmetic.js';
-import { NO_RULE, ruleLike, ruleOf, withQuota, type Limit, type Rule } from '../model/limit.js';
+import { UTC_YEARS } from '../calendar/periods.js';
+import {
+  isCalendar,
+  NO_RULE,
+  ruleLike,
+  ruleOf,
+  withQuota,
+  type Limit,
+  type Rule,
+} from '../model/limit.js';
 import { memoize } from '../util/caches.js';
-import { isCalendar } from './parse/limits.js';
 import type { Policy, RuleChoice } from './policy.js';
 
 /** The windows that an unknown plan or tier most likely bills by. */
-const ANY_CALENDAR = JSON.stringify(['1/calendar-month', '1/calendar-day']);
+const ANY_CALENDAR = JSON.stringify(['1/calendar-month', '1/calendar-day', '1/calendar-year']);
+const USUAL_CALENDAR = JSON.stringify('1/calendar-month');
 
 function inOwnPeriods(limit: Limit, own: Rule): Limit {
-  const periods = limit.periods ?? own.limits.find(({ id }) => id === limit.id)?.periods;
+  const named = limit.periods === UTC_YEARS ? undefined : limit.periods;
+  const periods = named ?? own.limits.find(({ id }) => id === limit.id)?.periods ?? limit.periods;
   return withQuota(limit, limit.quota, limit.burst, periods);
 }
 
-function creditedWindow({ limits, credited }: Rule): number {
-  return limits[credited]?.window ?? 0;
+/** Whether an override's longest limit gives nothing, or less over time than the caller's own. */
+export function isLower(override: RuleChoice, own: RuleChoice): boolean {
+  if (typeof override === 'string' || typeof own === 'string' || override.credited < 0)
+    return false;
+  const { quota, window } = override.limits[override.credited];
+  const usual = own.limits[own.credited];
+  return usual !== undefined && (quota === 0 || quota / window < usual.quota / usual.window);
 }
 
 function combine(override: Rule, own: Rule): RuleChoice {
@@ -24,17 +39,20 @@ function combine(override: Rule, own: Rule): RuleChoice {
     .filter((limit) => isCalendar(limit) && !limits.some(({ id }) => id === limit.id))
     .map((limit) => withQuota(limit, MAX_COUNT, MAX_COUNT));
   if (limits.length + countOnly.length === 0) return 'unlimited';
-  const base = override === NO_RULE ? { outage: 'allow' as const } : override;
+  const base = override === NO_RULE ? { outage: 'allow' as const, keepMs: own.keepMs } : override;
   const unshown = override.unshown + countOnly.length;
   const rule = ruleOf(own.policy, [...limits, ...countOnly], { ...base, unshown });
-  // Credits were bought for the caller's own quota, so they do not lift a shorter window.
-  return creditedWindow(rule) < creditedWindow(own) ? { ...rule, credited: -1 } : rule;
+  // Credits were bought for the caller's own quota, so they lift neither a lower one nor a shorter window.
+  const isShorter = !(limits[override.credited]?.window >= (own.limits[own.credited]?.window ?? 0));
+  return { ...rule, credited: isShorter || isLower(override, own) ? -1 : override.credited };
 }
 
+const withoutCredits = memoize((rule: Rule) => ruleLike(rule, { credited: -1 }));
 const combined = memoize((own: Rule) => memoize((override: Rule) => combine(override, own)));
 
 /** An override's rule. The caller's own calendar limits keep their dates, and count without refusing. */
 export function underOverride(override: RuleChoice, own: RuleChoice): RuleChoice {
+  if (own === 'unlimited' && typeof override !== 'string') return withoutCredits(override);
   if (override === 'deny' || typeof own === 'string') return override;
   return combined(own)(override === 'unlimited' ? NO_RULE : override);
 }
@@ -45,10 +63,17 @@ export const provisional = memoize((rule: Rule) => {
   return ruleLike(rule, { limits, credited: -1 });
 });
 
-const withoutBlock = memoize((rule: Rule) => ruleLike(rule, { blockMs: 0 }));
+export const withoutPastUsage = memoize((rule: Rule) => ruleLike(rule, { keepMs: 0 }));
+
+/** The rule of an unlimited caller whose usage is kept. It shows and refuses nothing. */
+export function onlyCounting(policy: Policy): Rule {
+  return provisional(underOverride('unlimited', policy.overriddenBy(USUAL_CALENDAR)) as Rule);
+}
+
+const asUnsure = memoize((rule: Rule) => ruleLike(rule, { blockMs: 0, unsure: true }));
 
 /** The rule while a caller's plan or tier cannot be looked up. None of its effects outlasts the failure. */
 export function whileUnsure(ruleChoice: RuleChoice, policy: Policy): RuleChoice {
   const counting = underOverride(ruleChoice, policy.overriddenBy(ANY_CALENDAR));
-  return typeof counting === 'string' ? counting : provisional(withoutBlock(counting));
+  return typeof counting === 'string' ? counting : provisional(asUnsure(counting));
 }

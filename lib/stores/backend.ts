@@ -3,6 +3,7 @@ import type { Fleet } from '../model/fleet.js';
 import type { Log } from '../util/log.js';
 import type { Clock } from '../util/time.js';
 import { CounterTable } from './counters/counter-table.js';
+import { isWorthKeeping } from './memory/account.js';
 import { memoryFleet } from './memory/memory-fleet.js';
 import { MemoryStore } from './memory/memory-store.js';
 import { Dispatcher } from './redis/batch/dispatcher.js';
@@ -41,8 +42,7 @@ export interface Backend {
 function memoryBackend({ maxKeys, testClock }: BackendConfig): Backend {
   const fleet = memoryFleet(testClock ?? ((): number => Date.now()));
   const counters = new CounterTable(maxKeys, fleet.clock);
-  // The cap on counters must never cost anybody credits.
-  counters.eviction = { isPinned: ({ lots }) => lots !== undefined };
+  counters.eviction = { isPinned: ({ account }) => isWorthKeeping(account, fleet.clock()) };
   return {
     counters,
     store: new MemoryStore(counters, fleet),

@@ -1,5 +1,5 @@
 import { NO_GENERATION, outcomeOf, type Answer, type ChargeRef } from '../model/answer.js';
-import { sumOf, withBeyond, type Credits } from '../model/credits.js';
+import { splitSpending, sumOf, withBeyond, type Credits } from '../model/credits.js';
 import type { LimitOutcome } from '../model/decision.js';
 import type { Rule } from '../model/limit.js';
 import type { Counter } from './counters/counter.js';
@@ -9,6 +9,8 @@ const NO_OUTCOMES: readonly LimitOutcome[] = [];
 
 /** A cost for one counter under a rule. The store writes its answer into the same object. */
 export class Check implements Answer {
+  /** Set by a settlement whose id has been seen before, so that it has changed nothing. */
+  declare isRepeat?: true;
   fits = true;
   outcomes = NO_OUTCOMES;
   blockedMs = 0;
@@ -16,6 +18,7 @@ export class Check implements Answer {
   chargedAt = 0;
   generation = NO_GENERATION;
   credits: Credits | undefined = undefined;
+  stamp = 0;
   source: Answer['source'] = undefined;
   /** If the charge was admitted without Redis: the write that will report it. */
   pendingWrite: PendingWrite | undefined = undefined;
@@ -33,6 +36,7 @@ export class Check implements Answer {
     generation: number,
     chargedAt = at,
     credits: Credits | undefined = undefined,
+    stamp = 0,
   ): void {
     let fits = blockedMs === 0;
     for (let position = 0; position < outcomes.length; position++)
@@ -44,6 +48,7 @@ export class Check implements Answer {
     this.generation = generation;
     this.chargedAt = chargedAt;
     this.credits = credits && withBeyond(credits, this.cost, outcomes[this.rule.credited]);
+    this.stamp = stamp;
     this.source = 'store';
     this.pendingWrite = undefined;
   }
@@ -59,7 +64,8 @@ export class Check implements Answer {
   }
 
   /** Points this check at a charge that is already in a counter. */
-  moveTo({ chargedAt, generation, credits }: ChargeRef): this {
+  moveTo({ chargedAt, generation, credits, stamp }: ChargeRef): this {
+    this.stamp = stamp;
     this.chargedAt = chargedAt;
     this.generation = generation;
     this.credits = credits;
@@ -68,7 +74,7 @@ export class Check implements Answer {
 
   /** Points this check at its charge in Redis, for a refund. False until `pendingWrite` is confirmed. */
   moveToConfirmedUse(cost: number): boolean {
-    const ref = this.pendingWrite?.refForRefund(cost);
+    const ref = this.pendingWrite?.refForRefund(cost, sumOf(this.credits?.spent ?? []));
     if (!ref) return false;
     this.moveTo(ref);
     this.pendingWrite = undefined;
@@ -80,7 +86,8 @@ export class Check implements Answer {
   answerBefore(later: Answer, cost: number, slots: number): void {
     const { rule } = this;
     const { at, source } = later;
-    const fromCredits = later.credits ? Math.min(cost, sumOf(later.credits.spent)) : 0;
+    const credits = later.credits && splitSpending(later.credits, cost)[0];
+    const fromCredits = credits ? credits.left - (later.credits as Credits).left : 0;
     const outcomes = new Array<LimitOutcome>(later.outcomes.length);
     for (let position = 0; position < outcomes.length; position++) {
       const outcome = later.outcomes[position];
@@ -92,8 +99,9 @@ export class Check implements Answer {
       const status = { retryAfterMs, remaining: limit.burst - used, resetMs, refillMs };
       outcomes[position] = outcomeOf(rule, limit, at, status);
     }
-    const credits = later.credits && { left: later.credits.left + fromCredits, spent: [] };
-    this.answer(outcomes, later.blockedMs, at, later.generation, later.chargedAt, credits);
+    const { blockedMs, generation, chargedAt, stamp } = later;
+    this.answer(outcomes, blockedMs, at, generation, chargedAt, undefined, stamp);
+    this.credits = credits;
     this.source = source;
   }
 

@@ -49,6 +49,13 @@ export class HeavyHitters {
     counts[vacant] = 1;
   }
 
+  forget(callerId: string): void {
+    const cell = this.identities.findIndex((identity) => identity?.id === callerId);
+    if (cell < 0) return;
+    this.identities[cell] = undefined;
+    this.votes[cell] = 0;
+  }
+
   top(): TopCaller[] {
     const { identities, details, counts } = this;
     const callers = identities.flatMap((identity, cell) =>

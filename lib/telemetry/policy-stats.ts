@@ -58,6 +58,14 @@ export class PolicyStats {
     this.shadowRefusals = undefined;
   }
 
+  forget(callerId: string): void {
+    for (const list of [this.requests, this.refusals, this.shadowRefusals]) list?.forget(callerId);
+    for (const { activity } of this.minutes) {
+      for (const list of [activity.byRequests, activity.byRefusals, activity.byShadowRefusals])
+        list.splice(0, Infinity, ...list.filter(({ id }) => id !== callerId));
+    }
+  }
+
   recent(): PolicyActivity {
     const earlier = this.minutes.map(({ activity }) => activity);
     return mergeActivity(this.policy, [...earlier, this.thisMinute()]);

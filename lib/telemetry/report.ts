@@ -52,13 +52,16 @@ export interface TrafficPoint extends ResultCounts {
   latencyMaxMs: number;
 }
 
-/** A caller has used `nearLimit` of a quota. */
+/** A caller has used `nearLimit` of its quota and credits together. */
 export interface NearLimitEvent extends Customer {
   readonly policy: string;
   readonly caller: CallerInfo;
   /** The limit's name. */
   readonly limit: string;
+  /** The share of `nearLimit` that has been reached, from 0 to 1. */
+  readonly threshold: number;
   readonly quota: number;
+  /** With any credits. */
   readonly remaining: number;
   readonly resetMs: number;
   /** In milliseconds since the epoch. */

@@ -1,5 +1,6 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Fleet } from '../model/fleet.js';
+import { idsOfNames } from '../model/identity.js';
 import { mistake } from '../util/errors.js';
 import { runEvery } from '../util/time.js';
 import type { BatchStats } from './batch-stats.js';
@@ -70,6 +71,15 @@ export class Telemetry {
     if (!this.enabled) return;
     this.statsOf(event.policy).nearLimitAlerts++;
     this.alerts = withAlert(this.alerts, event);
+    this.needsSharing = true;
+  }
+
+  forget(callerId: string): void {
+    for (const stats of this.stats.values()) stats.forget(callerId);
+    this.alerts = this.alerts.filter(
+      ({ caller, org, user, account }) =>
+        ![caller.id, ...idsOfNames({ org, user, apiKey: account })].includes(callerId),
+    );
     this.needsSharing = true;
   }
 

@@ -36,7 +36,8 @@ export function byKeys({ store, counters }) {
     settle: (charge, settlement) => store.settle(charge, settlement),
     /** A charge of which nothing is known but its time. */
     unplaced: (asked, chargedAt) => Object.assign(checkOf(asked), { chargedAt }),
-    grant: (asked, grant) => store.grant(checkOf(asked), grant),
+    adjust: (asked, adjustment) => store.adjust(checkOf(asked), adjustment),
+    pastUsage: (asked) => store.pastUsage(checkOf(asked).counter),
     reset: (asked) => store.reset(checkOf(asked)),
     clear: () => store.clear(),
   };
@@ -64,8 +65,8 @@ export async function bareStore(kind, clock = testClock()) {
   return { store: byKeys(backend), clock, prefix };
 }
 
-export function rule(limit, blockMs = 0) {
-  return ruleOf('test', parseLimits(limit, 'limit', { catalog }), { blockMs });
+export function rule(limit, blockMs = 0, keepMs = 0) {
+  return ruleOf('test', parseLimits(limit, 'limit', { catalog }), { blockMs, keepMs });
 }
 
 let counters = 0;
@@ -79,17 +80,10 @@ export function check(key, rule, cost = 1) {
   return { key, rule, cost };
 }
 
-/** All that a receipt says. The generation is each store's own number. */
-export function figures({ fits, outcomes, blockedMs, at, chargedAt, source, credits }) {
-  return {
-    fits,
-    outcomes,
-    blockedMs,
-    at,
-    chargedAt,
-    source,
-    credits: credits?.left || credits?.spent.length ? credits : undefined,
-  };
+/** All that a receipt says. The generation and the stamp are each store's own numbers. */
+export function figures({ fits, outcomes, blockedMs, at, chargedAt, source, credits, isRepeat }) {
+  const own = credits && { ...credits, beyond: credits.beyond ?? 0 };
+  return { fits, outcomes, blockedMs, at, chargedAt, source, credits: own, isRepeat };
 }
 
 const YEAR = 365 * 86_400_000;

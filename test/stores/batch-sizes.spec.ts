@@ -20,7 +20,7 @@ it('takes many refunds at once that each return many lots of credits', async () 
     const key = freshKey();
     const spend = async (cost) => (await store.consume([check(key, onlyCredits, cost)]))[0];
     const grant = (index) =>
-      store.grant(check(key, onlyCredits, 0), { amount: 1, expiresAt: clock() + 1e9 + index });
+      store.adjust(check(key, onlyCredits, 0), { amount: 1, expiresAt: clock() + 1e9 + index });
     // Refunds can take a caller past the 64 lots that grants stop at.
     const spent = await inTurn(2, async (round) => {
       await atOnce(64, (index) => grant(64 * round + index));

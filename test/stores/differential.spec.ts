@@ -41,6 +41,8 @@ const action = fc.oneof(
       writeBack: target,
       age: fc.record({ share }),
       blockMs: fc.constantFrom(0, 0, 500),
+      paid: fc.constantFrom(0, 0, 0.5, 1),
+      id: fc.option(fc.nat(3), { freq: 2 }),
     }),
   },
   {
@@ -54,10 +56,10 @@ const action = fc.oneof(
   { weight: 1, arbitrary: fc.record({ peek: target }) },
   { weight: 1, arbitrary: fc.record({ reset: target }) },
   {
-    weight: 1,
+    weight: 2,
     arbitrary: fc.record({
       grant: target,
-      id: fc.nat(5),
+      sign: fc.constantFrom(1, 1, 1, -1),
       lifeMs: fc.constantFrom(200, 5000, 1e12),
     }),
   },
@@ -72,6 +74,7 @@ function scenarios(limit) {
   });
   return fc.record({
     start: startTimes,
+    keepMs: fc.constantFrom(0, 1e13),
     rules: fc.array(rules, { minLength: 1, maxLength: 3 }),
     actions: fc.array(action, { minLength: 20, maxLength: 60 }),
   });
@@ -80,7 +83,7 @@ function scenarios(limit) {
 /** Plays a scenario on a store, and gives every answer. */
 async function play({ store, clock }, scenario, keys) {
   const rules = scenario.rules.map(({ limits, blockMs, provisional }) => {
-    const own = rule(limits, blockMs);
+    const own = rule(limits, blockMs, scenario.keepMs);
     return provisional ? whileUnsure(own, { overriddenBy: (text) => rule(JSON.parse(text)) }) : own;
   });
   const sized = (amount, whole) =>
@@ -90,7 +93,7 @@ async function play({ store, clock }, scenario, keys) {
     return check(keys[wanted.key], chosen, sized(wanted.cost, chosen.limits[0].burst));
   };
   const answers = [];
-  const charged = [];
+  const [charged, adjusted] = [[], []];
   clock.set(scenario.start);
   for (const step of scenario.actions) {
     if (step.consume) {
@@ -107,17 +110,16 @@ async function play({ store, clock }, scenario, keys) {
       const madeAt = clock() - sized(step.age, use.rule.limits[0].window);
       const nothing = store.unplaced({ ...use, cost: 0 }, madeAt);
       const blockedUntil = clock() + Math.min(step.blockMs, use.rule.blockMs);
-      const receipt = await store.settle(nothing, { cost, slots: 1, madeAt, blockedUntil });
-      charged.push(store.unplaced({ ...use, cost }, 0).answerAs(receipt));
+      const paid = use.rule.credited < 0 ? 0 : Math.floor(step.paid * cost);
+      const id = step.id === null ? undefined : { key: `${use.key}~id${step.id}`, ttlMs: 1e13 };
+      const settlement = { cost, slots: 1, madeAt, blockedUntil, paid, id };
+      const receipt = await store.settle(nothing, settlement);
+      if (!receipt.isRepeat) charged.push(store.unplaced({ ...use, cost }, 0).answerAs(receipt));
       answers.push(receipt);
     } else if (step.grant) {
       const wanted = checkOf(step.grant);
-      const idKey = `${wanted.key}~${step.id}`;
-      await store.grant(wanted, {
-        amount: wanted.cost + 1,
-        expiresAt: clock() + step.lifeMs,
-        idKey,
-      });
+      const amount = step.sign * (wanted.cost + 1);
+      adjusted.push(await store.adjust(wanted, { amount, expiresAt: clock() + step.lifeMs }));
     } else if (step.pause) {
       const nothing = store.unplaced(checkOf(step.pause), 0);
       const pause = { cost: 0, slots: 0, blockedUntil: clock() + step.forMs, pauses: true };
@@ -132,7 +134,20 @@ async function play({ store, clock }, scenario, keys) {
       answers.push(await store.settle(receipt, { cost: change, slots: step.slots }));
     }
   }
-  return answers.map(figures);
+  const rowsOf = (rows) =>
+    rows.map(({ start, end, quota, used, creditsUsed, overage }) => [
+      start,
+      end,
+      quota,
+      used,
+      creditsUsed,
+      overage,
+    ]);
+  const usage = await atOnce(2, async (key) => {
+    const { day, period } = await store.pastUsage({ key: keys[key] });
+    return [rowsOf(day), rowsOf(period)];
+  });
+  return { answers: answers.map(figures), adjusted, usage };
 }
 
 describe('Lua and its TypeScript twin', () => {
@@ -150,6 +165,14 @@ describe('Lua and its TypeScript twin', () => {
         },
         { requiredKeys: ['quota', 'window'] },
       ),
+    ],
+    [
+      'small quotas and prepaid limits',
+      fc.record({
+        quota: fc.constantFrom(0, 0, 5, 20),
+        window: fc.constantFrom('calendar-day', 'calendar-month', 'calendar-year'),
+        soft: fc.constant(false),
+      }),
     ],
     [
       'soft limits',
@@ -171,7 +194,7 @@ describe('Lua and its TypeScript twin', () => {
           const expected = await play(memory, scenario, keys);
           memory.store.clear();
           expect(await play(redis, scenario, keys)).toEqual(expected);
-          for (const { fits, blockedMs } of expected)
+          for (const { fits, blockedMs } of expected.answers)
             verdicts.add(blockedMs > 0 ? 'blocked' : fits);
         }),
         { seed: SEED, numRuns: Number(process.env.PROPERTY_RUNS ?? 40) },

@@ -1,13 +1,13 @@
 // Parses the arguments of RateLimiter's methods.
+import { inspect } from 'node:util';
 import type { PolicyName } from '../../model/declared-types.js';
 import { MAX_CHECKS_PER_REQUEST, MAX_QUOTA } from '../../model/limit.js';
 import { bind, Level, type Binding } from '../../policy/binding.js';
-import type { ChangeOptions } from '../../policy/history.js';
 import { limitText } from '../../policy/plan.js';
 import type { PolicyEntry } from '../../policy/policy-entry.js';
 import type { Count, Duration, LimitOptions } from '../../policy/policy-options.js';
 import type { PolicyRegistry } from '../../policy/policy-registry.js';
-import { mistake } from '../../util/errors.js';
+import { mistake, RateLimitConfigError } from '../../util/errors.js';
 import { isRecord, optional, parseCount, requireKnownFields } from '../../util/parse-values.js';
 import type { PolicyCheck } from '../request/policy-check.js';
 import { TrackedDecision } from '../request/tracked-decision.js';
@@ -31,20 +31,29 @@ export interface AcquireOptions extends ConsumeOptions {
   signal?: AbortSignal;
 }
 
-/** Options of `RateLimiter.grant`. */
-export interface GrantOptions extends ChangeOptions {
-  /** Such as the payment's. A caller is granted each id once under a policy. */
+/** Options of `RateLimiter.charge`. */
+export interface ChargeOptions {
+  /** Such as the job's. A caller is charged each id once under a policy. */
   id?: string | number;
-  /** A duration, a Date or ISO text. Default: never. */
-  expires?: Duration | Date | null;
 }
 
 const CONSUME_FIELDS = ['cost', 'limit'];
 
-export function parseGrantId(id: unknown): string {
+/** `{ id: undefined }` is refused: it comes from a misread payload, and would count every time. */
+export function idIn(options: ChargeOptions, what: string): string | undefined {
+  if (!('id' in options)) return undefined;
+  const { id } = options;
   if ((typeof id === 'string' && id.trim() !== '') || Number.isSafeInteger(id))
     return String(id).trim();
-  throw mistake("The grant's id", id, 'give the text or number that names the payment.');
+  throw mistake(`The ${what}'s id`, id, `give the text or number that names this ${what}.`);
+}
+
+/** JavaScript would ignore options that a method does not have. `map` and `forEach` pass two more arguments. */
+export function requireNoMore(method: string, more: readonly unknown[]): void {
+  if (more.length === 1 && more[0] !== undefined)
+    throw new RateLimitConfigError(
+      `${method} has been given one argument too many, which it would ignore.`,
+    );
 }
 
 function bindCall(entry: PolicyEntry, { cost, limit }: ConsumeOptions): Binding {
@@ -94,7 +103,19 @@ export function actualCosts(
 ): [PolicyCheck, number][] {
   if (!isRecord(given)) {
     const cost = parseCount(given, 'The actual cost', 0, MAX_QUOTA);
-    return decision.metered.map((check) => [check, cost]);
+    const { metered } = decision;
+    const deciding = metered.some(({ enforced }) => enforced)
+      ? metered.filter(({ enforced }) => enforced)
+      : metered;
+    // Nothing is right for all units but 0. A shadow policy in another unit keeps its reservation.
+    const alike = metered.filter((check) => cost === 0 || check.cost === deciding[0].cost);
+    if (deciding.every((check) => alike.includes(check)))
+      return alike.map((check) => [check, cost]);
+    const form = deciding
+      .map(({ entry }) => `${inspect(entry.name).replace(/^'(\w+)'$/, '$1')}: …`)
+      .join(', ');
+    const fix = `the policies have reserved different costs, so one number cannot be right for all. Write { ${form} }.`;
+    throw mistake('The actual cost', given, fix);
   }
   const costs = Object.entries(given);
   if (costs.length === 0) throw mistake('The actual cost', given, 'name at least one policy.');

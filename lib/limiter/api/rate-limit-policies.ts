@@ -22,6 +22,7 @@ import type {
 import { mistake } from '../../util/errors.js';
 import { isRecord, optional, parseCount, parseFields } from '../../util/parse-values.js';
 import type { Engine } from '../engine.js';
+import { requireNoMore } from './arguments.js';
 
 type Parts = Pick<Engine, 'registry' | 'live' | 'history' | 'callers' | 'fleet'>;
 
@@ -112,7 +113,8 @@ export class RateLimitPolicies {
   constructor(private readonly parts: Parts) {}
 
   /** Every policy, the inline ones included. */
-  list(): PolicyInfo[] {
+  list(...more: []): PolicyInfo[] {
+    requireNoMore('list', more);
     return this.parts.registry.all.map(({ name, context, current, declared, changes }) => ({
       name,
       inline: context.inline,
@@ -138,7 +140,13 @@ export class RateLimitPolicies {
   }
 
   /** Gives one caller another limit, none, or a ban. */
-  async override(name: AnyPolicyName, caller: Caller, options: OverrideOptions): Promise<void> {
+  async override(
+    name: AnyPolicyName,
+    caller: Caller,
+    options: OverrideOptions,
+    ...more: []
+  ): Promise<void> {
+    requireNoMore('override', more);
     const fields = ['limit', 'for', 'author', 'note'] as const;
     const { author, note } = parseFields(options, 'the override', fields);
     const signed = parseChangeOptions({ author, note });
@@ -202,6 +210,8 @@ export class RateLimitPolicies {
 
   /** The first `max` of the overrides that are in force under a policy. */
   overrides(name: AnyPolicyName, max = 1000): OverrideInfo[] {
+    if (max !== Infinity)
+      max = parseCount(max, 'The number of overrides', 0, Number.MAX_SAFE_INTEGER);
     const now = this.parts.fleet.clock();
     const found: OverrideInfo[] = [];
     for (const [id, override] of this.parts.registry.get(name).overrides) {

@@ -2,6 +2,7 @@ import type { StoreStatus } from '../../model/fleet.js';
 import type { OverloadStatus } from '../../overload/status.js';
 import type { Report, TopCallers } from '../../telemetry/report.js';
 import type { Engine } from '../engine.js';
+import { requireNoMore } from './arguments.js';
 
 type Parts = Pick<Engine, 'registry' | 'telemetry' | 'shedder' | 'fleet' | 'owed'>;
 
@@ -21,7 +22,8 @@ export class RateLimitStats {
   constructor(private readonly parts: Parts) {}
 
   /** The twenty busiest and the twenty most refused callers of a policy, over five minutes. */
-  async topCallers(policy: string): Promise<TopCallers> {
+  async topCallers(policy: string, ...more: []): Promise<TopCallers> {
+    requireNoMore('topCallers', more);
     const { name } = this.parts.registry.get(policy);
     const activity = (await this.parts.telemetry.report()).policies.find(
       (candidate) => candidate.policy === name,
@@ -36,7 +38,8 @@ export class RateLimitStats {
   }
 
   /** Traffic, top callers and near-limit alerts, for every policy that has been in use. */
-  async snapshot(): Promise<StatsSnapshot> {
+  async snapshot(...more: []): Promise<StatsSnapshot> {
+    requireNoMore('snapshot', more);
     const report = await this.parts.telemetry.report();
     const { clock, status, instances } = this.parts.fleet;
     return { at: clock(), status, instances, owed: this.parts.owed(), ...report };

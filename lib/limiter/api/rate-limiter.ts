@@ -1,19 +1,18 @@
 import type { Caller } from '../../callers/caller.js';
 import { GivenCaller } from '../../callers/given-caller.js';
-import type { Settlement } from '../../model/answer.js';
-import { MAX_LOTS, NEVER_EXPIRES } from '../../model/credits.js';
+import { ACCOUNT_MS } from '../../model/credits.js';
 import type { Decision } from '../../model/decision.js';
 import type { AnyPolicyName, PolicyName } from '../../model/declared-types.js';
 import { digest } from '../../model/identity.js';
 import { MAX_QUOTA, NO_RULE } from '../../model/limit.js';
 import type { Binding } from '../../policy/binding.js';
 import { parseChangeOptions, type ChangeOptions } from '../../policy/history.js';
-import { parseEnd, parsePause } from '../../policy/parse/dates.js';
+import { parsePause } from '../../policy/parse/dates.js';
 import { parseWait } from '../../policy/parse/duration.js';
 import type { Count, Duration } from '../../policy/policy-options.js';
 import { Check } from '../../stores/check.js';
 import { mistake, redisDidNot } from '../../util/errors.js';
-import { allOf, attempt } from '../../util/maybe-promise.js';
+import { allOf } from '../../util/maybe-promise.js';
 import { optional, parseCount, parseFields } from '../../util/parse-values.js';
 import type { Engine } from '../engine.js';
 import { Admission, type AdmissionParts } from '../request/admission.js';
@@ -23,21 +22,40 @@ import { isFinal } from '../waiting/wait-queues.js';
 import {
   actualCosts,
   bindingsOf,
-  parseGrantId,
+  idIn,
+  requireNoMore,
   tracked,
   type AcquireOptions,
+  type ChargeOptions,
   type ConsumeOptions,
   type Costs,
-  type GrantOptions,
 } from './arguments.js';
+import { adjustCredits, type GrantOptions, type RevokeOptions } from './credits.js';
+import {
+  pastUsageOf,
+  usageReport,
+  type PastUsage,
+  type ReportedUsage,
+  type UsageQuery,
+} from './past-usage.js';
 import { peekAt, usageOf, type Usage } from './usage.js';
 
 /** The wait that a call is told of when too many others are waiting. */
 const BUSY_RETRY_MS = 1000;
-const MAX_SHOWN_ID = 200;
 
 type Parts = AdmissionParts &
-  Pick<Engine, 'registry' | 'callers' | 'counters' | 'store' | 'fleet' | 'history' | 'waitQueues'>;
+  Pick<
+    Engine,
+    | 'registry'
+    | 'callers'
+    | 'counters'
+    | 'store'
+    | 'fleet'
+    | 'history'
+    | 'live'
+    | 'clock'
+    | 'waitQueues'
+  >;
 
 /** Applies policies from code. A refusal is a value, never a rejected promise. */
 export class RateLimiter {
@@ -65,24 +83,39 @@ export class RateLimiter {
   }
 
   /** Takes a cost without asking, for work that is already done. It may run a debt. */
-  async charge(policy: AnyPolicyName, caller: Caller, cost: Count): Promise<Decision> {
+  async charge(
+    policy: AnyPolicyName,
+    caller: Caller,
+    cost: Count,
+    options: ChargeOptions = {},
+  ): Promise<Decision> {
+    const { callers, checkFactory, ledger, recorder } = this.parts;
     const binding = this.bind(policy, { cost: parseCount(cost, 'The cost', 0, MAX_QUOTA) });
-    const source = new GivenCaller(caller, this.parts.callers, true);
-    const check = await this.parts.checkFactory.create({ ...binding, ignoresBans: true }, source);
+    parseFields(options, 'the options of charge', ['id']);
+    const given = idIn(options, 'charge');
+    const source = new GivenCaller(caller, callers, true);
+    const check = await checkFactory.create(
+      { ...binding, ignoresBans: true, isOwed: true },
+      source,
+    );
     if (!check) return new TrackedDecision([]);
-    const settled = await this.impose(check, { cost: check.cost, slots: 0 });
+    const id = optional(given, (text) => ({
+      key: `${check.counter.key}~charge:${digest(text)}`,
+      ttlMs: ACCOUNT_MS,
+    }));
+    const settled = await ledger.impose(check, { cost: check.cost, slots: 0, id });
     check.updateFrom(settled);
     check.outcomes = settled.outcomes.map((outcome) => ({ ...outcome, retryAfterMs: 0 }));
     check.pendingWrite = settled.pendingWrite;
-    check.charged = true;
+    check.charged = !settled.isRepeat;
     const decision = new TrackedDecision([check], source);
-    this.parts.recorder.record([check], decision.allowed, source);
+    if (check.charged) recorder.record([check], decision.allowed, source);
     return decision;
   }
 
   /**
-   * Gives credits, which are spent when the policy's longest limit is used up. It gives false if
-   * this id has been granted before, and rejects if Redis cannot be reached.
+   * Gives credits, which pay any debt and then are spent when the policy's longest limit is used up.
+   * It gives false if this id has been granted before, and rejects if Redis cannot keep them.
    */
   async grant(
     policy: AnyPolicyName,
@@ -90,34 +123,19 @@ export class RateLimiter {
     credits: Count,
     options: GrantOptions = {},
   ): Promise<boolean> {
-    const { registry, store, counters, fleet, history } = this.parts;
-    const entry = registry.get(policy);
-    const amount = parseCount(credits, 'The number of credits', 1, MAX_QUOTA);
-    const fields = ['id', 'expires', 'author', 'note'] as const;
-    const { expires, author, note } = parseFields(options, 'the options of grant', fields);
-    const signed = parseChangeOptions({ author, note });
-    // `{ id: undefined }` is refused: it comes from a misread payload, and would be granted every time.
-    const id = 'id' in options ? parseGrantId(options.id) : undefined;
-    const expiresAt = optional(expires, (end) => parseEnd(end, 'expires', fleet.clock()));
-    if (entry.current.perRoute)
-      throw mistake('The policy', policy, 'it has perRoute, so there is no one quota to extend.');
-
-    const identity = await this.given(caller).identityUnder({ entry });
-    const counter = counters.of(entry.prefix, identity);
-    const idKey = optional(id, (text) => `${counter.key}~grant:${digest(text)}`);
-    const lot = { amount, expiresAt: expiresAt ?? NEVER_EXPIRES, idKey };
-    const result = await attempt(
-      () => store.grant(new Check(counter, NO_RULE, 0), lot),
-      redisDidNot('confirm the grant', ' With an id, it is safe to try again.'),
+    return (
+      (await adjustCredits(this.parts, 'grant', [policy, this.given(caller), credits, options])) > 0
     );
-    if (result === 'repeated') return false;
-    if (result === 'full') {
-      const fix = `a caller can hold 10^14 credits, with ${MAX_LOTS} different expiry times. Let grants expire together, as at a month's end.`;
-      throw mistake('The grant', amount, fix);
-    }
-    const after = { credits: amount, id: id?.slice(0, MAX_SHOWN_ID), expiresAt };
-    await history.add({ ...signed, action: 'grant', policy, caller: identity.toInfo(), after });
-    return true;
+  }
+
+  /** Takes back credits, from those that expire last. It gives how many it took, which is 0 for a repeated id. */
+  async revoke(
+    policy: AnyPolicyName,
+    caller: Caller,
+    credits: Count,
+    options: RevokeOptions = {},
+  ): Promise<number> {
+    return adjustCredits(this.parts, 'revoke', [policy, this.given(caller), credits, options]);
   }
 
   /**
@@ -131,7 +149,7 @@ export class RateLimiter {
     until: Duration | Date,
     options?: ChangeOptions,
   ): Promise<void> {
-    const { checkFactory, fleet, history } = this.parts;
+    const { checkFactory, ledger, fleet, history } = this.parts;
     const binding = { ...this.bind(policy, { cost: 0 }), ignoresBans: true };
     const signed = parseChangeOptions(options);
     const now = fleet.clock();
@@ -140,7 +158,9 @@ export class RateLimiter {
     const checks = all.filter(({ rule }) => rule.unshown < rule.limits.length);
     if (end <= now) return;
     const settlement = { cost: 0, slots: 0, blockedUntil: end, pauses: true };
-    const [first] = await Promise.all(checks.map((check) => this.impose(check, settlement)));
+    const [first] = await Promise.all(
+      checks.map(async (check) => ledger.impose(check, settlement)),
+    );
     // The history leaves out a pause that Redis has not got yet, or that a longer one hides.
     if (first?.source !== 'store' || first.at + first.blockedMs > end) return;
     const paused = { policy, caller: checks[0].identity.toInfo() };
@@ -154,16 +174,51 @@ export class RateLimiter {
   }
 
   /** One entry for each limit of each named policy that counts by something that the caller has. */
-  async usage(caller: Caller): Promise<Usage[]> {
+  async usage(caller: Caller, ...more: []): Promise<Usage[]> {
+    requireNoMore('usage', more);
     return usageOf(this.given(caller), this.parts);
   }
 
+  /** What a caller has used by day or by billing period, oldest first, under a policy with `keepUsage`. */
+  async pastUsage(
+    policy: AnyPolicyName,
+    caller: Caller,
+    query: UsageQuery = {},
+  ): Promise<PastUsage[]> {
+    return pastUsageOf(this.parts, policy, this.given(caller), query);
+  }
+
+  /** Streams the rows of `pastUsage` for all callers, one caller after another. */
+  usageReport(
+    policy: AnyPolicyName,
+    query: UsageQuery = {},
+    ...more: []
+  ): AsyncGenerator<ReportedUsage> {
+    requireNoMore('usageReport', more);
+    return usageReport(this.parts, policy, query);
+  }
+
   /** Has every instance look this caller's plans, tier and keys up again. Its usage is kept. */
-  async refresh(caller: Caller): Promise<void> {
+  async refresh(caller: Caller, ...more: []): Promise<void> {
+    requireNoMore('refresh', more);
     for (const id of await this.given(caller).ids()) this.parts.fleet.announceRefresh(id);
   }
 
-  /** Forgets a caller's usage, block and pause, on every route. Credits stay. It needs Redis. */
+  /** Erases one caller under every policy: its counters, credits, past usage, overrides and history. */
+  async forget(caller: Caller, ...more: []): Promise<void> {
+    requireNoMore('forget', more);
+    const { fleet, store, live } = this.parts;
+    const erase = async (id: string): Promise<void> => {
+      // The instances go first, so that they write back nothing that they have held.
+      await fleet.forget(id);
+      await store.forget(id);
+      await live.erase(id);
+    };
+    for (const id of await this.given(caller).ownIds())
+      await erase(id).catch(redisDidNot('confirm the erasure', ' It is safe to try again.'));
+  }
+
+  /** Forgets a caller's usage, block and pause, on every route. Credits and past usage stay. It needs Redis. */
   async reset(policy: AnyPolicyName, caller: Caller, options?: ChangeOptions): Promise<void> {
     const { registry, counters, ledger, history } = this.parts;
     const signed = parseChangeOptions(options);
@@ -182,7 +237,8 @@ export class RateLimiter {
    *
    * @param actualCost For every metered policy, or one for each policy by its name.
    */
-  async settle(decision: Decision, actualCost: Costs): Promise<void> {
+  async settle(decision: Decision, actualCost: Costs, ...more: []): Promise<void> {
+    requireNoMore('settle', more);
     const { registry, checkFactory, ledger } = this.parts;
     const reserved = tracked(decision);
     const costs = actualCosts(registry, reserved, actualCost);
@@ -193,7 +249,8 @@ export class RateLimiter {
   }
 
   /** Frees the concurrency slots that a decision holds. Only the first call counts. */
-  async release(decision: Decision): Promise<void> {
+  async release(decision: Decision, ...more: []): Promise<void> {
+    requireNoMore('release', more);
     const { checks } = tracked(decision);
     await allOf(checks.map(({ slot }) => this.parts.ledger.slots.release(slot)));
   }
@@ -231,13 +288,6 @@ export class RateLimiter {
     if (!decision) return TrackedDecision.tryLater(policy, BUSY_RETRY_MS);
     recorder.record(decision.checks, decision.allowed, admission.caller);
     return decision;
-  }
-
-  /** A settlement cannot be refused, so one that corrects no earlier charge always applies. */
-  private async impose(check: PolicyCheck, settlement: Settlement): Promise<Check> {
-    const noCharge = check.unanswered();
-    noCharge.chargedAt = this.parts.fleet.clock();
-    return this.parts.ledger.sendSettlement(noCharge, settlement);
   }
 
   private bind(policy: string, options?: ConsumeOptions): Binding {

@@ -2,9 +2,8 @@
 import { boundsAt } from '../../algorithms/fixed-window.js';
 import type { GivenCaller } from '../../callers/given-caller.js';
 import { tightestOutcome } from '../../model/decision.js';
-import { longestIn, ruleLike, type Limit } from '../../model/limit.js';
+import { isCalendar, longestIn, ruleLike, type Limit } from '../../model/limit.js';
 import type { Binding } from '../../policy/binding.js';
-import { isCalendar } from '../../policy/parse/limits.js';
 import type { Store } from '../../stores/store.js';
 import type { Engine } from '../engine.js';
 import type { PolicyCheck } from '../request/policy-check.js';
@@ -21,6 +20,10 @@ export interface Usage {
   readonly remaining: number;
   /** What can be spent after that. Only a policy's longest limit has any. */
   readonly credits: number;
+  /** What credits have paid for in this period. It is not part of `used`. */
+  readonly creditsUsed: number;
+  /** Use past a hard limit and its credits, which a grant pays first. */
+  readonly debt: number;
   /** When the limit resets or its calendar period ends, in milliseconds since the epoch. */
   readonly resetAt: number;
   /** Read without Redis, or while the caller's plan or tier could not be looked up. */
@@ -63,13 +66,16 @@ function usagesIn({ source, outcomes, credits, unsure, rule }: PolicyCheck): Usa
   const shown = rule.limits.slice(0, rule.limits.length - rule.unshown);
   return shown.map((limit, position) => {
     const { policy, name, quota, used, remaining, resetAt } = outcomes[position];
+    const own = position === longestIn(shown) ? credits : undefined;
     return {
       policy,
       name,
       quota,
       used,
       remaining,
-      credits: (position === longestIn(shown) && credits?.left) || 0,
+      credits: own?.left ?? 0,
+      creditsUsed: own?.used ?? 0,
+      debt: own?.debt ?? 0,
       resetAt: used > 0 ? resetAt : endOfUnused(limit, resetAt),
       degraded: unsure || source !== 'store',
     };

@@ -106,10 +106,15 @@ export class Admission<Source extends AnySource = AnySource> {
   /** Records a stage's checks in the statistics and events, and writes the headers. */
   report(checks: readonly PolicyCheck[]): TrackedDecision {
     const decision = new TrackedDecision(this.checks, this.caller);
+    // A cost above 1 may be a reservation. It is final when the request ends, if that can be seen.
+    if (this.requestEnd || this.exchange?.endsWithResponse)
+      for (const check of checks)
+        if (check.cost > 1 && check.charged) check.reservedBy = this.caller;
     this.parts.recorder.record(checks, decision.allowed, this.caller);
     if (!this.exchange) return decision;
     this.writeHeaders(decision);
-    for (const { policy } of checks) if (policy.needsEnd) this.end.finishIfOver();
+    for (const { policy, reservedBy } of checks)
+      if (policy.needsEnd || reservedBy) this.end.finishIfOver();
     return decision;
   }
 
@@ -149,8 +154,10 @@ export class Admission<Source extends AnySource = AnySource> {
     const { ledger } = this.parts;
     for (let index = 0; index < checks.length; index++) {
       const check = checks[index];
-      check.charged = check.source !== undefined && (check.enforced ? allowed : check.fits);
-      if (check.charged && check.rule.holdsSlot) check.slot = ledger.slots.hold(check);
+      check.charged =
+        check.source !== undefined && (check.enforced ? allowed : check.fits || !!check.standIn);
+      if (check.charged && check.fits && check.rule.holdsSlot)
+        check.slot = ledger.slots.hold(check);
     }
     if (!allowed) {
       // Shadow checks are charged on their own, so a refused request may have some to refund.

@@ -1,10 +1,18 @@
 import type { CallerSource } from '../../callers/caller.js';
 import type { Callers } from '../../callers/callers.js';
 import type { PlanLookup, PlanOrTier } from '../../callers/plan-lookup.js';
-import { Identity } from '../../model/identity.js';
+import { detached, Identity } from '../../model/identity.js';
 import { NO_RULE, type Rule } from '../../model/limit.js';
 import type { Binding } from '../../policy/binding.js';
-import { provisional, underOverride, whileUnsure } from '../../policy/temporary-rules.js';
+import type { Policy, RuleChoice } from '../../policy/policy.js';
+import {
+  isLower,
+  onlyCounting,
+  provisional,
+  underOverride,
+  whileUnsure,
+  withoutPastUsage,
+} from '../../policy/temporary-rules.js';
 import type { CounterTable } from '../../stores/counters/counter-table.js';
 import type { Counter } from '../../stores/counters/counter.js';
 import { andThen, attempt, type MaybePromise } from '../../util/maybe-promise.js';
@@ -80,7 +88,7 @@ export class CheckFactory {
    * or the API key has been revoked, it is the rule that the check was charged under.
    */
   currentRule(earlier: PolicyCheck, caller: CallerSource): MaybePromise<Rule> {
-    const binding = { ...earlier.binding, ignoresBans: true };
+    const binding = { ...earlier.binding, ignoresBans: true, isOwed: true };
     const { plan, hasTiers } = earlier.entry.current;
 
     const ruleIn = (current: PolicyCheck | undefined): Rule => {
@@ -125,15 +133,16 @@ export class CheckFactory {
       planOrTier?.plan?.choiceUnder(policy) ??
       policy.choiceFor(planOrTier?.tier);
     let unsure = planOrTier?.lookups.some(hasNoAnswer) ?? false;
-    let chosen = isOverridden
-      ? underOverride(entry.choiceOf(override), own)
-      : policy.inCountry(own, country);
+    let chosen = isOverridden ? entry.choiceOf(override) : policy.inCountry(own, country);
+    if (isOverridden)
+      chosen = binding.isOwed && isLower(chosen, own) ? own : underOverride(chosen, own);
     if (chosen === 'deny' && binding.ignoresBans) {
       // A plan that bans the caller does not say what its limits would be.
       unsure ||= own === 'deny';
       chosen = own === 'deny' ? policy.choiceFor(undefined) : own;
     }
-    const choice = unsure ? whileUnsure(chosen, policy) : chosen;
+    let choice = unsure ? whileUnsure(chosen, policy) : chosen;
+    if (policy.keepMs > 0) choice = keepingUsage(choice, policy, identity, counter);
     const mode = (isOverridden ? undefined : planOrTier?.plan?.mode) ?? policy.mode;
     if (choice === 'unlimited' || mode === 'off') return undefined;
     const rule = choice === 'deny' ? NO_RULE : mode === 'shadow' ? provisional(choice) : choice;
@@ -144,6 +153,20 @@ export class CheckFactory {
       check.details = { tier: planOrTier?.tier, plan: planOrTier?.plan, country };
     return choice === 'deny' ? check.deny(overrideMs > 0 ? overrideMs : Infinity) : check;
   }
+}
+
+/** An address that only stands in for a customer keeps no usage, or strangers could fill Redis for good. */
+function keepingUsage(
+  choice: RuleChoice,
+  policy: Policy,
+  identity: Identity,
+  counter: Counter,
+): RuleChoice {
+  if (identity.kind === 'ip' && !policy.by.includes('ip'))
+    return typeof choice === 'string' ? choice : withoutPastUsage(choice);
+  if (counter.group.prefix.endsWith('#') && identity.label !== counter.callerId)
+    counter.label ??= detached(identity.label);
+  return choice === 'unlimited' ? onlyCounting(policy) : choice;
 }
 
 function hasNoAnswer({ failed, value }: PlanOrTier['lookups'][number]): boolean {

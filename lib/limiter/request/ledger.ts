@@ -1,5 +1,6 @@
-import type { Settlement } from '../../model/answer.js';
+import type { Settlement, SettlementId } from '../../model/answer.js';
 import {
+  countsCost,
   MAX_REQUEST_WEIGHT,
   MAX_RULE_WEIGHT,
   requireLightEnough,
@@ -22,7 +23,7 @@ export class Ledger {
   constructor(
     private readonly store: Store,
     private readonly recorder: Recorder,
-    clock: Clock,
+    private readonly clock: Clock,
     private readonly warn: Warn,
   ) {
     const settle: Store['settle'] = (charge, settlement) => this.sendSettlement(charge, settlement);
@@ -55,19 +56,29 @@ export class Ledger {
     check: PolicyCheck,
     actualCost: number,
     currentRule?: (check: PolicyCheck) => MaybePromise<Rule>,
+    id?: SettlementId,
   ): MaybePromise<unknown> {
-    const { charged, cost } = check;
+    const { charged, standIn } = check;
+    const cost = actualCost - check.cost;
     check.charged = false;
-    if (!charged || actualCost === cost || check.rule.limits.every((limit) => limit.concurrent))
-      return undefined;
-    const rule = currentRule && actualCost > cost ? currentRule(check) : check.rule;
+    if (!charged) return undefined;
+    if (cost === 0 || !countsCost(check.rule)) return this.endReservation(check, 0);
+    if (standIn) return this.sendSettlement(standIn, { cost, slots: 0, uses: [], id });
+    const rule = currentRule && cost > 0 ? currentRule(check) : check.rule;
     const answer = andThen(rule, (known) =>
-      this.sendSettlement(check.copy(known), { cost: actualCost - cost, slots: 0 }),
+      this.sendSettlement(check.copy(known), { cost, slots: 0, id }),
     );
     return andThen(answer, (settled) => {
       if (settled.source !== 'none') check.updateFrom(settled);
-      if (actualCost > cost) this.recorder.alertIfNearLimit(check);
+      this.endReservation(check, cost);
     });
+  }
+
+  /** Has alerts judge a check at its final cost. */
+  endReservation(check: PolicyCheck, change: number): void {
+    const caller = check.reservedBy;
+    check.reservedBy = undefined;
+    if (caller || change !== 0) this.recorder.alertIfNearLimit(check, change, caller);
   }
 
   /** Gives back the costs and slots of checks, and does not wait for the store. */
@@ -80,8 +91,15 @@ export class Ledger {
         warnOfFailure(this.warn, `A refund under '${check.entry.name}'`),
       );
       void this.slots.release(check.slot);
-      check.answerBefore(charge, check.cost, 1);
+      if (!check.standIn) check.answerBefore(charge, check.cost, 1);
     }
+  }
+
+  /** A settlement cannot be refused, so one that corrects no earlier charge always applies. */
+  impose(check: Check, settlement: Settlement): MaybePromise<Check> {
+    const noCharge = check.unanswered();
+    noCharge.chargedAt = this.clock();
+    return this.sendSettlement(noCharge, settlement);
   }
 
   sendSettlement(charge: Check, settlement: Settlement): MaybePromise<Check> {
@@ -105,6 +123,13 @@ export class Ledger {
     return allOf([...this.inFlight]);
   }
 
+  /** A request that a shadow policy would have refused is still served, and so belongs in its past usage. */
+  private keepUsageOf(check: PolicyCheck): MaybePromise<unknown> {
+    if (!check.rule.keepMs) return undefined;
+    const settled = this.impose(check, { cost: check.cost, slots: 0, uses: [] });
+    return andThen(settled, (standIn) => (check.standIn = standIn));
+  }
+
   /** A shadow check must not affect any other, so each goes to the store alone. */
   private chargeWithShadows(checks: readonly PolicyCheck[]): MaybePromise<boolean> {
     const answer = this.charge(checks.filter((check) => check.enforced));
@@ -112,7 +137,7 @@ export class Ledger {
     const shadows = checks.filter((check) => !check.enforced && check.deniedMs === 0);
     const shadowAnswers = shadows.map((check) =>
       attempt(
-        () => this.store.consume([check]),
+        () => andThen(this.store.consume([check]), (fits) => fits || this.keepUsageOf(check)),
         warnOfFailure(this.warn, `The shadow policy '${check.entry.name}'`),
       ),
     );

@@ -1,3 +1,4 @@
+import type { CallerSource } from '../../callers/caller.js';
 import type { PlanOrTier } from '../../callers/plan-lookup.js';
 import type { RefusalReason } from '../../model/decision.js';
 import type { Identity } from '../../model/identity.js';
@@ -30,6 +31,12 @@ export class PolicyCheck extends Check {
   /** The look-up of the caller's plan or tier failed, so the rule may not be the caller's own. */
   unsure = false;
   slot: HeldSlot | undefined = undefined;
+  /** Set while the cost is a running request's reservation, which alerts leave out. */
+  reservedBy: CallerSource | undefined = undefined;
+  /** The cost that alerts are leaving out. */
+  reserved = 0;
+  /** If a shadow policy would have refused: the charge that keeps the request in its past usage. */
+  standIn: Check | undefined = undefined;
 
   constructor(
     readonly binding: Binding,

@@ -1,7 +1,7 @@
 import type { CallerSource } from '../../callers/caller.js';
 import type { Callers } from '../../callers/callers.js';
 import { tightestOutcome } from '../../model/decision.js';
-import { shortLabel, type Customer, type Identity } from '../../model/identity.js';
+import { customerIn, shortLabel, type Customer } from '../../model/identity.js';
 import { reportedDetails } from '../../telemetry/report.js';
 import type { Telemetry } from '../../telemetry/telemetry.js';
 import { andThen, attempt, ignore, type MaybePromise } from '../../util/maybe-promise.js';
@@ -13,11 +13,6 @@ import type { PolicyCheck } from './policy-check.js';
 function isUsedUp({ credits, outcomes, rule, cost }: PolicyCheck): boolean {
   if ((credits?.left ?? 0) >= Math.max(1, cost)) return false;
   return outcomes.some(({ remaining }, index) => remaining < cost && !rule.limits[index].soft);
-}
-
-function customerIn({ kind, id, label }: Identity): Customer {
-  if (kind === 'apiKey') return label === id ? {} : { account: label };
-  return kind === 'org' || kind === 'user' ? { [kind]: label } : {};
 }
 
 function refusedEvent(check: PolicyCheck): RefusedEvent {
@@ -49,7 +44,7 @@ export class Recorder {
       const { fits, planOrTier } = check;
       if (!allowed && fits) continue;
       if (this.telemetry.enabled) this.telemetry.statsOf(check.entry.name).count(check);
-      if (fits) this.alertIfNearLimit(check, caller);
+      if (fits) this.alertIfNearLimit(check, check.cost, caller);
       else if (this.events.refused.subject.observed) this.emitRefusal(check, caller);
       // A caller who has run out may be about to upgrade, so its plan is looked up again soon.
       if (planOrTier && (!fits || isUsedUp(check)))
@@ -57,9 +52,10 @@ export class Recorder {
     }
   }
 
-  alertIfNearLimit(check: PolicyCheck, caller?: CallerSource): void {
+  /** @param change How far the check's latest answer has moved the usage. */
+  alertIfNearLimit(check: PolicyCheck, change: number, caller?: CallerSource): void {
     const isWanted = this.telemetry.showsAlerts || this.events.nearLimit.subject.observed;
-    if (isWanted && check.enforced && !check.unsure) this.emitAlerts(check, caller);
+    if (isWanted && check.enforced && !check.unsure) this.emitAlerts(check, change, caller);
   }
 
   private emitRefusal(check: PolicyCheck, caller?: CallerSource): void {
@@ -69,8 +65,8 @@ export class Recorder {
     );
   }
 
-  private emitAlerts(check: PolicyCheck, caller?: CallerSource): void {
-    this.nearLimit.inspect(check, (event) =>
+  private emitAlerts(check: PolicyCheck, change: number, caller?: CallerSource): void {
+    this.nearLimit.inspect(check, change, (event) =>
       andThen(this.customerOf(check, caller), (customer) => {
         this.telemetry.alerted({ ...event, ...customer, ...reportedDetails(check.details) });
         this.events.nearLimit.emit({ ...event, ...customer });

@@ -1,5 +1,6 @@
 import type { Exchange } from '../../http/exchange.js';
 import { followResponse } from '../../http/response-end.js';
+import { Level } from '../../policy/binding.js';
 import { causeOf } from '../../util/errors.js';
 import type { Warn } from '../../util/log.js';
 import { allOf, andThen, attempt, type MaybePromise } from '../../util/maybe-promise.js';
@@ -18,11 +19,11 @@ interface Request {
 
 /**
  * Waits until a request has been answered and its handler has stopped. Then it frees the request's
- * slots, and refunds the policies whose `count` leaves this outcome out.
+ * slots, refunds the policies whose `count` leaves this outcome out, and ends its reservations.
  */
 export class RequestEnd {
   /** How far the call has got. It stays unset for a request that only the edge sees. */
-  reached: 'guards' | 'interceptors' | 'handler' | undefined;
+  reached: 'guards' | 'interceptors' | 'pipes' | 'handler' | undefined;
   result: unknown;
   /** Whether a user has logged in since the app's guards began. */
   gainedUser: () => MaybePromise<boolean> = () => false;
@@ -56,6 +57,13 @@ export class RequestEnd {
   /** A call that got no further than the guards was rejected by one. */
   private get isError(): boolean {
     return this.thrown !== undefined || this.reached === 'guards' || (this.status ?? 0) >= 400;
+  }
+
+  /** A client that hangs up, or a call that nobody awaits, proves nothing: the handler may yet run. */
+  private get missedHandler(): boolean {
+    const { reached, response, thrown } = this;
+    if (reached === 'guards') return thrown !== undefined;
+    return reached === 'pipes' || (reached === 'interceptors' && response === 'sent');
   }
 
   private get isRedirect(): boolean {
@@ -121,10 +129,12 @@ export class RequestEnd {
     clearTimeout(this.timer);
     for (const check of this.request.checks) {
       void this.ledger.slots.release(check.slot);
-      if (check.policy.count === 'all' || !check.charged || this.settlements.has(check)) continue;
+      const isFinal = check.policy.count === 'all' && !check.reservedBy;
+      if (isFinal || !check.charged || this.settlements.has(check)) continue;
       const topic = `A request under '${check.entry.name}' stays charged`;
       const settlement = attempt(
-        () => andThen(this.counts(check), (counts) => counts || this.refund(check)),
+        () =>
+          andThen(this.counts(check), (counts) => (counts ? this.keep(check) : this.refund(check))),
         (error) =>
           this.warn(`${topic}, since its end could not be settled: ${causeOf(error)}`, topic),
       );
@@ -143,7 +153,7 @@ export class RequestEnd {
   /** Whether the policy's `count` includes the way in which this request ended. */
   private counts({ policy: { count, failed } }: PolicyCheck): MaybePromise<boolean> {
     // A client that hangs up stays charged, or it could guess passwords or read streams for free.
-    if (this.response === 'aborted' && !this.thrown) return true;
+    if (count === 'all' || (this.response === 'aborted' && !this.thrown)) return true;
     if (failed) {
       const outcome = { status: this.status, error: this.thrown?.error, result: this.result };
       const answer = Promise.resolve(failed(outcome, this.request.caller.request));
@@ -155,6 +165,13 @@ export class RequestEnd {
     return this.isError || (this.isRedirect && andThen(this.gainedUser(), (gained) => !gained));
   }
 
+  /** A cost pays for the handler's work, unless it is that of a failure or of reaching the app at all. */
+  private keep(check: PolicyCheck): MaybePromise<unknown> {
+    const isForHandler = check.policy.count !== 'failures' && check.binding.level !== Level.edge;
+    if (this.missedHandler && isForHandler && check.cost > 1) return this.ledger.settle(check, 1);
+    return this.ledger.endReservation(check, 0);
+  }
+
   /**
    * `resetOnSuccess` needs a real success, not an error that `failed` excuses. It never resets an
    * address that stands in for a missing name, since that holds failures against any account.
@@ -162,8 +179,9 @@ export class RequestEnd {
   private refund(check: PolicyCheck): MaybePromise<unknown> {
     const { policy, identity } = check;
     const isStandIn = identity.kind === 'ip' && !policy.by.includes('ip');
-    return policy.resetOnSuccess && !this.isError && !isStandIn
-      ? this.ledger.reset(check.unanswered(), true)
-      : this.ledger.settle(check, 0);
+    if (!policy.resetOnSuccess || this.isError || isStandIn) return this.ledger.settle(check, 0);
+    // A reset leaves past usage and alerts alone, and a success belongs in neither.
+    if (check.rule.keepMs || check.reservedBy) this.ledger.refund([check]);
+    return this.ledger.reset(check.unanswered(), true);
   }
 }

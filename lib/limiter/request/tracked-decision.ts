@@ -38,7 +38,8 @@ function withCredits({ outcomes, rule }: PolicyCheck, credits: number): readonly
 function shownBy(check: PolicyCheck): readonly LimitOutcome[] {
   const { source, credits, blockedMs, rule } = check;
   if (source === 'none') return NO_LIMITS;
-  let outcomes = credits ? withCredits(check, credits.left) : check.outcomes;
+  const showsCredits = credits && (credits.left > 0 || credits.spent.length > 0);
+  let outcomes = showsCredits ? withCredits(check, credits.left) : check.outcomes;
   if (blockedMs > 0) outcomes = withBlock(outcomes, check);
   return rule.unshown === 0 ? outcomes : outcomes.slice(0, -rule.unshown);
 }

@@ -46,7 +46,7 @@ export class EventStreams {
 export class RateLimitEvents {
   /** One event for each policy that refuses a request, in shadow mode too. */
   readonly refused$: Observable<RefusedEvent>;
-  /** Once for each caller, limit and window, on one of the instances. */
+  /** Once for each caller, limit, threshold and window, on one of the instances. */
   readonly nearLimit$: Observable<NearLimitEvent>;
   /** Each time Redis goes down or comes back. A new subscriber gets the latest change. */
   readonly store$: Observable<StoreStatus>;

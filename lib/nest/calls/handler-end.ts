@@ -15,27 +15,44 @@ import {
 import { followCallbacks, isGone } from '../../http/response-end.js';
 import type { Admission } from '../../limiter/request/admission.js';
 import type { RequestEnd } from '../../limiter/request/request-end.js';
-import { ignore } from '../../util/maybe-promise.js';
+import { isThenable } from '../../util/maybe-promise.js';
 import { admissionIn } from './call-state.js';
 
 const CLIENT_CLOSED_REQUEST = 499;
 
 const resultKinds = new WeakMap<object, Observable<boolean>>();
+/** The errors that have come out of a handler. Any other that reaches our inner interceptor is a pipe's. */
+const handlerErrors = new WeakSet<object>();
+
+function noteHandlerError(error: unknown): void {
+  if (Object(error) === error) handlerErrors.add(error as object);
+}
+
+function rethrowNoted(error: unknown): never {
+  noteHandlerError(error);
+  throw error;
+}
 
 /**
  * Emits whether a handler's latest result was an observable. An interceptor cannot tell a silent
- * observable from a pending promise, so we replace the `apply` through which Nest calls the handler.
+ * observable from a pending promise, nor a handler's error from a pipe's. So we replace the `apply`
+ * through which Nest calls the handler.
  */
 function returnsObservable(handler: object): Observable<boolean> {
   const known = resultKinds.get(handler);
   if (known) return known;
   const kinds = new BehaviorSubject(false);
-  const note = (result: unknown): void => kinds.next(isObservable(result));
+  const noted = (result: unknown): unknown => {
+    kinds.next(isObservable(result));
+    if (isObservable(result)) return result.pipe(tap({ error: noteHandlerError }));
+    return isThenable(result) ? Promise.resolve(result).then(noted, rethrowNoted) : result;
+  };
   Reflect.set(handler, 'apply', (instance: object, args: unknown[]): unknown => {
-    const result: unknown = Reflect.apply(handler as () => unknown, instance, args);
-    note(result);
-    if (result instanceof Promise) result.then(note, ignore);
-    return result;
+    try {
+      return noted(Reflect.apply(handler as () => unknown, instance, args));
+    } catch (error) {
+      return rethrowNoted(error);
+    }
   });
   resultKinds.set(handler, kinds);
   return kinds;
@@ -133,6 +150,8 @@ export function followHandler(
       else subscriber.next(isSubscription ? holdUntilDone(result, end) : result);
     };
     const error = (cause: unknown): void => {
+      if (!hasResult && Object(cause) === cause && !handlerErrors.has(cause as object))
+        end.reached = 'pipes';
       end.threw(cause);
       running.unsubscribe();
       subscriber.error(cause);

@@ -22,6 +22,10 @@ function hasFunction({ entry, cost = entry.declared.cost as number }: Binding): 
   return [...by, skip, cost].some((value) => typeof value === 'function');
 }
 
+function mayReserve({ entry, cost = entry.current.cost ?? 1 }: Binding): boolean {
+  return typeof cost === 'function' || cost > 1 || typeof entry.declared.cost === 'function';
+}
+
 function hasField({ entry }: Binding): boolean {
   return entry.current.by.some(isField);
 }
@@ -76,7 +80,9 @@ export class Route {
   readonly transportName = transportOf(this.kind);
   readonly transport = TRANSPORTS[this.transportName];
   readonly mayBeEvent = this.kind === 'rpc' || this.kind === 'event';
-  /** Whether a policy needs to know when and how the handler ends. */
+  /** Whether a policy holds a slot, or counts only some outcomes. It cannot work without the interceptor. */
+  readonly requiresEnd: boolean;
+  /** Whether to follow the handler to its end: for such a policy, or for a cost that may be a reservation. */
   readonly needsEnd: boolean;
   /** Whether to notice a login, which tells a successful redirect from a failed one. */
   readonly watchesLogin: boolean;
@@ -98,7 +104,8 @@ export class Route {
     readonly parts: RouteParts,
   ) {
     const withEdge = kind === 'http' ? [...bindings, ...parts.edge] : bindings;
-    this.needsEnd = withEdge.some(({ entry }) => entry.current.needsEnd);
+    this.requiresEnd = withEdge.some(({ entry }) => entry.current.needsEnd);
+    this.needsEnd = this.requiresEnd || bindings.some(mayReserve);
     this.watchesLogin = kind === 'http' && withEdge.some(countsFailures);
     // A live change can give a policy tiers, which moves it to a later stage.
     for (const { entry } of bindings)

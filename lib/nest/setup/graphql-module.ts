@@ -42,10 +42,10 @@ function keepRequestInContexts(options: GraphqlOptions): void {
   }
 }
 
-function requireFieldEnhancers({ needsEnd, place }: Route, options: GraphqlOptions): void {
+function requireFieldEnhancers({ requiresEnd, place }: Route, options: GraphqlOptions): void {
   const enabled = options.fieldResolverEnhancers ?? [];
-  if (enabled.includes('interceptors') || (!needsEnd && enabled.includes('guards'))) return;
-  const needed = needsEnd ? "['guards','interceptors']" : "['guards']";
+  if (enabled.includes('interceptors') || (!requiresEnd && enabled.includes('guards'))) return;
+  const needed = requiresEnd ? "['guards','interceptors']" : "['guards']";
   throw new RateLimitConfigError(
     `@RateLimit() on the field resolver ${place} would never run. Add fieldResolverEnhancers: ${needed} to the options of GraphQLModule.`,
   );

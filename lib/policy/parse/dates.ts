@@ -44,9 +44,9 @@ export function parsePeriods(
   place: string,
 ): Periods | undefined {
   if (anchor === undefined && timeZone === undefined) return undefined;
-  if (window !== MEAN_MONTH_MS && window % DAY_MS !== 0) {
+  if (window % MEAN_MONTH_MS !== 0 && window % DAY_MS !== 0) {
     const fix =
-      "an anchor or a timeZone needs 'calendar-month', 'calendar-day' or whole days, such as '7d'.";
+      "an anchor or a timeZone needs a calendar window, such as 'calendar-month', or whole days, such as '7d'.";
     throw mistake(`${place}.window`, formatDuration(window), fix);
   }
   const zone = timeZone === undefined ? TimeZone.UTC : parseTimeZone(timeZone, `${place}.timeZone`);
@@ -54,6 +54,13 @@ export function parsePeriods(
   if (!Number.isNaN(wallTime)) return new Periods(window, wallTime, zone);
   const fix = "give a Date, or ISO text such as '2030-01-31' or '2030-01-31T09:00:00Z'.";
   throw mistake(`${place}.anchor`, anchor, fix);
+}
+
+/** Reads a Date or ISO text, which is in UTC unless it says otherwise. */
+export function parseTime(value: unknown, place: string): number {
+  const time = wallTimeOf(value, TimeZone.UTC);
+  if (!Number.isNaN(time)) return time;
+  throw mistake(place, value, "give a Date, or ISO text such as '2030-01-31'.");
 }
 
 /** Reads a Date, ISO text or a duration from now, and gives milliseconds since the epoch. */

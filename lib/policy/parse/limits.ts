@@ -1,5 +1,5 @@
 import type { AlgorithmCatalog } from '../../algorithms/algorithm-catalog.js';
-import { MEAN_MONTH_MS } from '../../calendar/periods.js';
+import { MEAN_MONTH_MS, MEAN_YEAR_MS, UTC_YEARS } from '../../calendar/periods.js';
 import { DAY_MS } from '../../calendar/time-zone.js';
 import {
   MAX_QUOTA,
@@ -27,7 +27,13 @@ const DEFAULT_LOG_ENTRIES = 32;
 const MAX_LOG_ENTRIES = 1024;
 const MAX_LIMITS = 16;
 const MAX_TEXT_LENGTH = 500;
-const CALENDAR_WINDOWS = { 'calendar-day': DAY_MS, 'calendar-month': MEAN_MONTH_MS };
+const YEAR_MS = 365 * DAY_MS;
+const CALENDAR_WINDOWS = {
+  'calendar-day': DAY_MS,
+  'calendar-month': MEAN_MONTH_MS,
+  'calendar-year': YEAR_MS,
+};
+const IN_YEARS = /(?:\b|\d)(?:y|yrs?|years?)\b/i;
 const RATE = /^([^/]+?)\s*(?:(?:req(?:uest)?s?|calls?|r)\s*)?(?:\/|\bper\b)\s*(.+)$/i;
 /** A comma after a unit separates limits. One between digits groups thousands. */
 const BETWEEN_LIMITS = /(?<=[a-z]\s*)[,;]/i;
@@ -73,9 +79,15 @@ function parseName(value: unknown, place: string): string {
   throw mistake(place, value, 'give a name of up to 64 characters.');
 }
 
-function parseWindow(value: unknown, place: string): { ms: number; calendar?: string } {
-  const calendar = matchChoice(value, ['calendar-day', 'calendar-month']);
-  return { ms: calendar ? CALENDAR_WINDOWS[calendar] : parseDuration(value, place), calendar };
+/** `period` is the mean length of the window if it is given an anchor or a time zone. */
+function parseWindow(
+  value: unknown,
+  place: string,
+): { ms: number; period: number; calendar?: string } {
+  const calendar = matchChoice(value, ['calendar-day', 'calendar-month', 'calendar-year']);
+  const ms = calendar ? CALENDAR_WINDOWS[calendar] : parseDuration(value, place);
+  const isYears = ms % YEAR_MS === 0 && (calendar !== undefined || IN_YEARS.test(value as string));
+  return { ms, period: isYears ? (ms / YEAR_MS) * MEAN_YEAR_MS : ms, calendar };
 }
 
 function parseConcurrency(given: object, place: string, context: LimitContext): Limit {
@@ -127,8 +139,9 @@ function parseRate(given: object, place: string, context: LimitContext, text?: s
     text === undefined ? `${place}.${field}` : `In ${place} ('${text}'), the ${field}`;
   const rate = parseObject(given, place, RATE_FIELDS, { placeOf });
   const { quota, burst = quota } = rate;
-  const { ms: window, calendar } = rate.window;
-  const periods = parsePeriods(rate, window, place);
+  const { ms: window, period, calendar } = rate.window;
+  const usualPeriods = calendar === 'calendar-year' ? UTC_YEARS : undefined;
+  const periods = parsePeriods(rate, period, place) ?? usualPeriods;
   const onCalendar = calendar !== undefined || periods !== undefined;
   const algorithm = catalog.named(chooseAlgorithm(rate, place, onCalendar, context));
   const limit = {
@@ -172,11 +185,6 @@ export function combineLimits(limits: readonly Limit[]): Limit[] {
     byId.set(limit.id, earlier ? stricterOf(earlier, limit) : limit);
   }
   return [...byId.values()];
-}
-
-export function isCalendar({ algorithm, window, monthly, periods }: Limit): boolean {
-  const isUtcDay = algorithm.name === 'fixed-window' && window === DAY_MS;
-  return monthly || periods !== undefined || isUtcDay;
 }
 
 export function parseLimits(value: unknown, place: string, context: LimitContext): Limit[] {

@@ -1,3 +1,4 @@
+import { DAY_MS } from '../../calendar/time-zone.js';
 import { MAX_QUOTA } from '../../model/limit.js';
 import { mistake } from '../../util/errors.js';
 import { orBoolean, withDefault } from '../../util/parse-object.js';
@@ -17,7 +18,7 @@ import {
   type Parser,
 } from '../../util/parse-values.js';
 import type { CallerKey, FieldKey, RequestFunction } from '../policy-options.js';
-import { durationWithin, parseDuration } from './duration.js';
+import { durationWithin, MAX_DURATION_MS, parseDuration } from './duration.js';
 import { parseRanges } from './ranges.js';
 
 export const OUTAGE_MODES = ['local', 'split', 'allow', 'deny'] as const;
@@ -25,6 +26,8 @@ const CALLER_KINDS = ['user', 'org', 'apiKey', 'ip', 'country', 'server', 'globa
 const MAX_ENTRIES = 1000;
 const MAX_SYNC_INTERVAL_MS = 60_000;
 const MAX_OVERSHOOT = 0.5;
+const MAX_THRESHOLDS = 10;
+const USUAL_KEEP_MS = 400 * DAY_MS;
 
 export type Cost = number | RequestFunction<unknown>;
 
@@ -97,11 +100,20 @@ function shareOf(value: unknown): number {
   return text.endsWith('%') ? Number(text.slice(0, -1)) / 100 : Number(text);
 }
 
-function parseNearLimit(value: unknown, place: string): number {
-  if (value === false || matchChoice(value, ['false', 'off'])) return Infinity;
-  const share = shareOf(value);
-  if (share > 0 && share <= 1) return share;
-  throw mistake(place, value, "give a share of the quota, such as 0.8 or '80%', or false.");
+/** Gives the thresholds, lowest first. */
+function parseNearLimit(value: unknown, place: string): number[] {
+  if (value === false || matchChoice(value, ['false', 'off'])) return [];
+  const shares = listOf(value, /[,;]|(?<=[\d%])\s+(?=[\d.])/).map(shareOf);
+  if (shares.length <= MAX_THRESHOLDS && shares.every((share) => share > 0 && share <= 1))
+    return [...new Set(shares)].sort((one, other) => one - other);
+  const fix = `give a share of the quota, such as 0.8 or '80%', a list of up to ${MAX_THRESHOLDS}, or false.`;
+  throw mistake(place, value, fix);
+}
+
+function parseKeepUsage(value: unknown, place: string): number {
+  const choice = typeof value === 'boolean' ? `${value}` : matchChoice(value, ['true', 'false']);
+  if (choice) return choice === 'true' ? USUAL_KEEP_MS : 0;
+  return durationWithin(DAY_MS, MAX_DURATION_MS)(value, place);
 }
 
 function parseOvershoot(value: unknown, place: string): number {
@@ -130,6 +142,7 @@ export const POLICY_FIELDS = {
     overshoot: withDefault(parseOvershoot, 0.05),
   }),
   nearLimit: withDefault(parseNearLimit, 0.8),
+  keepUsage: withDefault(parseKeepUsage, false),
   plan: parseFunction,
   skip: parseFunction,
   count: withDefault(oneOf(['all', 'failures', 'successes']), 'all'),

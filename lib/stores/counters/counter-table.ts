@@ -5,8 +5,14 @@ import { Counter, type CounterGroup } from './counter.js';
 const SWEEP_INTERVAL_MS = 1000;
 /** The pause between parts of a sweep that finds much to remove. It caps the sweep's share of the CPU. */
 const BUSY_SWEEP_INTERVAL_MS = 10;
+const PINNED_SWEEP_INTERVAL_MS = 3_600_000;
 const SWEEP_SIZE = 500;
 const CALLER_KEY = /^([^:]+:)([a-z][:#][^~]+)$/;
+
+/** The id of the caller in the key of a counter, or in one that extends it. */
+export function callerIn(key: string): string | undefined {
+  return /^[^:{]+:([a-z][:#][^~]+)/.exec(key)?.[1];
+}
 
 /** One policy's groups. With them, a look-up does not have to build a key. */
 type Groups = Record<'plain' | 'hashed', Partial<Record<CallerKind, CounterGroup>>>;
@@ -31,6 +37,7 @@ export class CounterTable {
   private evictionIndex = 0;
   private sweepIndex = 0;
   private timer: NodeJS.Timeout | undefined;
+  private pinnedTimer: NodeJS.Timeout | undefined;
 
   constructor(
     readonly maxKeys: number,
@@ -53,12 +60,27 @@ export class CounterTable {
     return this.marks.counters.get(key) ?? new Counter(this.marks, key, hashSlot);
   }
 
+  /** The counter with this key. It may not be listed. */
+  byKey(key: string): Counter | undefined {
+    const [, prefix, id] = CALLER_KEY.exec(key) ?? [];
+    const identity = prefix && Identity.fromId(id);
+    return identity ? this.of(prefix, identity) : this.marks.counters.get(key);
+  }
+
   /** The listed counter with this key, if there is one. */
   find(key: string): Counter | undefined {
-    const [, prefix, id] = CALLER_KEY.exec(key) ?? [];
-    const identity = this.byPrefix.has(prefix) && Identity.fromId(id);
-    const counter = identity ? this.of(prefix, identity) : this.marks.counters.get(key);
+    const isKnown = this.byPrefix.has(key.slice(0, key.indexOf(':') + 1));
+    const counter = isKnown ? this.byKey(key) : this.marks.counters.get(key);
     return counter?.status === 'unlisted' ? undefined : counter;
+  }
+
+  /** A caller's listed counters and marks, under every policy. */
+  ofCaller(callerId: string): Counter[] {
+    const own = [...this.byPrefix.keys()].flatMap((prefix) => this.find(prefix + callerId) ?? []);
+    return [
+      ...own,
+      ...[...this.marks.counters.values()].filter(({ key }) => callerIn(key) === callerId),
+    ];
   }
 
   /** Returns the counter to use in place of one that a request has held. That one may have been replaced. */
@@ -81,7 +103,10 @@ export class CounterTable {
   }
 
   *all(): Iterable<Counter> {
-    for (const { counters } of this.groups) yield* counters.values();
+    for (const group of this.groups) {
+      // A counter with an alias is in two groups.
+      for (const counter of group.counters.values()) if (counter.group === group) yield counter;
+    }
   }
 
   clear(): void {
@@ -91,7 +116,8 @@ export class CounterTable {
     for (const { counters } of this.groups) counters.clear();
     this.ring = [];
     clearTimeout(this.timer);
-    this.timer = undefined;
+    clearTimeout(this.pinnedTimer);
+    this.timer = this.pinnedTimer = undefined;
   }
 
   private groupOf(prefix: string, { kind, isHashed, idPrefix }: Identity): CounterGroup {
@@ -128,6 +154,7 @@ export class CounterTable {
     this.evictionIndex = index + 1;
     if (eviction.isPinned(victim)) {
       victim.status = 'pinned';
+      this.pinnedTimer ??= runAfter(PINNED_SWEEP_INTERVAL_MS, this.sweepPinned);
     } else {
       eviction.evicted?.(victim);
       this.unlist(victim);
@@ -139,6 +166,13 @@ export class CounterTable {
     counter.group.counters.delete(counter.name);
     counter.alias?.group.counters.delete(counter.alias.name);
   }
+
+  /** Returns to the ring the pinned counters whose accounts have expired. */
+  private readonly sweepPinned = (): void => {
+    for (const counter of this.all())
+      if (counter.status === 'pinned' && !this.eviction.isPinned(counter)) this.list(counter);
+    this.pinnedTimer = runAfter(PINNED_SWEEP_INTERVAL_MS, this.sweepPinned);
+  };
 
   /** Removes the expired counters from one part of the ring. It goes on soon if a tenth had expired. */
   private readonly sweep = (): void => {

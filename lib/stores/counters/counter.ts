@@ -1,6 +1,8 @@
+import { DAY_MS } from '../../calendar/time-zone.js';
 import type { Answer } from '../../model/answer.js';
-import type { Lot } from '../../model/credits.js';
+import type { Credits } from '../../model/credits.js';
 import type { Rule } from '../../model/limit.js';
+import type { AccountState } from '../memory/account.js';
 import { expiryOf, type Segments } from '../memory/segments.js';
 import type { PendingWrite } from '../redis/write-back/pending-write.js';
 import { expiryOfAnswer, type LastAnswer } from './last-answer.js';
@@ -25,16 +27,21 @@ export class Counter {
   status: 'unlisted' | 'idle' | 'used' | 'pinned' = 'unlisted';
   /** If the key holds a hash of the caller's name: the name itself, so that a look-up need not hash it. */
   alias: { readonly group: CounterGroup; readonly name: string } | undefined = undefined;
+  /** If the key holds a hash and usage is kept: the caller's name, for reports. */
+  label: string | undefined = undefined;
+  /** The share of its longest limit that was used when an alert was last considered, in millionths. */
+  lastShare = -1;
   /** The caller's plan, as it was last looked up. */
   lookup: { readonly neededUntil: number } | undefined = undefined;
 
   // The in-process count. With Redis, it exists only during an outage.
   segments: Segments = undefined;
   generation = 0;
-  lots: readonly Lot[] | undefined = undefined;
+  account: AccountState | undefined = undefined;
 
   // The rest is used only with Redis.
   lastAnswer: LastAnswer | undefined = undefined;
+  lastCredits: Credits | undefined = undefined;
   /** The rule that `lastAnswer` is for. */
   lastRule: Rule | undefined = undefined;
   /** Set if `lastAnswer` may lack a use that Redis has counted. It is the time when that use expires. */
@@ -60,9 +67,10 @@ export class Counter {
     return this.group.prefix.slice(-2) + this.name;
   }
 
-  /** When the usage that it knows of has expired. */
+  /** When the usage that it knows of has expired. A balance of credits is remembered a day longer. */
   get expiresAt(): number {
-    const { segments, lastAnswer, staleUntil = 0 } = this;
-    return Math.max(expiryOf(segments), lastAnswer ? expiryOfAnswer(lastAnswer) : 0, staleUntil);
+    const { segments, lastAnswer, lastCredits, staleUntil = 0 } = this;
+    const answerEnd = lastAnswer ? expiryOfAnswer(lastAnswer) + (lastCredits ? DAY_MS : 0) : 0;
+    return Math.max(expiryOf(segments), answerEnd, staleUntil);
   }
 }

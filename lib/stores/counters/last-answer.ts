@@ -5,19 +5,8 @@ import type { Answer } from '../../model/answer.js';
 export type LastAnswer = number[];
 
 /** The index of each field. The last three are the first limit's, and repeat for each further limit. */
-export const Field = {
-  at: 0,
-  generation: 1,
-  blockedMs: 2,
-  credits: 3,
-  used: 4,
-  resetMs: 5,
-  refillMs: 6,
-};
+export const Field = { at: 0, generation: 1, blockedMs: 2, used: 3, resetMs: 4, refillMs: 5 };
 export const LIMIT_SIZE = 3;
-
-/** How long a balance of credits is remembered after the caller's usage has expired. */
-const CREDITS_TTL_MS = 86_400_000;
 
 /** Reuses `previous` if it has the right length. */
 export function lastAnswerOf(answer: Answer, previous: LastAnswer | undefined): LastAnswer {
@@ -27,7 +16,6 @@ export function lastAnswerOf(answer: Answer, previous: LastAnswer | undefined): 
   last[Field.at] = answer.at;
   last[Field.generation] = answer.generation;
   last[Field.blockedMs] = answer.blockedMs;
-  last[Field.credits] = answer.credits?.left ?? 0;
   for (let position = 0; position < outcomes.length; position++) {
     const { used, resetMs, refillMs } = outcomes[position];
     last[Field.used + position * LIMIT_SIZE] = used;
@@ -41,5 +29,5 @@ export function expiryOfAnswer(last: LastAnswer): number {
   let ttlMs = last[Field.blockedMs];
   for (let index = Field.resetMs; index < last.length; index += LIMIT_SIZE)
     ttlMs = Math.max(ttlMs, last[index]);
-  return last[Field.at] + ttlMs + (last[Field.credits] > 0 ? CREDITS_TTL_MS : 0);
+  return last[Field.at] + ttlMs;
 }

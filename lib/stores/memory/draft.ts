@@ -1,11 +1,10 @@
 // Applies one check to one counter. Twin of lua/counter.lua and lua/apply.lua.
 import type { AlgorithmResult, Taken } from '../../model/algorithm.js';
-import { outcomeOf, type ChargeRef, type Settlement } from '../../model/answer.js';
-import { afterRefund, type Credits } from '../../model/credits.js';
+import { NO_GENERATION, outcomeOf, type ChargeRef, type Settlement } from '../../model/answer.js';
 import type { LimitOutcome } from '../../model/decision.js';
 import type { Check } from '../check.js';
 import { arrange, skewIn } from './arrange.js';
-import { CreditBalance } from './credit-balance.js';
+import { Booking } from './booking.js';
 import {
   blankSegment,
   blockAt,
@@ -19,6 +18,10 @@ import {
 
 let generations = 0;
 
+export function newGeneration(): number {
+  return ++generations;
+}
+
 function canFitLater({ retryAfterMs }: LimitOutcome): boolean {
   return retryAfterMs < Infinity;
 }
@@ -30,20 +33,23 @@ export class Draft {
   private readonly generation: number;
   private readonly skew: number = 0;
   private block: Segment | undefined = undefined;
-  private balance: CreditBalance | undefined;
   private results: AlgorithmResult[] | undefined = undefined;
 
-  /** @param usedAt When the use was made. It is earlier than `now` for a write-back. */
+  /** @param booking By default only a counter that has an account, or needs one, gets one. */
   constructor(
     private readonly check: Check,
     private readonly now: number,
-    usedAt = now,
+    private readonly booking = check.counter.account || check.rule.keepMs
+      ? new Booking(check, now)
+      : undefined,
   ) {
-    const { segments, generation, lots } = check.counter;
-    const { limits } = check.rule;
+    const {
+      counter,
+      rule: { limits },
+    } = check;
+    const segments = booking ? booking.segments : counter.segments;
     this.segments = segments;
-    this.generation = segments ? generation : ++generations;
-    this.balance = lots && new CreditBalance(lots, now, usedAt);
+    this.generation = segments || counter.account ? counter.generation : ++generations;
     if (!segments) {
       for (let position = limits.length - 1; position >= 0; position--)
         this.segments = blankSegment(limits[position].id, this.segments);
@@ -73,41 +79,40 @@ export class Draft {
   charge(): void {
     const at = this.now + this.skew;
     const outcomes = this.commit(this.results as AlgorithmResult[], at);
-    const credits = this.balance && this.spend(this.balance);
-    this.check.answer(outcomes, 0, this.now, this.generation, at, credits);
+    if (this.booking) this.booking.answer(outcomes, 0, this.generation, at, this.skew);
+    else this.check.answer(outcomes, 0, this.now, this.generation, at);
   }
 
   /** Answers with the current figures, and with whether the check would fit. */
   inspect(): void {
-    const { check, now, balance } = this;
-    const credits = balance && { left: balance.left, spent: [] };
+    const { check, now } = this;
+    const credits = this.booking?.account.credits([]);
     check.answer(this.read(check.cost), this.blockedMs, now, this.generation, now, credits);
   }
 
-  /** Answers as `inspect` does. The counter changes only to start a block or to store a new skew. */
+  /** Answers as `inspect` does. The counter changes only for a block, a skew, a period's end or a debt. */
   refuse(): void {
     this.inspect();
     const { check, now, skew } = this;
     const { counter, rule, fits, blockedMs, outcomes } = check;
     const earnsBlock = rule.blockMs > 0 && !fits && blockedMs === 0 && outcomes.every(canFitLater);
-    if (!earnsBlock && skew <= skewIn(counter.segments)) return;
+    const segments = this.booking?.segments ?? counter.segments;
+    const isChanged = this.stretch(segments) || earnsBlock || skew > skewIn(segments);
+    this.booking?.keepCollected(outcomes, skew, isChanged);
+    if (!isChanged) return;
     counter.generation = this.generation;
-    counter.lots = this.balance?.stored;
     counter.segments = arrange(counter.segments, [], now);
     if (!earnsBlock) return;
     counter.segments = withBlock(counter.segments, now + skew + rule.blockMs);
     check.blockedMs = rule.blockMs;
   }
 
-  /** Corrects an earlier charge, or writes back one that was made elsewhere. */
-  settle(charge: ChargeRef, settlement: Settlement): void {
+  /** Corrects an earlier charge, or writes back one that was made elsewhere. It needs a booking. */
+  settle({ chargedAt, generation }: ChargeRef, settlement: Settlement): void {
     const { check, now, skew } = this;
-    const { chargedAt, generation } = charge;
-    const { madeAt = now, blockedUntil = 0, pauses = false } = settlement;
-    let { cost, slots } = settlement;
-    const [, refunded] = afterRefund(charge.credits, cost);
-    if (refunded.length > 0) this.balance ??= new CreditBalance([], now);
-    this.balance?.refund(refunded);
+    const booking = this.booking as Booking;
+    const { blockedUntil = 0, pauses = false } = settlement;
+    let [cost, slots] = [booking.cost - booking.erased, settlement.slots];
 
     const wasPaused = this.block?.count === 1;
     if (generation !== this.generation) {
@@ -120,12 +125,35 @@ export class Draft {
     if (blockedUntil > now)
       this.setBlock(Math.max(blockedUntil + skew, this.block?.expiresAt ?? 0), pauses || wasPaused);
 
-    const at = Math.min(madeAt, now) + skew;
-    const taken = { at: chargedAt, cost: check.cost };
-    const outcomes = this.commit(this.decideAll(cost, slots, at, taken), at);
-    const current = madeAt < now ? this.read(0) : outcomes;
-    const credits = this.balance && this.spend(this.balance);
-    check.answer(current, this.blockedMs, now, this.generation, at, credits);
+    const at = booking.usedAt + skew;
+    const outcomes = this.commit(
+      this.decideAll(cost, slots, at, { at: chargedAt, cost: check.cost }),
+      at,
+    );
+    const current = booking.usedAt < now ? this.read(0) : outcomes;
+    // What the limits have not taken must not be refunded from them.
+    booking.answer(
+      current,
+      this.blockedMs,
+      booking.erased ? NO_GENERATION : this.generation,
+      at,
+      skew,
+    );
+  }
+
+  /** Stores the new end of a billing period, if the refusal shows that it has been stretched. */
+  private stretch(segment: Segments): boolean {
+    if (!segment) return false;
+    const { rule, outcomes } = this.check;
+    const at = this.now + this.skew;
+    const position = rule.limits.findIndex(
+      ({ id, monthly, periods }) => id === segment.id && (monthly || periods),
+    );
+    const end =
+      position >= 0 && outcomes[position].retryAfterMs > 0 ? at + outcomes[position].resetMs : 0;
+    const isStretched = segment.expiresAt > at && end > segment.expiresAt;
+    if (isStretched) segment.expiresAt = end;
+    return this.stretch(segment.next) || isStretched;
   }
 
   /** Whether a charge was inside every window when the block began. Its full refund lifts the block. */
@@ -149,8 +177,8 @@ export class Draft {
       const limit = limits[position];
       const amount = limit.concurrent ? slots : cost;
       results[position] =
-        this.balance && position === credited
-          ? this.balance.decide(segment, at, limit, amount, taken)
+        this.booking && position === credited
+          ? this.booking.account.decide(segment, at, limit, amount, taken)
           : decide(segment, at, limit, amount, taken);
       segment = segment.next as Segment;
     }
@@ -169,12 +197,6 @@ export class Draft {
     counter.segments = this.segments;
     counter.generation = this.generation;
     return outcomes;
-  }
-
-  private spend(balance: CreditBalance): Credits {
-    const spent = balance.spend();
-    this.check.counter.lots = balance.stored;
-    return { left: balance.left, spent };
   }
 
   /** The outcomes if nothing is charged. A limit that would refuse `cost` shows its wait. */

@@ -13,7 +13,7 @@ import type { Clock } from '../../util/time.js';
 
 class MemorySettings implements SharedSettings {
   private readonly values = new Map<string, { value: string; expiresAt: number }>();
-  private readonly history: string[] = [];
+  private history: string[] = [];
   private listener: SettingListener | undefined;
 
   constructor(private readonly clock: Clock) {}
@@ -47,6 +47,12 @@ class MemorySettings implements SharedSettings {
     return this.history.slice(-max).reverse();
   }
 
+  async erase(prefix: string, text: string): Promise<void> {
+    for (const field of this.values.keys())
+      if (field.startsWith(prefix)) await this.write({ field, value: undefined });
+    this.history = this.history.filter((entry) => !entry.includes(text));
+  }
+
   private hasRoom(): boolean {
     if (this.values.size < MAX_SETTINGS) return true;
     const now = this.clock();
@@ -67,6 +73,7 @@ export function memoryFleet(clock: Clock): Fleet {
     instances: 1,
     status: { store: 'memory', state: 'up' },
     announceRefresh: (callerId) => events.emit('refreshed', callerId),
+    forget: async (callerId) => void events.emit('forgotten', callerId),
     shareReport: () => {},
     otherReports: async () => [],
     start: async () => {},

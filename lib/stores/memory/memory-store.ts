@@ -1,22 +1,31 @@
 import { MAX_COUNT } from '../../algorithms/arithmetic.js';
 import type { Settlement } from '../../model/answer.js';
-import { GRANT_ID_MS, MAX_LOTS, type Grant, type GrantResult } from '../../model/credits.js';
+import {
+  GRANT_ID_MS,
+  MAX_LOTS,
+  sumOf,
+  type Adjusted,
+  type Adjustment,
+} from '../../model/credits.js';
 import type { Fleet } from '../../model/fleet.js';
+import type { StoredUsage } from '../../model/usage-row.js';
 import { lruCache } from '../../util/caches.js';
-import type { Check } from '../check.js';
-import type { CounterTable } from '../counters/counter-table.js';
+import { Check } from '../check.js';
+import { callerIn, type CounterTable } from '../counters/counter-table.js';
 import type { Counter } from '../counters/counter.js';
 import type { Store } from '../store.js';
-import { CreditBalance } from './credit-balance.js';
-import { Draft } from './draft.js';
+import { Account } from './account.js';
+import { Booking } from './booking.js';
+import { Draft, newGeneration } from './draft.js';
 import { expiryOf } from './segments.js';
 
-const MAX_GRANT_IDS = 1_000_000;
+const MAX_IDS = 1_000_000;
 
 /** Counts in this process. Twin of lua/driver.lua. */
 export class MemoryStore implements Store {
-  /** The expiry time of each id. */
-  private readonly grantIds = lruCache<number>(MAX_GRANT_IDS);
+  /** The expiry time of each id. Those of charges are many, and must not push out those of grants. */
+  private readonly adjustmentIds = lruCache<number>(MAX_IDS);
+  private readonly settlementIds = lruCache<number>(MAX_IDS);
 
   constructor(
     private readonly table: CounterTable,
@@ -41,41 +50,83 @@ export class MemoryStore implements Store {
   }
 
   settle(charge: Check, settlement: Settlement): Check {
-    const { cost, slots, madeAt = Infinity } = settlement;
+    const { cost, slots, id } = settlement;
     const now = this.fleet.clock();
     const check = charge.unanswered();
+    if (id && (this.settlementIds.get(id.key) ?? 0) > now)
+      return Object.assign(this.peek(new Check(check.counter, check.rule, 0)), { isRepeat: true });
+    if (id) this.settlementIds.set(id.key, now + id.ttlMs);
     const counter = this.counterOf(check);
-    new Draft(check, now, Math.min(madeAt, now)).settle(charge, settlement);
+    new Draft(check, now, new Booking(check, now, charge, settlement)).settle(charge, settlement);
     this.keep(check);
     if (cost < 0 || slots < 0) this.fleet.events.emit('freed', counter.key);
     return check;
   }
 
-  grant(check: Check, grant: Grant): GrantResult {
-    const { idKey } = grant;
+  adjust(check: Check, { amount, expiresAt, idKey }: Adjustment): Adjusted {
     const now = this.fleet.clock();
-    if (idKey !== undefined && (this.grantIds.get(idKey) ?? 0) > now) return 'repeated';
     const counter = this.counterOf(check);
-    const balance = new CreditBalance(counter.lots ?? [], now);
-    balance.add(grant);
-    if (balance.lots.length > MAX_LOTS || balance.left > MAX_COUNT) return 'full';
-    counter.lots = balance.stored;
+    const account = new Account(counter.account, now);
+    const { isInDebt } = account;
+    if (idKey !== undefined && (this.adjustmentIds.get(idKey) ?? 0) > now)
+      return { result: 'repeated', amount: 0, isInDebt };
+    if (amount < 0) {
+      const balance = sumOf(account.lots);
+      amount = Math.min(-amount, balance);
+      account.lots = account.take(balance - amount);
+    } else {
+      if (expiresAt <= now) return { result: 'expired', amount, isInDebt };
+      account.add({ amount, expiresAt });
+      if (account.lots.length > MAX_LOTS || sumOf(account.lots) > MAX_COUNT)
+        return { result: 'full', amount, isInDebt };
+    }
+    if (!counter.segments && !counter.account) counter.generation = newGeneration();
+    counter.account = account.state;
     this.table.list(counter);
-    if (idKey !== undefined) this.grantIds.set(idKey, now + GRANT_ID_MS);
+    if (idKey !== undefined) this.adjustmentIds.set(idKey, now + GRANT_ID_MS);
     this.fleet.events.emit('freed', counter.key);
-    return 'granted';
+    return { result: 'applied', amount, isInDebt };
   }
 
   reset(check: Check): void {
     const counter = this.counterOf(check);
     counter.segments = undefined;
-    counter.lots &&= new CreditBalance(counter.lots, this.fleet.clock()).stored;
+    if (counter.account) {
+      const { debt, rows } = counter.account;
+      const account = new Account(
+        { ...counter.account, usedUntil: 0, debt: undefined },
+        this.fleet.clock(),
+      );
+      account.owe('lasting', debt?.lasting ?? 0, 0, 0);
+      rows?.restartPeriod();
+      counter.account = account.state;
+      counter.generation = newGeneration();
+    }
     this.fleet.events.emit('freed', counter.key, true);
+  }
+
+  pastUsage({ callerId, label, account }: Counter): StoredUsage {
+    return { callerId, label, day: account?.rows?.day ?? [], period: account?.rows?.period ?? [] };
+  }
+
+  *allUsage(prefix: string): Iterable<StoredUsage> {
+    for (const counter of this.table.all())
+      if (counter.account?.rows && counter.key.startsWith(prefix)) yield this.pastUsage(counter);
+  }
+
+  forget(callerId: string): void {
+    for (const counter of this.table.ofCaller(callerId)) {
+      Object.assign(counter, { segments: undefined, account: undefined, label: undefined });
+      this.fleet.events.emit('freed', counter.key, true);
+    }
+    for (const ids of [this.adjustmentIds, this.settlementIds])
+      for (const key of [...ids.keys()]) if (callerIn(key) === callerId) ids.delete(key);
   }
 
   clear(): void {
     this.table.clear();
-    this.grantIds.clear();
+    this.adjustmentIds.clear();
+    this.settlementIds.clear();
   }
 
   close(): void {
@@ -104,6 +155,7 @@ export class MemoryStore implements Store {
     const isEmpty = outcomes[0].resetMs === 0 && expiryOf(counter.segments) === 0;
     // During an outage, a counter without segments would start again from Redis's last answer.
     if (isEmpty && !counter.lastAnswer) counter.segments = undefined;
-    if (counter.status !== 'used' && (counter.segments ?? counter.lots)) this.table.list(counter);
+    if (counter.status !== 'used' && (counter.segments ?? counter.account))
+      this.table.list(counter);
   }
 }

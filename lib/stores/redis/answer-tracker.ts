@@ -33,7 +33,8 @@ export class AnswerTracker {
       counter.lastAnswer = lastAnswerOf(check, counter.lastAnswer);
       counter.lastRule = rule;
       counter.segments = undefined;
-      counter.lots = undefined;
+      counter.account = undefined;
+      counter.lastCredits = check.credits;
       // Of two answers from the same millisecond either may be the older, so `sync` has to ask again.
       counter.staleUntil = at === knownAt ? counter.expiresAt : undefined;
       if (this.outdated.size > 0) this.outdated.delete(counter);
@@ -51,7 +52,8 @@ export class AnswerTracker {
     counter.lastAnswer = undefined;
     counter.lastRule = undefined;
     counter.segments = undefined;
-    counter.lots = undefined;
+    counter.account = undefined;
+    counter.lastCredits = undefined;
   }
 
   /** An idle instance does not ask Redis. It forgets the answer, unless `sync` relies on that. */

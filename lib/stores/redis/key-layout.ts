@@ -1,8 +1,13 @@
 import calculateSlot from 'cluster-key-slot';
+import { callerIn } from '../counters/counter-table.js';
 
 const FORMAT_VERSION = 1;
 const HASH_SLOTS = 16_384;
-const CALLER_IN_KEY = /^[^:{]+:([a-z][:#][^~]+)/;
+
+/** The sorted sets of each hash tag, and the suffix of a counter's archive. lua/filing.lua explains them. */
+export const CALLERS_KEY = '~callers';
+export const EXPIRIES_KEY = '~expiries';
+export const ARCHIVE = '~past';
 
 /** For each of `count` equal ranges of hash slots, the first number that falls near its middle. */
 function evenlySpacedTags(count: number): string[] {
@@ -45,11 +50,10 @@ export class KeyLayout {
     this.tagPrefixes = evenlySpacedTags(hashTags).map((tag) => `${this.root}{${tag}}`);
   }
 
-  /** The tagged key for a counter that was stored without a tag, or `undefined` for any other key. */
-  taggedFormOf(key: string): string | undefined {
-    const name = key.slice(this.root.length);
-    const caller = CALLER_IN_KEY.exec(name)?.[1];
-    return caller && this.tagPrefixes[calculateSlot(caller) % this.tagPrefixes.length] + name;
+  /** The prefix for a key that starts with a counter's, or `undefined` for any other. */
+  prefixOf(name: string): string | undefined {
+    const caller = callerIn(name);
+    return caller && this.tagPrefixes[calculateSlot(caller) % this.tagPrefixes.length];
   }
 
   /** A SCAN pattern for every key of ours. */

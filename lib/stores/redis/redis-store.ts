@@ -1,8 +1,9 @@
 import { performance } from 'node:perf_hooks';
 import type { Settlement } from '../../model/answer.js';
-import { splitSpending, type Grant, type GrantResult } from '../../model/credits.js';
+import { splitSpending, type Adjusted, type Adjustment } from '../../model/credits.js';
 import { isConcurrency } from '../../model/decision.js';
 import type { Fleet } from '../../model/fleet.js';
+import type { StoredUsage } from '../../model/usage-row.js';
 import { allOf, andThen, attempt, ignore, type MaybePromise } from '../../util/maybe-promise.js';
 import { Check } from '../check.js';
 import type { CounterTable } from '../counters/counter-table.js';
@@ -12,13 +13,18 @@ import { Leases } from './allowance/leases.js';
 import { SyncAllowance } from './allowance/sync.js';
 import { AnswerTracker } from './answer-tracker.js';
 import type { Dispatcher } from './batch/dispatcher.js';
-import { Action, actionFor, Operation, SlotMoving } from './batch/operation.js';
+import { Action, actionFor, Operation, SlotMoving, withIdKey } from './batch/operation.js';
+import { Books } from './books.js';
+import { requireNoEviction } from './connection/setup-check.js';
 import type { RedisLink } from './link.js';
 import { addsUsage, Outage } from './outage/outage.js';
 import { RefusalCache } from './refusal-cache.js';
 import { Journal } from './write-back/journal.js';
 import { PendingWrite } from './write-back/pending-write.js';
 import { WriteBack } from './write-back/write-back.js';
+
+/** How long a grant relies on Redis's word that it evicts no credits. */
+const EVICTION_CHECK_MS = 10_000;
 
 /** Whether a settlement may let a refused caller in. A released slot does so only if none was free before. */
 function makesRoom({ cost, slots }: Settlement, { outcomes }: Check): boolean {
@@ -29,6 +35,8 @@ function makesRoom({ cost, slots }: Settlement, { outcomes }: Check): boolean {
 /** Counts in Redis. `consume` shows the cases in which it decides in the process. */
 export class RedisStore implements Store {
   readonly journal: Journal;
+  readonly books: Books;
+  private evictionCheck: { passed: Promise<void>; at: number } | undefined;
   private readonly writeBack: WriteBack;
   private readonly refusals: RefusalCache;
   private readonly tracker: AnswerTracker;
@@ -44,6 +52,7 @@ export class RedisStore implements Store {
   ) {
     const { channel, testClock } = link;
     this.journal = new Journal(table, link);
+    this.books = new Books(link, dispatcher, table, fleet.clock);
     this.refusals = new RefusalCache(testClock, channel);
     this.tracker = new AnswerTracker(dispatcher, fleet.clock);
     this.writeBack = new WriteBack(dispatcher, this.journal, fleet.clock, {
@@ -58,6 +67,7 @@ export class RedisStore implements Store {
       evicted: (counter) => this.sync.evicted(counter),
     };
     channel.on('freed', (key, wasReset) => this.onFreed(table.find(key), wasReset));
+    channel.on('forgotten', (callerId) => table.ofCaller(callerId).forEach(this.drop));
     channel.on('manyFreed', () => this.refusals.forgetAll());
   }
 
@@ -108,7 +118,10 @@ export class RedisStore implements Store {
     if (settlement.pauses) this.leases.refundAll(counter);
     const use = charge.pendingWrite?.current;
     const settled =
-      use && charge.source === 'store' && this.sync.settle(charge, use, settlement.cost);
+      use &&
+      charge.source === 'store' &&
+      !settlement.id &&
+      this.sync.settle(charge, use, settlement.cost);
     if (settled) return settled;
     // A refund needs Redis's answer to the use that it corrects.
     const answer = addsUsage(settlement) ? undefined : use?.whenEnded();
@@ -124,19 +137,19 @@ export class RedisStore implements Store {
     else charge.credits &&= splitSpending(charge.credits, charge.cost)[1];
   }
 
-  /** It fails without Redis, which alone knows whether the id has been granted before. */
-  grant(check: Check, grant: Grant): Promise<GrantResult> {
+  /** It fails without Redis, which alone knows whether the id has been seen before. */
+  async adjust(check: Check, adjustment: Adjustment): Promise<Adjusted> {
+    if (adjustment.amount > 0) await this.checkEviction();
     const counter = this.list(check);
     this.refusals.forget(counter);
-    const mark =
-      grant.idKey && new Check(this.table.mark(grant.idKey, counter.hashSlot), check.rule, 0);
-    const onEnd = (operation: Operation): GrantResult => {
-      if (operation.failure) throw operation.failure;
-      // Announce a repeated grant too, since the answer to the first may have been lost.
+    const onEnd = ({ failure, adjusted }: Operation): Adjusted => {
+      if (failure) throw failure;
+      // Announce a repeat too, since the answer to the first may have been lost.
       this.link.channel.announceFreed(counter.key);
-      return operation.granted as GrantResult;
+      return adjusted as Adjusted;
     };
-    return this.send(new Operation(Action.grant, mark ? [check, mark] : [check], onEnd, grant));
+    const checks = withIdKey(check, adjustment.idKey, this.table);
+    return this.send(new Operation(Action.adjust, checks, onEnd, adjustment));
   }
 
   reset(check: Check, mayWait?: boolean): Promise<void> {
@@ -152,7 +165,22 @@ export class RedisStore implements Store {
       write.resets = true;
       this.writeBack.add(counter, write, failure);
     };
-    return this.send(new Operation(Action.reset, [check], onEnd));
+    return this.send(new Operation(mayWait ? Action.clear : Action.reset, [check], onEnd));
+  }
+
+  async pastUsage(counter: Counter): Promise<StoredUsage> {
+    const { pending, lastRule } = counter;
+    // A peek goes after what this instance has yet to write back.
+    if (pending) await this.peek(new Check(counter, lastRule ?? pending[0].rule, 0));
+    return this.books.read(counter);
+  }
+
+  allUsage(prefix: string): AsyncIterable<StoredUsage> {
+    return this.books.readAll(prefix);
+  }
+
+  forget(callerId: string): Promise<void> {
+    return this.books.erase(callerId);
   }
 
   clear(): Promise<void> {
@@ -166,6 +194,7 @@ export class RedisStore implements Store {
   async close(): Promise<void> {
     await this.leases.close();
     await this.writeBack.close();
+    await this.books.close();
     await this.dispatcher.removeRecords();
     this.refusals.forgetAll();
     this.table.clear();
@@ -174,6 +203,18 @@ export class RedisStore implements Store {
   private list(check: Check): Counter {
     check.counter = this.table.list(check.counter);
     return check.counter;
+  }
+
+  private async checkEviction(): Promise<void> {
+    await this.dispatcher.start();
+    if (!this.dispatcher.isUp) return;
+    const at = performance.now();
+    if (!this.evictionCheck || at - this.evictionCheck.at > EVICTION_CHECK_MS)
+      this.evictionCheck = { passed: requireNoEviction(this.link), at };
+    await this.evictionCheck.passed.catch((error: unknown) => {
+      this.evictionCheck = undefined;
+      throw error;
+    });
   }
 
   /** Sends an operation, after the pending writes of its counters. */
@@ -252,7 +293,15 @@ export class RedisStore implements Store {
       return settled;
     };
     const action = actionFor(charge, settlement);
-    return this.send(new Operation(action, [settled], onEnd, settlement, charge));
+    return this.send(
+      new Operation(
+        action,
+        withIdKey(settled, settlement.id?.key, this.table),
+        onEnd,
+        settlement,
+        charge,
+      ),
+    );
   }
 
   /**
@@ -261,7 +310,7 @@ export class RedisStore implements Store {
    */
   private onSettled(operation: Operation, isComplete: boolean): void {
     const [check] = operation.checks;
-    const isReset = operation.action === Action.reset;
+    const isReset = operation.action === Action.clear;
     if (isReset || makesRoom(operation.operand as Settlement, check))
       this.link.channel.announceFreed(check.counter.key);
     if (isComplete && !isReset) this.tracker.note(operation);
@@ -273,6 +322,13 @@ export class RedisStore implements Store {
     this.refusals.forget(counter);
     if (!wasReset) return this.tracker.refreshSoon(counter);
     this.tracker.forget(counter);
-    this.journal.remove(counter, () => true);
+    this.journal.afterReset(counter);
+    this.writeBack.send(counter);
   }
+
+  private readonly drop = (counter: Counter): void => {
+    this.leases.end(counter);
+    this.journal.remove(counter, () => true);
+    this.onFreed(counter, true);
+  };
 }

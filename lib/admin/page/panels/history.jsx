@@ -11,13 +11,15 @@ const VERBS = {
   removeOverride: 'removed an override under',
   reset: 'reset usage under',
   grant: 'granted credits under',
+  revoke: 'revoked credits under',
   pause: 'set a pause under',
 };
 
 function details({ action, caller, before, after }) {
   const until = (end) => (end ? ` until ${moment(end)}` : '');
   if (action === 'reset') return [];
-  if (action === 'grant') return [plural(after.credits, 'credit') + until(after.expiresAt)];
+  if (action === 'grant' || action === 'revoke')
+    return [plural(after.credits, 'credit') + until(after.expiresAt)];
   if (action === 'pause') return [until(after.until)];
   if (caller) return [`${overrideSummary(before)} → ${overrideSummary(after)}`];
   return differences({ before, after }).map(([name, was, is]) => `${name}: ${was} → ${is}`);
@@ -43,7 +45,7 @@ function undoOverride({ policy, caller, before, after }, now) {
 function Entry({ entry, now }) {
   const { at, author, note, action, policy, caller } = entry;
   const lines = details(entry);
-  const canUndo = lines.length > 0 && action !== 'grant' && action !== 'pause';
+  const canUndo = lines.length > 0 && !['grant', 'revoke', 'pause'].includes(action);
   const undo = caller ? undoOverride : undoPolicyChange;
   return (
     <Line as="li" class="border-top py-2">

@@ -44,7 +44,7 @@ function noteAnswer(lease: ActiveLease, check: Check): void {
   // Keep only the usage. Its waits and its spent credits do not apply to other checks.
   lease.answer = check.copy();
   lease.answer.outcomes = check.outcomes.map((outcome) => ({ ...outcome, retryAfterMs: 0 }));
-  lease.answer.credits &&= { left: lease.answer.credits.left, spent: [] };
+  lease.answer.credits &&= { ...lease.answer.credits, spent: [], beyond: 0 };
 }
 
 /** The `lease` option: buys a hot counter's quota in chunks, and spends it in the process. */
@@ -74,8 +74,10 @@ export class Leases {
       chunk.left -= cost;
       check.answerBefore(lease.answer as Check, unspentIn(lease), 0);
       // A refund of this check goes to the chunk's charge in Redis.
-      check.chargedAt = chunk.charge.chargedAt;
-      check.generation = chunk.charge.generation;
+      const { charge } = chunk;
+      check.chargedAt = charge.chargedAt;
+      check.generation = charge.generation;
+      check.stamp = charge.stamp;
     }
     this.buyIfLow(lease, cost);
     return admits;

@@ -2,6 +2,7 @@ import { NO_GENERATION, outcomeOf } from '../../../model/answer.js';
 import type { LimitOutcome } from '../../../model/decision.js';
 import type { Fleet } from '../../../model/fleet.js';
 import type { Rule, Sync } from '../../../model/limit.js';
+import { inSameRows } from '../../../model/usage-row.js';
 import type { Check } from '../../check.js';
 import type { Counter, CounterGroup } from '../../counters/counter.js';
 import { Field, LIMIT_SIZE, type LastAnswer } from '../../counters/last-answer.js';
@@ -46,8 +47,8 @@ function estimate(check: Check, unconfirmed: number, now: number): void {
     const status = { retryAfterMs: 0, remaining, resetMs, refillMs };
     outcomes[position] = outcomeOf(rule, limit, now, status);
   }
-  const credits =
-    last && last[Field.credits] > 0 ? { left: last[Field.credits], spent: [] } : undefined;
+  const { lastCredits } = check.counter;
+  const credits = lastCredits && { ...lastCredits, spent: [], beyond: 0 };
   check.answer(outcomes, 0, now, NO_GENERATION, now, credits);
 }
 
@@ -91,6 +92,8 @@ export class SyncAllowance {
   settle(charge: Check, use: PendingWrite, cost: number): Check | undefined {
     const { counter, rule } = charge;
     const settled = charge.unanswered();
+    // Only Redis can add to the day of the charge, once that is over.
+    if (cost >= 0 && !inSameRows(rule, charge.chargedAt, this.fleet.clock())) return undefined;
     if (cost >= 0) return rule.sync && this.admit(settled, cost, rule.sync) ? settled : undefined;
     const unconfirmed = unconfirmedCost(counter, rule);
     const canEstimate = unconfirmed < Infinity && (counter.lastRule ?? rule) === rule;
@@ -98,7 +101,7 @@ export class SyncAllowance {
       this.writeBack.send(counter);
       return undefined;
     }
-    this.writeBack.journal.refund(counter, use, { cost, slots: 0 });
+    this.writeBack.journal.refund(counter, use, { cost, slots: 0 }, 0);
     estimate(settled, unconfirmed + cost, this.fleet.clock());
     return settled;
   }

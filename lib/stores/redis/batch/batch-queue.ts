@@ -2,6 +2,7 @@ import calculateSlot from 'cluster-key-slot';
 import type { Command } from 'ioredis';
 import { performance } from 'node:perf_hooks';
 import { causeOf, RateLimitStoreError } from '../../../util/errors.js';
+import type { Counter } from '../../counters/counter.js';
 import { CONNECTION_LOST } from '../connection/connection.js';
 import { Timeout, type Deadline } from '../connection/deadlines.js';
 import type { RedisLink } from '../link.js';
@@ -27,17 +28,19 @@ export class BatchQueue {
   readonly clock = new RedisClock();
   readonly breaker: Breaker;
   readonly records: Records;
+  migratingUntil = 0;
   private readonly prefixBytes: string;
   private readonly hashSlot: number;
   private batch: Batch | undefined;
-  private migratingUntil = 0;
   private isAbandoned = false;
 
+  /** @param onUnfiled Hears of a counter with past usage that is sent without the keys to file it. */
   constructor(
     readonly keyPrefix: string,
     private readonly link: RedisLink,
     private readonly script: EncodedScript,
     private readonly health: StoreHealth,
+    private readonly onUnfiled: (counter: Counter) => void,
   ) {
     this.breaker = new Breaker((batch) => this.send(batch), health);
     this.records = new Records(link.connection, keyPrefix);
@@ -76,6 +79,8 @@ export class BatchQueue {
     if (operation.checks.length > 1) return operation.failSoon(new SlotMoving());
     const batch = new Batch();
     batch.add(operation);
+    if (batch.filed?.length) this.onUnfiled(batch.counters[0]);
+    batch.filed = undefined;
     this.send(batch);
   }
 
@@ -100,12 +105,14 @@ export class BatchQueue {
     if (!connection.ready || this.isAbandoned) return this.awaitConnection(batch, deadline);
 
     const now = this.clock.at(sentAt);
+    const lostTouchAt = now - Math.floor(sentAt - this.health.lostTouchAt);
     const command = new BatchCommand(
       withSource ? this.script.withSource : this.script.byDigest,
       this.prefixBytes,
       batch.counters,
       batch.record?.key ?? (batch.size === 0 ? PROBE_KEY : undefined),
-      packBatch(batch, now, Math.floor(now + msLeft) - 1, testClock?.()),
+      batch.filed,
+      packBatch(batch, now, Math.floor(now + msLeft) - 1, lostTouchAt, testClock?.()),
       this.hashSlot,
       this.receive.bind(this, batch, deadline),
       this.onError.bind(this, batch, deadline),
@@ -162,7 +169,7 @@ export class BatchQueue {
       return this.transmit(batch, deadline);
     }
     if (!this.link.connection.deadlines.finish(deadline)) return;
-    const keyCount = batch.counters.length + (batch.record ? 1 : 0);
+    const keyCount = batch.counters.length + (batch.record || batch.filed ? 1 : 0);
     if (batch.isResent || keyCount <= 1 || !SLOT_MOVING.test(cause)) return this.fail(batch, error);
 
     this.migratingUntil = performance.now() + MIGRATION_MS;

@@ -1,4 +1,6 @@
+import { splitSpending, type Credits } from '../../../model/credits.js';
 import { MAX_REQUEST_WEIGHT, type Limit } from '../../../model/limit.js';
+import type { Check } from '../../check.js';
 import type { Counter } from '../../counters/counter.js';
 import {
   Action,
@@ -25,13 +27,20 @@ function isLoneConsume({ action, checks }: Operation): boolean {
   return action === Action.consume && checks.length === 1;
 }
 
+function ownSpending({ credits }: Check, cost: number): Credits | undefined {
+  return credits && splitSpending(credits, cost)[1];
+}
+
 /** If all of the repeats fit, Redis answers only the last. The earlier answers follow from that one. */
 function readRepeated(reply: Reply, operations: readonly Operation[]): boolean {
   if (reply.skip(ONE_BY_ONE)) return operations.every(({ checks }) => reply.answer(checks[0]));
   const [last] = operations[operations.length - 1].checks;
-  if (!reply.answer(last)) return false;
+  if (!reply.answer(last, last.cost * operations.length)) return false;
   for (let index = 0, later = operations.length - 1; later > 0; index++, later--)
     operations[index].checks[0].answerBefore(last, later * last.cost, later);
+  if (!last.credits) return true;
+  // So far each has the credits that were spent up to it. It must be able to refund only its own.
+  for (const { checks } of operations) checks[0].credits = ownSpending(checks[0], last.cost);
   return true;
 }
 
@@ -48,6 +57,8 @@ export class Batch {
   readonly operations: Operation[] = [];
   /** For each check of those operations, the index of its counter. */
   readonly keyIndexes: number[] = [];
+  /** Set if the script needs the keys of lua/filing.lua: the counters that may have past usage. */
+  filed: Counter[] | undefined = undefined;
   failure: Error | undefined = undefined;
   record: BatchRecord | undefined;
   /** When it was last sent, by `performance.now()`. It is -1 until then. */
@@ -92,6 +103,9 @@ export class Batch {
 
     for (let index = 0; index < checks.length; index++) {
       const key = index === 0 ? first : this.indexOf(checks[index].counter);
+      const { action } = operation;
+      if (checks[index].rule.keepMs > 0 || action >= Action.adjust)
+        this.file(this.counters[key], action);
       this.latestOperations[key] = operation;
       this.keyIndexes.push(key);
     }
@@ -106,11 +120,11 @@ export class Batch {
       const { action, checks, repeats } = operation;
       let isAnswered = true;
       if (repeats) isAnswered = readRepeated(reply, repeats);
-      else if (action === Action.grant) {
-        operation.granted = reply.grantResult();
-        isAnswered = operation.granted !== undefined;
-      } else if (action !== Action.reset)
+      else if (action === Action.consume)
         for (const check of checks) isAnswered &&= reply.answer(check);
+      else if (action <= Action.settle) isAnswered = reply.answer(checks[0]);
+      else if (action === Action.adjust)
+        isAnswered = (operation.adjusted = reply.adjusted()) !== undefined;
       operation.isAnswered = isAnswered;
       if (isAnswered) continue;
       this.failure = new AlgorithmFailure(`a Lua algorithm failed for '${checks[0].rule.policy}'`);
@@ -144,6 +158,11 @@ export class Batch {
       else operation.end();
     }
     this.onEnd?.();
+  }
+
+  private file(counter: Counter, action: Operation['action']): void {
+    this.filed ??= [];
+    if (action !== Action.adjust && !this.filed.includes(counter)) this.filed.push(counter);
   }
 
   /** Comparing a few small numbers is quicker than a map that is built for each batch. */

@@ -21,10 +21,10 @@ function algorithmLoader(catalog: AlgorithmCatalog): string {
   return `local function algorithm(code)\n${branches.join('\n')}\nend`;
 }
 
-const CREDITS_LOADER = `local loaded_credits
-local function load_credits()
-  loaded_credits = loaded_credits or ${valueOf(LUA.credits)}
-  return loaded_credits
+const BOOKS_LOADER = `local books
+local function load_books()
+  books = books or ${valueOf([LUA.account, LUA.credits, LUA.usage, LUA.filing, LUA.books].join('\n'))}
+  return books
 end`;
 
 /**
@@ -37,7 +37,8 @@ export function decisionScript(catalog: AlgorithmCatalog): string {
     LUA['carry-over'],
     LUA.arrange,
     LUA.counter,
-    LUA['credit-storage'],
+    LUA.debt,
+    LUA['with-account'],
     LUA.driver,
   ];
   return [
@@ -45,9 +46,9 @@ export function decisionScript(catalog: AlgorithmCatalog): string {
     LUA.batch,
     algorithmLoader(catalog),
     LUA.rules,
-    CREDITS_LOADER,
-    LUA.apply,
     LUA.read,
+    BOOKS_LOADER,
+    LUA.apply,
     LUA['fast-path'],
     `if operation_at < checks_end then\n${driver.join('\n')}\nend`,
     LUA.write,

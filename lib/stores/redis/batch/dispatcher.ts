@@ -12,9 +12,13 @@ import { decisionScript } from './decision-script.js';
 import { SlotMoving, type Operation } from './operation.js';
 import { StoreHealth } from './store-health.js';
 
+const MAX_UNFILED = 1_000_000;
+
 /** Sends operations to Redis: through one queue for a single server, or one for each hash tag on Cluster. */
 export class Dispatcher {
   readonly health: StoreHealth;
+  /** The counters that were charged while their hash slot moved, and may be missing from reports. */
+  readonly unfiled = new Set<Counter>();
   private readonly script: EncodedScript;
   private queues: BatchQueue[];
   private starting: Promise<void> | undefined;
@@ -39,6 +43,7 @@ export class Dispatcher {
     });
     // Housekeeping reaches only one shard, so it would not notice the loss of another.
     connection.on('lost', () => {
+      this.health.lostTouchAt = performance.now();
       if (this.isUp) void this.probe();
     });
   }
@@ -88,6 +93,10 @@ export class Dispatcher {
     return this.of(counter).breaker.failure !== undefined;
   }
 
+  isMoving(counter: Counter): boolean {
+    return performance.now() < this.of(counter).migratingUntil;
+  }
+
   /** The operation's checks must share a queue. The operations of one turn of the event loop leave together. */
   submit(operation: Operation): void {
     if (!this.isStarted) return void this.submitOnceStarted(operation);
@@ -119,7 +128,11 @@ export class Dispatcher {
 
   private createQueues(): BatchQueue[] {
     const { link, script, health } = this;
-    return link.layout.tagPrefixes.map((prefix) => new BatchQueue(prefix, link, script, health));
+    const onUnfiled = (counter: Counter): unknown =>
+      this.unfiled.size < MAX_UNFILED && this.unfiled.add(counter);
+    return link.layout.tagPrefixes.map(
+      (prefix) => new BatchQueue(prefix, link, script, health, onUnfiled),
+    );
   }
 
   /** An operation's queue is not known before the topology is. The wait for that counts toward its timeout. */

@@ -1,21 +1,41 @@
 import { isBuiltInRate } from '../../../algorithms/algorithm-catalog.js';
 import { NO_GENERATION, type Settlement } from '../../../model/answer.js';
-import type { Grant, GrantResult } from '../../../model/credits.js';
+import type { Adjusted, Adjustment } from '../../../model/credits.js';
+import { NO_RULE } from '../../../model/limit.js';
 import { RateLimitStoreError } from '../../../util/errors.js';
 import { ignore } from '../../../util/maybe-promise.js';
-import type { Check } from '../../check.js';
+import { Check } from '../../check.js';
+import type { CounterTable } from '../../counters/counter-table.js';
 
 /** As in lua/batch.lua. A write-back is a settlement that only adds use. */
-export const Action = { consume: 1, writeBack: 2, peek: 3, settle: 4, reset: 5, grant: 6 } as const;
+export const Action = {
+  consume: 1,
+  writeBack: 2,
+  peek: 3,
+  settle: 4,
+  reset: 5,
+  clear: 6,
+  adjust: 7,
+  tidy: 8,
+} as const;
 
 /** The script has a quicker way for a settlement that corrects no charge and brings no block. */
 export function actionFor(
-  { generation, rule }: Check,
+  { generation, rule, chargedAt }: Check,
   settlement: Settlement,
 ): Operation['action'] {
-  const { cost, blockedUntil, paid } = settlement;
-  const onlyAddsUse = generation === NO_GENERATION && cost > 0 && !blockedUntil && !paid;
-  return onlyAddsUse && rule.limits.every(isBuiltInRate) ? Action.writeBack : Action.settle;
+  const { cost, blockedUntil, paid, madeAt, uses, id } = settlement;
+  const onlyAddsUse = generation === NO_GENERATION && cost > 0 && !blockedUntil && !paid && !id;
+  const countsNow = uses?.length !== 0 && (!rule.keepMs || chargedAt === madeAt);
+  return onlyAddsUse && countsNow && rule.limits.every(isBuiltInRate)
+    ? Action.writeBack
+    : Action.settle;
+}
+
+/** An operation's checks: its own, and one that names its idempotency key if it has one. */
+export function withIdKey(check: Check, key: string | undefined, table: CounterTable): Check[] {
+  if (key === undefined) return [check];
+  return [check, new Check(table.mark(key, check.counter.hashSlot), NO_RULE, 0)];
 }
 
 /** The result of an operation whose reply was lost. If Redis has run it, these are its answered checks. */
@@ -46,7 +66,7 @@ function rethrow(error: unknown): never {
   throw error;
 }
 
-/** One atomic operation in Redis. Only `consume` and `grant` have more than one check. */
+/** One atomic operation in Redis. Only `consume` has several checks of its own. */
 export class Operation<Result = unknown> {
   /** These two get what `listener` returns or throws. */
   resolve: (value: never) => void = ignore;
@@ -55,7 +75,7 @@ export class Operation<Result = unknown> {
   isAnswered = false;
   /** Set if the operation has waited for start-up: when its timeout ends, on the clock of `Deadlines`. */
   dueAt: number | undefined = undefined;
-  granted: GrantResult | undefined = undefined;
+  adjusted: Adjusted | undefined = undefined;
   /** This operation and the equal ones after it, which Redis runs as one. */
   repeats: Operation[] | undefined = undefined;
   /** The operation's batch. If that was resent, the answer may be the recorded one of an earlier run. */
@@ -63,14 +83,14 @@ export class Operation<Result = unknown> {
 
   /**
    * @param listener Called once, with the checks answered or `failure` set.
-   * @param operand The settlement or the grant, for the actions that need one.
+   * @param operand The settlement or the adjustment, for the actions that need one.
    * @param charge The charge that a settlement corrects.
    */
   constructor(
     readonly action: (typeof Action)[keyof typeof Action],
     public checks: readonly Check[],
     readonly listener: (operation: Operation) => Result,
-    readonly operand?: Settlement | Grant,
+    readonly operand?: Settlement | Adjustment,
     readonly charge?: Check,
   ) {}
 

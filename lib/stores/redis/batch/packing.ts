@@ -1,8 +1,9 @@
 // Packs a batch into the script's one binary argument. lua/batch.lua describes the format.
 import { Buffer } from 'node:buffer';
-import { NO_GENERATION, type Settlement } from '../../../model/answer.js';
+import type { Settlement } from '../../../model/answer.js';
 import { afterRefund } from '../../../model/credits.js';
-import type { Limit, Rule } from '../../../model/limit.js';
+import { longestIn, type Limit, type Rule } from '../../../model/limit.js';
+import { billingPeriodsOf } from '../../../model/usage-row.js';
 import type { Check } from '../../check.js';
 import type { Batch } from './batch.js';
 
@@ -15,12 +16,16 @@ const HEADER = {
   checksEnd: 25,
   rules: 27,
   isResent: 29,
+  keyCount: 30,
+  lostTouchAt: 31,
 };
-const HEADER_SIZE = 30;
+const HEADER_SIZE = 39;
 const CHECK = { action: 0, following: 1, repeats: 2, key: 3, rule: 4, operand: 5 };
 const CHECK_SIZE = 7;
 const LOT_SIZE = 12;
+const USE_SIZE = 16;
 const LimitKind = { plain: 0, monthly: 1, concurrent: 2, withPeriods: 3, soft: 4, provisional: 8 };
+const RuleKind = { keepsUsage: 1, unsure: 2 };
 const OperandKind = { plain: 0, settlement: 1, pause: 2 };
 const NO_TEST_TIME = -1;
 
@@ -35,10 +40,19 @@ function appendDouble(value: number): void {
   end += 8;
 }
 
-function appendRule({ limits, blockMs, credited }: Rule, now: number): void {
-  appendDouble(blockMs);
-  buffer[end++] = credited + 1;
+function appendRule(rule: Rule, now: number): void {
+  const { limits, keepMs } = rule;
+  appendDouble(rule.blockMs);
+  buffer[end++] = rule.credited + 1;
+  buffer[end++] = (keepMs ? RuleKind.keepsUsage : 0) + (rule.unsure ? RuleKind.unsure : 0);
   buffer[end++] = limits.length;
+  if (keepMs) {
+    const periods = billingPeriodsOf(rule);
+    appendDouble(keepMs);
+    buffer[end++] = longestIn(limits, true) + 1;
+    for (const boundary of periods.days.around(now)) appendDouble(boundary);
+    for (const boundary of periods.around(now)) appendDouble(boundary);
+  }
   for (const limit of limits) {
     appendDouble(limit.id);
     appendDouble(limit.quota);
@@ -62,22 +76,39 @@ function appendOperand(amount: number, time: number, kind = OperandKind.plain): 
   buffer[end++] = kind;
 }
 
-function appendSettlement(settlement: Settlement, charge: Check | undefined): void {
-  const { cost, slots, madeAt = Infinity, blockedUntil = 0, paid = 0, pauses } = settlement;
+function appendSettlement(settlement: Settlement, charge: Check): void {
+  const { cost, slots, madeAt = Infinity, blockedUntil = 0, paid = 0, pauses, id } = settlement;
   appendOperand(cost, madeAt, pauses ? OperandKind.pause : OperandKind.settlement);
   appendDouble(slots);
   appendDouble(blockedUntil);
   appendDouble(paid);
-  appendDouble(charge ? charge.chargedAt : madeAt);
-  appendDouble(charge ? charge.cost : 0);
-  appendDouble(charge ? charge.generation : NO_GENERATION);
+  appendDouble(id?.ttlMs ?? 0);
+  appendDouble(charge.chargedAt);
+  appendDouble(charge.cost);
+  appendDouble(charge.generation);
+  appendDouble(charge.stamp);
 
-  const returnedLots = charge?.credits ? afterRefund(charge.credits, cost)[1] : [];
+  const returnedLots = charge.credits ? afterRefund(charge.credits, cost)[1] : [];
   end = buffer.writeUInt16LE(LOT_SIZE * returnedLots.length, end);
   for (const { expiresAt, amount } of returnedLots) {
     end = buffer.writeUIntLE(expiresAt, end, LOT_SIZE / 2);
     end = buffer.writeUIntLE(amount, end, LOT_SIZE / 2);
   }
+  const { uses = [[Infinity, cost]] } = settlement;
+  end = buffer.writeUInt16LE(USE_SIZE * uses.length, end);
+  for (const [at, used] of uses) {
+    appendDouble(at);
+    appendDouble(used);
+  }
+}
+
+function appendNames({ counters }: Batch): void {
+  counters.forEach(({ label }, index) => {
+    if (label === undefined) return;
+    buffer[end] = index + 1;
+    const size = buffer.write(label, end + 3);
+    end = buffer.writeUInt16LE(size, end + 1) + size;
+  });
 }
 
 function isSameLimit(one: Limit, other: Limit): boolean {
@@ -95,13 +126,15 @@ function isSameLimit(one: Limit, other: Limit): boolean {
 
 /** Returns the index of a rule, and adds the rule if it is new. Rules with equal limits share one. */
 function indexAmong(rules: Rule[], wanted: Rule): number {
-  const { limits, blockMs, credited } = wanted;
+  const { limits, blockMs, credited, keepMs, unsure } = wanted;
   for (let index = 0; index < rules.length; index++) {
     const known = rules[index];
     if (known === wanted) return index;
     let isSame =
       known.blockMs === blockMs &&
       known.credited === credited &&
+      known.keepMs === keepMs &&
+      known.unsure === unsure &&
       known.limits.length === limits.length;
     for (let position = 0; isSame && position < limits.length; position++)
       isSame = isSameLimit(known.limits[position], limits[position]);
@@ -113,13 +146,16 @@ function indexAmong(rules: Rule[], wanted: Rule): number {
 /**
  * Returns a view that the next call overwrites. Indexes and positions count from 1, as Lua does.
  * @param now Redis's time, near enough to choose the billing periods to send.
+ * @param lostTouchAt When Redis may last have lost data, on its clock.
  */
 export function packBatch(
-  { record, operations, keyIndexes, isResent }: Batch,
+  batch: Batch,
   now: number,
   deadline: number,
+  lostTouchAt: number,
   testTime = NO_TEST_TIME,
 ): Uint8Array {
+  const { record, operations, keyIndexes, isResent, counters, filed } = batch;
   const checksEnd = HEADER_SIZE + keyIndexes.length * CHECK_SIZE;
   const rules: Rule[] = [];
   let checkCount = 0;
@@ -130,12 +166,12 @@ export function packBatch(
     for (let index = 0; index < checks.length; index++, checkCount++) {
       const { rule, cost } = checks[index];
       // Neighbouring checks with the same cost share an operand.
-      if (operand || cost !== latestCost) {
+      if (operand ? index === 0 : cost !== latestCost) {
         operandAt = end + 1;
         latestCost = operand ? undefined : cost;
         if (!operand) appendOperand(cost, Infinity);
         else if ('amount' in operand) appendOperand(operand.amount, operand.expiresAt);
-        else appendSettlement(operand, charge);
+        else appendSettlement(operand, charge as Check);
       }
       const at = HEADER_SIZE + checkCount * CHECK_SIZE;
       buffer[at + CHECK.action] = action;
@@ -154,6 +190,9 @@ export function packBatch(
   view.setUint16(HEADER.checksEnd, checksEnd, true);
   view.setUint16(HEADER.rules, end + 1, true);
   buffer[HEADER.isResent] = Number(isResent);
+  buffer[HEADER.keyCount] = counters.length + (record || counters.length === 0 ? 1 : 0);
+  view.setFloat64(HEADER.lostTouchAt, lostTouchAt, true);
   for (const rule of rules) appendRule(rule, testTime < 0 ? now : testTime);
+  if (filed) appendNames(batch);
   return new Uint8Array(buffer.buffer, buffer.byteOffset, end);
 }

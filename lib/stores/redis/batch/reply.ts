@@ -1,7 +1,13 @@
 // Unpacks the script's binary reply. lua/batch.lua describes the format.
 import { Buffer } from 'node:buffer';
 import { outcomeOf } from '../../../model/answer.js';
-import { GRANT_RESULTS, type Credits, type GrantResult, type Lot } from '../../../model/credits.js';
+import {
+  ADJUSTMENT_RESULTS,
+  withBeyond,
+  type Adjusted,
+  type Credits,
+  type Lot,
+} from '../../../model/credits.js';
 import type { LimitOutcome } from '../../../model/decision.js';
 import { RateLimitStoreError } from '../../../util/errors.js';
 import type { Check } from '../../check.js';
@@ -12,6 +18,8 @@ const WITH_WAITS = 0x10000;
 const WITH_BLOCK = 0x20000;
 const WITH_TIME = 0x40000;
 const WITH_CREDITS = 0x80000;
+const WITH_STAMP = 0x100000;
+const IS_REPEAT = 0x200000;
 const LATE = -1;
 const FAILED = -1;
 export const ONE_BY_ONE = -2;
@@ -49,14 +57,18 @@ export class Reply {
   }
 
   /** Returns `undefined` if the operation has failed. */
-  grantResult(): GrantResult | undefined {
+  adjusted(): Adjusted | undefined {
     const code = this.next();
-    if (code !== FAILED && !GRANT_RESULTS[code]) throw malformed();
-    return GRANT_RESULTS[code];
+    if (code === FAILED) return undefined;
+    if (!ADJUSTMENT_RESULTS[code]) throw malformed();
+    return { result: ADJUSTMENT_RESULTS[code], amount: this.next(), isInDebt: this.next() === 1 };
   }
 
-  /** Writes the next answer into `check`. Returns false if its operation has failed, and has no answers. */
-  answer(check: Check): boolean {
+  /**
+   * Writes the next answer into `check`. Returns false if its operation has failed, and has no answers.
+   * @param cost What was charged, if the check stands for several.
+   */
+  answer(check: Check, cost?: number): boolean {
     const { rule } = check;
     const head = this.next() | 0;
     if (head === FAILED) return false;
@@ -72,16 +84,21 @@ export class Reply {
     const blockedMs = head & WITH_BLOCK ? this.next() : 0;
     const chargedAt = head & WITH_TIME ? this.next() : this.at;
     const credits = head & WITH_CREDITS ? this.credits() : undefined;
-    check.answer(outcomes, blockedMs, this.at, head & GENERATION, chargedAt, credits);
+    const stamp = head & WITH_STAMP ? this.next() : 0;
+    check.answer(outcomes, blockedMs, this.at, head & GENERATION, chargedAt, credits, stamp);
+    if (credits && cost) check.credits = withBeyond(credits, cost, outcomes[rule.credited]);
+    if (head & IS_REPEAT) check.isRepeat = true;
     return true;
   }
 
   private credits(): Credits {
     const left = this.next();
+    const used = this.next();
+    const debt = this.next();
     const spent: Lot[] = [];
     for (let count = this.next(); count > 0; count--)
       spent.push({ expiresAt: this.next(), amount: this.next() });
-    return { left, spent };
+    return { left, used, debt, spent };
   }
 
   private next(): number {

@@ -25,6 +25,8 @@ interface PolicyFailure {
 export class StoreHealth extends EventEmitter<{ recovered: [] }> {
   status = UP;
   isClosed = false;
+  /** When a connection last ended or came back, by `performance.now()`. A failover may have lost data then. */
+  lostTouchAt = 0;
   /** The latest failure of each policy that has failed lately. */
   readonly failures = new Map<string, PolicyFailure>();
   private readonly announced = new Set<StoreFault>();
@@ -38,6 +40,7 @@ export class StoreHealth extends EventEmitter<{ recovered: [] }> {
   }
 
   announceRecovery(): void {
+    this.lostTouchAt = performance.now();
     this.emit('recovered');
     if (!this.outage()) this.link.observer.reconnected();
   }

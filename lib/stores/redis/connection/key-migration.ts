@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Cluster } from 'ioredis';
 import { causeOf } from '../../../util/errors.js';
 import type { Log } from '../../../util/log.js';
-import type { KeyLayout } from '../key-layout.js';
+import { CALLERS_KEY, EXPIRIES_KEY, type KeyLayout } from '../key-layout.js';
 import { diagnose } from './diagnosis.js';
 
 const MAX_WAIT_MS = 1000;
@@ -12,19 +12,33 @@ const MARK_LIFETIME_MS = 10 * 365 * 86_400_000;
 const KEYS_PER_SCAN = 1000;
 
 /**
- * ARGV: the counter, its TTL, and whether it may replace a tagged counter. One with the same
+ * ARGV: the counter, its TTL or -1, and whether it may replace a tagged counter. One with the same
  * generation (the first two bytes) is an earlier copy, and always stays.
  */
 const COPY = `
 local present = redis.call('GET', KEYS[1])
 if present and (ARGV[3] == '0' or present:sub(1, 2) == ARGV[1]:sub(1, 2)) then return 0 end
-redis.call('PSETEX', KEYS[1], ARGV[2], ARGV[1])
+if ARGV[2] == '-1' then redis.call('SET', KEYS[1], ARGV[1])
+else redis.call('PSETEX', KEYS[1], ARGV[2], ARGV[1]) end
 return 1`;
 
 async function copy(client: Cluster, from: string, to: string, replaces: boolean): Promise<number> {
   const [counter, ttl] = await Promise.all([client.getBuffer(from), client.pttl(from)]);
-  if (!counter || ttl <= 0) return 0;
+  if (!counter || (ttl <= 0 && ttl !== -1)) return 0;
   return Number(await client.eval(COPY, 1, to, counter, ttl, Number(replaces)));
+}
+
+/** Spreads a sorted set of keys over those of their hash tags. */
+async function copyMembers(client: Cluster, layout: KeyLayout, name: string): Promise<0> {
+  for await (const page of client.zscanStream(layout.root + name, { count: KEYS_PER_SCAN })) {
+    const copies = (page as string[]).flatMap((member, index) =>
+      index % 2 === 0
+        ? client.zadd(layout.prefixOf(member) + name, 'NX', page[index + 1], member)
+        : [],
+    );
+    await Promise.all(copies);
+  }
+  return 0;
 }
 
 /** Returns how many counters it has copied. The old keys stay, for instances that still use them. */
@@ -38,8 +52,10 @@ async function copyAll(client: Cluster, layout: KeyLayout, replaces: boolean): P
     const scan = master.scanStream({ match: untagged, count: KEYS_PER_SCAN });
     for await (const keys of scan) {
       const copies = (keys as string[]).map(async (key) => {
-        const tagged = layout.taggedFormOf(key);
-        return tagged ? copy(client, key, tagged, replaces) : 0;
+        const name = key.slice(layout.root.length);
+        if (name === CALLERS_KEY || name === EXPIRIES_KEY) return copyMembers(client, layout, name);
+        const prefix = layout.prefixOf(name);
+        return prefix ? copy(client, key, prefix + name, replaces) : 0;
       });
       for (const count of await Promise.all(copies)) copied += count;
     }

@@ -15,6 +15,8 @@ const FIRST_RETRY_MS = 250;
 const MAX_RETRY_MS = 60_000;
 /** A refresh is sent as a reset of the key '?' + the caller's id. No counter's key starts with '?'. */
 const REFRESH = '?';
+/** Likewise for a caller that is being erased. */
+const FORGET = '*';
 
 /** The publish and subscribe channel between instances. A lost message only delays its news. */
 export class Channel extends EventEmitter<FleetEvents> {
@@ -62,6 +64,10 @@ export class Channel extends EventEmitter<FleetEvents> {
 
   announceRefresh(callerId: string): void {
     this.announceFreed(REFRESH + callerId, true);
+  }
+
+  announceForgetting(callerId: string): void {
+    this.announceFreed(FORGET + callerId, true);
   }
 
   /** Tells the others that the live settings, or the set of instances, may have changed. */
@@ -167,6 +173,7 @@ export class Channel extends EventEmitter<FleetEvents> {
 
   private emitFreed(key: string, wasReset: boolean): void {
     if (key.startsWith(REFRESH)) this.emit('refreshed', key.slice(REFRESH.length));
+    else if (key.startsWith(FORGET)) this.emit('forgotten', key.slice(FORGET.length));
     else this.emit('freed', key, wasReset);
   }
 }

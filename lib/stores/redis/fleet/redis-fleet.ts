@@ -49,6 +49,7 @@ export class RedisFleet implements Fleet {
       report: () => this.sendReport(),
       checkSetup: () => this.checkSetup(),
     };
+    link.channel.on('forgotten', () => (this.unsentReport = undefined));
     this.housekeeping = new Housekeeping(link, dispatcher, tasks, () => this.holdCount());
   }
 
@@ -58,6 +59,22 @@ export class RedisFleet implements Fleet {
 
   announceRefresh(callerId: string): void {
     this.link.channel.announceRefresh(callerId);
+  }
+
+  async forget(callerId: string): Promise<void> {
+    this.link.channel.announceForgetting(callerId);
+    const name = JSON.stringify(callerId.slice(2));
+    await this.link.connection.run(async (client) => {
+      const keys = (await client.zrangebyscore(this.key, '-inf', '+inf')).map(
+        (id) => `${this.key}:${id}`,
+      );
+      // A running instance shares its report again, without the caller.
+      const removals = keys.map(async (key) => {
+        const report = await client.get(key);
+        if (report?.includes(`"${callerId}"`) || report?.includes(name)) await client.del(key);
+      });
+      await Promise.all(removals);
+    });
   }
 
   shareReport(report: string): void {

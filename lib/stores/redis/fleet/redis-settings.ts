@@ -105,6 +105,17 @@ export class RedisSettings implements SharedSettings {
     return this.link.connection.run((client) => client.lrange(key, 0, max - 1), BULK);
   }
 
+  async erase(prefix: string, text: string): Promise<void> {
+    await this.catchUp();
+    const fields = [...this.present.keys(), ...this.removed.keys()].filter((field) =>
+      field.startsWith(prefix),
+    );
+    await this.scripts.erase(fields, text);
+    if (fields.length === 0) return;
+    this.link.channel.announceChange();
+    await this.catchUp();
+  }
+
   /** Reads everything at start-up, and waits for what others are restoring. It never rejects. */
   async load(): Promise<void> {
     const waitUntil = performance.now() + MAX_RESTORING_WAIT_MS;

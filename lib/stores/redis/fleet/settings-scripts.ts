@@ -22,6 +22,7 @@ const UNREAD = -1;
 const KEYS = ['settings', 'changes', 'expiries', 'stamps', 'removals', 'marks', 'history'];
 const SYNC = `${LUA['live-head']}\n${LUA['live-sync']}`;
 const SCAN = `${LUA['live-head']}\n${LUA['live-scan']}`;
+const ERASE = `${LUA['live-head']}\n${LUA['live-forget']}`;
 
 export interface Setting {
   readonly field: string;
@@ -103,6 +104,10 @@ export class SettingsScripts {
       results: results as WriteResult[],
       changes: json ? parseSettings(json) : undefined,
     };
+  }
+
+  async erase(fields: readonly string[], text: string): Promise<void> {
+    await this.link.connection.run((client) => this.call(client, ERASE, [text, ...fields]), BULK);
   }
 
   /** Yields pages of every setting and removal. */

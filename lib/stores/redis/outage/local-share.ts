@@ -3,6 +3,7 @@ import { NEVER_EXPIRES } from '../../../model/credits.js';
 import { ruleLike, withQuota, type Limit, type Rule } from '../../../model/limit.js';
 import type { Counter } from '../../counters/counter.js';
 import { Field, LIMIT_SIZE } from '../../counters/last-answer.js';
+import { Account } from '../../memory/account.js';
 import { blankSegment, toList, withBlock, withUsage, type Segment } from '../../memory/segments.js';
 
 function shareOf(amount: number, instances: number): number {
@@ -10,11 +11,12 @@ function shareOf(amount: number, instances: number): number {
 }
 
 export function shareOfRule(rule: Rule, instances: number): Rule {
-  if (instances === 1) return rule;
+  // Past usage is kept in Redis alone, which gets it by write-back.
+  if (instances === 1 && !rule.keepMs) return rule;
   const limits = rule.limits.map((limit) =>
     withQuota(limit, shareOf(limit.quota, instances), shareOf(limit.burst, instances)),
   );
-  return ruleLike(rule, { limits });
+  return ruleLike(rule, { limits, keepMs: 0 });
 }
 
 /**
@@ -31,7 +33,7 @@ function segmentHolding(limit: Limit, used: number, resetMs: number, at: number)
 
 /** Starts a counter's in-process count with this instance's share of what Redis last said was left. */
 export function startFromLastAnswer(counter: Counter, instances: number): void {
-  const { lastAnswer: last, lastRule: rule } = counter;
+  const { lastAnswer: last, lastRule: rule, lastCredits: credits } = counter;
   if (!last || !rule) return;
   const segments = shareOfRule(rule, instances).limits.map((share, position) => {
     const offset = position * LIMIT_SIZE;
@@ -47,6 +49,12 @@ export function startFromLastAnswer(counter: Counter, instances: number): void {
       last[Field.at] + last[Field.blockedMs],
       rule.blockMs === 0,
     );
-  const amount = shareOf(last[Field.credits], instances);
-  counter.lots = amount > 0 ? [{ expiresAt: NEVER_EXPIRES, amount }] : undefined;
+  if (!credits) return;
+  const [at, amount] = [last[Field.at], shareOf(credits.left, instances)];
+  const lots = amount > 0 ? [{ expiresAt: NEVER_EXPIRES, amount }] : [];
+  const limit = rule.limits[rule.credited];
+  const account = new Account({ lots, expiresAt: NEVER_EXPIRES }, at);
+  account.owe(limit?.quota === 0 ? 'lasting' : 'overrun', credits.debt, at, NEVER_EXPIRES);
+  account.countCredits(limit, at, credits.used);
+  counter.account = account.state;
 }

@@ -1,6 +1,7 @@
 import { NO_GENERATION, outcomeOf, refOf, type Settlement } from '../../../model/answer.js';
 import { sumOf } from '../../../model/credits.js';
 import type { Fleet } from '../../../model/fleet.js';
+import { inSameRows } from '../../../model/usage-row.js';
 import { Check } from '../../check.js';
 import type { CounterTable } from '../../counters/counter-table.js';
 import type { Counter } from '../../counters/counter.js';
@@ -32,6 +33,7 @@ function isBlock({ blockedUntil, pauses }: PendingWrite): boolean {
  */
 function answerDegraded(check: Check, local: Check): Check {
   check.answerAs(local);
+  if (local.isRepeat) check.isRepeat = true;
   check.source = 'fallback';
   check.outcomes = local.outcomes.map((outcome, position) => {
     const fitsQuota = Math.max(1, check.cost) <= check.rule.limits[position].burst;
@@ -99,15 +101,18 @@ export class Outage {
     this.writeBack.markOverdue(counter);
     const settled = this.settleLocally(charge, settlement);
     if (rule.blockMs > 0 && settled.blockedMs === 0) journal.remove(counter, isBlock);
+    if (settled.isRepeat) return settled;
     if (addsUsage(settlement)) {
-      this.journalUse(settled, settlement, failure);
+      this.journalUse(settled, settlement, failure, charge.chargedAt);
     } else if (charge.pendingWrite || charge.source === 'store') {
       const use = charge.pendingWrite?.current;
+      const paid = sumOf(charge.credits?.spent ?? []);
       const refund = new PendingWrite(rule, settled.at, settlement, {
         cost,
         charge: use ?? refOf(charge),
+        paid,
       });
-      if (use?.state === 'waiting') journal.refund(counter, use, refund);
+      if (use?.state === 'waiting') journal.refund(counter, use, refund, paid);
       else this.writeBack.add(counter, refund, failure);
     }
     return settled;
@@ -137,6 +142,7 @@ export class Outage {
   private settleLocally(charge: Check, settlement: Settlement): Check {
     if (!countsLocally(charge)) return answerUncounted(charge.unanswered(), this.fleet.clock());
     const local = this.localCheck(charge).moveTo(charge);
+    local.stamp = 0;
     // A charge that was admitted here is in the local count, even if that has been restarted from Redis since.
     if (charge.source !== 'store' || charge.generation === NO_GENERATION)
       local.generation = local.counter.segments ? local.counter.generation : NO_GENERATION;
@@ -151,10 +157,18 @@ export class Outage {
     return check.unanswered(shareOfRule(check.rule, instances));
   }
 
-  private journalUse(check: Check, settlement: Settlement, failure?: Error): void {
-    check.pendingWrite = new PendingWrite(check.rule, settlement.madeAt ?? check.at, settlement);
-    check.pendingWrite.paid = sumOf(check.credits?.spent ?? []);
-    this.writeBack.add(check.counter, check.pendingWrite, failure);
+  private journalUse(
+    check: Check,
+    settlement: Settlement,
+    failure?: Error,
+    chargedAt?: number,
+  ): void {
+    const write = new PendingWrite(check.rule, settlement.madeAt ?? check.at, settlement);
+    write.paid = sumOf(check.credits?.spent ?? []);
+    if (chargedAt !== undefined && !inSameRows(check.rule, chargedAt, write.at))
+      write.chargedAt = chargedAt;
+    check.pendingWrite = write;
+    this.writeBack.add(check.counter, write, failure);
   }
 
   /** Records only a block that has just begun here. One that came from Redis may have been reset there. */
@@ -167,7 +181,7 @@ export class Outage {
 
   private undo(charge: Check): void {
     const { counter, rule, cost, at } = charge;
-    const refunds = { cost, charge: refOf(charge) };
+    const refunds = { cost, charge: refOf(charge), paid: 0 };
     this.writeBack.add(counter, new PendingWrite(rule, at, { cost: -cost, slots: -1 }, refunds));
   }
 }

@@ -59,12 +59,18 @@ export class Journal {
     this.overdueCounters.add(counter);
   }
 
-  /** Takes a refund off a use that has not been sent. */
-  refund(counter: Counter, use: PendingWrite, { cost, slots }: Settlement): void {
+  /** Takes a refund off a use that has not been sent. `ownPaid` is what credits paid for the refunded charge. */
+  refund(counter: Counter, use: PendingWrite, { cost, slots }: Settlement, ownPaid: number): void {
     use.cost += cost;
-    use.paid = Math.max(0, use.paid + cost);
+    use.paid = Math.min(use.cost, use.paid - Math.min(ownPaid, -cost));
     use.slots += slots;
     if (use.isEmpty) this.remove(counter, (write) => write === use);
+  }
+
+  /** A reset cancels a counter's writes, except for what they do to its account. */
+  afterReset(counter: Counter): void {
+    this.remove(counter, (write) => !write.isMoney);
+    for (const write of counter.pending ?? []) write.uses = [];
   }
 
   remove(counter: Counter, matches: (write: PendingWrite) => boolean): void {
@@ -126,11 +132,12 @@ export class Journal {
   /** Drops the writes that expire soonest, so that a flood under a short limit costs no monthly usage. */
   private evict(now: number): void {
     const counters = [...this.overdueCounters];
+    for (const counter of counters) this.compact(counter, now);
     const victims = counters
       .flatMap(({ pending = [] }) => pending)
       .map((write) => ({ write, expiresAt: write.expiresAt }))
-      .sort((one, other) => one.expiresAt - other.expiresAt)
-      .slice(0, this.overdue - KEPT_AFTER_EVICTION)
+      .sort((one, other) => one.expiresAt - other.expiresAt || 0)
+      .slice(0, Math.max(0, this.overdue - KEPT_AFTER_EVICTION))
       .map(({ write }) => write);
     const lost = new Set(victims.filter((write) => !write.isObsolete(now)));
     for (const counter of counters)

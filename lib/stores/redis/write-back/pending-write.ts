@@ -1,10 +1,38 @@
 import { boundsAt } from '../../../algorithms/fixed-window.js';
 import { DAY_MS } from '../../../calendar/time-zone.js';
-import type { Answer, ChargeRef, Settlement } from '../../../model/answer.js';
-import { splitSpending, withBeyond } from '../../../model/credits.js';
-import type { Limit, Rule } from '../../../model/limit.js';
+import {
+  NO_GENERATION,
+  refOf,
+  type Answer,
+  type ChargeRef,
+  type Settlement,
+  type SettlementId,
+} from '../../../model/answer.js';
+import { splitLots, splitSpending, sumOf, withBeyond } from '../../../model/credits.js';
+import { countsCost, type Limit, type Rule } from '../../../model/limit.js';
+import { inSameRows } from '../../../model/usage-row.js';
 
-export type Use = Pick<PendingWrite, 'at' | 'cost' | 'paid' | 'slots'>;
+export type Use = Pick<PendingWrite, 'at' | 'cost' | 'paid' | 'slots'> &
+  Partial<Pick<PendingWrite, 'uses'>>;
+
+/** The charge that a refund corrects, which may itself be a pending write. `paid` is its own credits in that. */
+interface Refunded {
+  readonly cost: number;
+  readonly paid: number;
+  charge: ChargeRef | PendingWrite;
+}
+
+const MAX_USES = 16;
+/** A repeat has charged nothing, so its refund must find nothing. */
+const NO_CHARGE = { chargedAt: 0, generation: NO_GENERATION, credits: undefined, stamp: Infinity };
+
+/** Past `MAX_USES`, it joins the two that are closest in time. So a reset between two bursts still parts them. */
+function addUse(uses: [number, number][], use: [number, number]): void {
+  if (uses.push(use) <= MAX_USES) return;
+  const gaps = uses.slice(1).map(([at], index) => at - uses[index][0]);
+  const closest = gaps.indexOf(Math.min(...gaps));
+  uses[closest][1] += uses.splice(closest + 1, 1)[0][1];
+}
 
 /** The window, or the time that a token bucket takes to refill `amount` if that is longer. */
 function spanOf({ window, quota }: Limit, amount: number): number {
@@ -32,7 +60,12 @@ export class PendingWrite {
   slots: number;
   readonly blockedUntil: number;
   readonly pauses: boolean;
+  readonly id: SettlementId | undefined;
   resets = false;
+  /** As in `Settlement`. Only an overdue write has them. It is empty if a reset is known to have come after it. */
+  uses: [at: number, cost: number][] | undefined = undefined;
+  /** Set if it adds to a charge of an earlier day or period. */
+  chargedAt: number | undefined = undefined;
   /** True for a use that `sync` has admitted, while Redis is up. Every other write is overdue. */
   isDeferred = false;
   state: 'waiting' | 'sent' | 'confirmed' | 'dropped' = 'waiting';
@@ -40,15 +73,15 @@ export class PendingWrite {
   private waiters: (() => void)[] | undefined = undefined;
   private ref: ChargeRef | undefined = undefined;
 
-  /** @param refunds For a refund: the charge that it corrects, which may itself be a pending write. */
   constructor(
     readonly rule: Rule,
     public at: number,
-    { cost, slots, blockedUntil = 0, pauses = false }: Settlement,
-    readonly refunds?: { readonly cost: number; charge: ChargeRef | PendingWrite },
+    { cost, slots, blockedUntil = 0, pauses = false, id, uses }: Settlement,
+    readonly refunds?: Refunded,
   ) {
-    const countsOnlySlots = rule.holdsSlot && rule.limits.length === 1;
-    this.cost = countsOnlySlots ? 0 : cost;
+    this.cost = rule.holdsSlot && !countsCost(rule) ? 0 : cost;
+    this.id = id;
+    if (uses) this.uses = [];
     this.slots = rule.holdsSlot ? slots : 0;
     this.blockedUntil = blockedUntil;
     this.pauses = pauses;
@@ -58,8 +91,26 @@ export class PendingWrite {
     return this.cost === 0 && this.slots === 0 && this.blockedUntil === 0 && !this.resets;
   }
 
+  /** Whether it is a plain use that can still be merged with others. */
   get isUnsentUse(): boolean {
-    return this.state === 'waiting' && !this.refunds && this.blockedUntil === 0 && !this.resets;
+    const standsAlone = this.id || this.chargedAt !== undefined || this.uses?.length === 0;
+    return (
+      this.state === 'waiting' &&
+      !this.refunds &&
+      this.blockedUntil === 0 &&
+      !this.resets &&
+      !standsAlone
+    );
+  }
+
+  /** Whether it changes credits, a debt or past usage. Those outlive every window, and a reset. */
+  get isMoney(): boolean {
+    const { limits, credited, keepMs } = this.rule;
+    const charge = this.refunds?.charge;
+    const returnsCredits =
+      charge instanceof PendingWrite ? charge.current.isMoney : charge?.credits?.spent.length;
+    const isBooked = keepMs > 0 || this.paid > 0 || limits[credited]?.quota === 0;
+    return this.cost !== 0 && (isBooked || Boolean(returnsCredits));
   }
 
   /** The write that carries this use after any merges. */
@@ -74,9 +125,9 @@ export class PendingWrite {
     );
   }
 
-  /** When it is no longer worth sending. Spent credits must reach Redis however long that takes. */
+  /** When it is no longer worth sending. Money must reach Redis however long that takes. */
   get expiresAt(): number {
-    return this.paid > 0 ? Infinity : this.countsUntil;
+    return this.isMoney ? Infinity : this.countsUntil;
   }
 
   /** Whether it is confirmed, has expired, or refunds a use that Redis never got. */
@@ -111,34 +162,45 @@ export class PendingWrite {
     this.waiters?.splice(0).forEach((wake) => wake());
   }
 
-  confirm({ chargedAt, generation, credits, outcomes }: Answer): void {
+  confirm(answer: Answer & { readonly isRepeat?: true }): void {
     this.state = 'confirmed';
-    credits &&= withBeyond(credits, this.cost, outcomes[this.rule.credited]);
-    this.ref = { chargedAt, generation, credits };
+    const credits =
+      answer.credits && withBeyond(answer.credits, this.cost, answer.outcomes[this.rule.credited]);
+    this.ref = answer.isRepeat ? NO_CHARGE : { ...refOf(answer), credits };
   }
 
   /**
-   * The confirmed charge that a refund refers to. It removes the refunded credits from that, so that
-   * a second refund cannot return them again.
+   * The confirmed charge that a refund refers to, without the credits that paid for the other uses in it.
+   * It removes the refunded credits from that, so that a second refund cannot return them again.
+   * @param ownPaid What credits paid for the use that is refunded.
    */
-  refForRefund(cost: number): ChargeRef | undefined {
+  refForRefund(cost: number, ownPaid: number): ChargeRef | undefined {
     const { current } = this;
     const { ref } = current;
-    if (ref?.credits) current.ref = { ...ref, credits: splitSpending(ref.credits, cost)[0] };
-    return ref;
+    if (!ref?.credits) return ref;
+    const { spent } = ref.credits;
+    const [others, own] = splitLots(spent, Math.min(current.paid, sumOf(spent)) - ownPaid);
+    const credits = { ...ref.credits, spent: own };
+    const [kept] = splitSpending(credits, cost);
+    current.ref = { ...ref, credits: { ...kept, spent: [...others, ...kept.spent] } };
+    current.paid = Math.max(0, current.paid - ownPaid);
+    return { ...ref, credits };
   }
 
   /** Adds a later use under the same rule, unless a limit would treat their times differently. */
   merge(later: Use, now: number): boolean {
-    const { limits } = this.rule;
+    const { limits, credited, keepMs } = this.rule;
+    if (keepMs && !inSameRows(this.rule, this.at, later.at)) return false;
     for (let position = 0; position < limits.length; position++) {
       const limit = limits[position];
       if (sliceOf(this.at, limit) === sliceOf(later.at, limit)) continue;
-      if (this.paid + later.paid > 0 || expiryUnder(limit, later) > now) return false;
+      if ((position === credited && this.paid + later.paid > 0) || expiryUnder(limit, later) > now)
+        return false;
     }
     this.cost += later.cost;
     this.paid += later.paid;
     this.slots += later.slots;
+    if (this.uses) for (const use of later.uses ?? [[Infinity, later.cost]]) addUse(this.uses, use);
     // Credits that expired between the two uses must still pay for the first.
     this.at = this.paid > 0 ? Math.min(this.at, later.at) : Math.max(this.at, later.at);
     return true;

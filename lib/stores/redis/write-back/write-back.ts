@@ -1,6 +1,7 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Clock } from '../../../util/time.js';
 import { Check } from '../../check.js';
+import type { CounterTable } from '../../counters/counter-table.js';
 import type { Counter } from '../../counters/counter.js';
 import type { Dispatcher } from '../batch/dispatcher.js';
 import {
@@ -9,6 +10,7 @@ import {
   AlgorithmFailure,
   Operation,
   Unconfirmed,
+  withIdKey,
   type OperationResult,
 } from '../batch/operation.js';
 import { unsentUse, type Journal } from './journal.js';
@@ -30,25 +32,28 @@ function operationFor(
   counter: Counter,
   write: PendingWrite,
   now: number,
+  table: CounterTable,
   onEnd: (operation: Operation) => void,
 ): Operation | undefined {
-  const { rule, refunds, cost, slots, at, blockedUntil, pauses } = write;
+  const { rule, refunds, cost, slots, at, blockedUntil, pauses, uses, id } = write;
   const check = new Check(counter, rule, refunds?.cost ?? 0);
+  const checks = withIdKey(check, id?.key, table);
   if (!refunds) {
+    check.chargedAt = write.chargedAt ?? at;
     const paid = write.creditsOwed(now);
-    const settlement = { cost, slots, blockedUntil, pauses, paid, madeAt: at };
-    const action = write.resets ? Action.reset : actionFor(check, settlement);
-    return new Operation(action, [check], onEnd, settlement);
+    const settlement = { cost, slots, blockedUntil, pauses, paid, madeAt: at, uses, id };
+    const action = write.resets ? Action.clear : actionFor(check, settlement);
+    return new Operation(action, checks, onEnd, settlement, check);
   }
-  const ref =
-    refunds.charge instanceof PendingWrite ? refunds.charge.refForRefund(-cost) : refunds.charge;
+  const { charge, paid } = refunds;
+  const ref = charge instanceof PendingWrite ? charge.refForRefund(-cost, paid) : charge;
   if (!ref) return undefined;
   refunds.charge = ref;
   return new Operation(
     Action.settle,
-    [check],
+    checks,
     onEnd,
-    { cost, slots },
+    { cost, slots, id },
     check.unanswered().moveTo(ref),
   );
 }
@@ -104,6 +109,7 @@ export class WriteBack {
     } else {
       // It must not be sent again until `failed` knows that the first try did not run.
       if (failure) write.state = 'sent';
+      write.uses ??= [[this.dispatcher.now(), write.cost]];
       this.journal.add(counter, write, this.clock());
       if (failure) this.failed(counter, write, failure);
       else if (!this.dispatcher.isDown(counter)) this.schedule.retrySoon();
@@ -121,7 +127,7 @@ export class WriteBack {
     let sent = 0;
     for (const write of counter.pending ?? []) {
       if (write.state !== 'waiting') continue;
-      const operation = operationFor(counter, write, now, (ended) =>
+      const operation = operationFor(counter, write, now, this.journal.table, (ended) =>
         this.ended(counter, write, ended),
       );
       if (!operation) continue;
@@ -137,6 +143,7 @@ export class WriteBack {
     for (const write of counter.pending ?? []) {
       if (!write.isDeferred) continue;
       this.journal.markOverdue(counter, write);
+      write.uses ??= [[this.dispatcher.now(), write.cost]];
       this.listener.overdue(counter, write);
     }
   }

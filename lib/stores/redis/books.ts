@@ -1,0 +1,187 @@
+// Reads, expires and erases the keys that have no TTL. lua/filing.lua writes them.
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { DAY_MS } from '../../calendar/time-zone.js';
+import { NO_RULE } from '../../model/limit.js';
+import type { StoredUsage, UsageRow } from '../../model/usage-row.js';
+import { ignore } from '../../util/maybe-promise.js';
+import { runAfter, type Clock } from '../../util/time.js';
+import { Check } from '../check.js';
+import { callerIn, type CounterTable } from '../counters/counter-table.js';
+import type { Counter } from '../counters/counter.js';
+import type { Dispatcher } from './batch/dispatcher.js';
+import { Action, Operation } from './batch/operation.js';
+import { BULK, Connection } from './connection/connection.js';
+import { ARCHIVE, CALLERS_KEY, EXPIRIES_KEY } from './key-layout.js';
+import type { RedisLink } from './link.js';
+
+/** As in lua/format.lua. */
+const USAGE_ID = 206_360_951;
+const [FIRST_SEGMENT_AT, HEADER_SIZE, ROW_SIZE, FILED_ROW_SIZE] = [2, 26, 43, 37];
+/** Decisions share the connection. A page of callers with a year of days each is under a megabyte. */
+const PAGE_SIZE = 50;
+const KEYS_PER_SCAN = 1000;
+const FIRST_SWEEP_MS = 60_000;
+const SWEEP_INTERVAL_MS = 3_600_000;
+
+function rowsIn(counter: Buffer): Buffer | undefined {
+  for (let at = FIRST_SEGMENT_AT; at + HEADER_SIZE <= counter.length;) {
+    const end = at + HEADER_SIZE + counter.readUInt16LE(at + HEADER_SIZE - 2);
+    if (counter.readUIntLE(at, 6) === USAGE_ID) return counter.subarray(at + HEADER_SIZE, end);
+    at = end;
+  }
+  return undefined;
+}
+
+function parseUsage(key: string, counter: Buffer | null, archive: Buffer | null): StoredUsage {
+  const [day, period]: UsageRow[][] = [[], []];
+  const read = (bytes: Buffer, from: number, size: number): void => {
+    for (let at = from; at + size <= bytes.length; at += size) {
+      (bytes[at] % 2 === 0 ? day : period).push({
+        start: bytes.readUIntLE(at + 1, 6),
+        end: bytes.readUIntLE(at + 7, 6),
+        quota: bytes.readUIntLE(at + 13, 6),
+        used: bytes.readIntLE(at + 19, 6),
+        creditsUsed: bytes.readIntLE(at + 25, 6),
+        overage: bytes.readIntLE(at + 31, 6),
+      });
+    }
+  };
+  const nameEnd = archive ? 2 + archive.readUInt16LE() : 0;
+  if (archive) read(archive, nameEnd, FILED_ROW_SIZE);
+  const recent = counter && rowsIn(counter);
+  if (recent) read(recent, 0, ROW_SIZE);
+  for (const rows of [day, period]) rows.sort((one, other) => one.start - other.start);
+  const label = archive?.toString('utf8', 2, nameEnd) || undefined;
+  return { callerId: callerIn(key) as string, label, day, period };
+}
+
+export class Books {
+  private timer = runAfter(FIRST_SWEEP_MS, () => void this.sweep());
+
+  constructor(
+    private readonly link: RedisLink,
+    private readonly dispatcher: Dispatcher,
+    private readonly table: CounterTable,
+    private readonly clock: Clock,
+  ) {
+    link.connection.on('tick', () => void this.tidyUnfiled());
+  }
+
+  async read(counter: Counter): Promise<StoredUsage> {
+    await this.dispatcher.start();
+    const [usage] = await this.readPage(this.dispatcher.of(counter).keyPrefix, [counter.key]);
+    return usage;
+  }
+
+  /** Goes through the callers in the order of their keys, so that each comes once whatever changes meanwhile. */
+  async *readAll(prefix: string): AsyncIterable<StoredUsage> {
+    const { connection, layout } = this.link;
+    await this.dispatcher.start();
+    for (const tagPrefix of layout.tagPrefixes) {
+      for (let from = `[${prefix}`; ;) {
+        const keys = await connection.run(
+          (client) =>
+            client.zrangebylex(tagPrefix + CALLERS_KEY, from, `(${prefix}~`, 'LIMIT', 0, PAGE_SIZE),
+          BULK,
+        );
+        if (keys.length > 0) yield* await this.readPage(tagPrefix, keys);
+        if (keys.length < PAGE_SIZE) break;
+        from = `(${keys.at(-1)}`;
+      }
+    }
+  }
+
+  /** Only a scan finds the keys of every policy, route and release. A proxy may hang up on it. */
+  async erase(callerId: string): Promise<void> {
+    const { connection, layout } = this.link;
+    await this.dispatcher.start();
+    const match = `${layout.pattern}:${callerId}*`;
+    for (const master of await connection.run(async () => connection.masters)) {
+      const own = new Connection(master, BULK);
+      try {
+        let cursor = '0';
+        do {
+          const [next, keys] = await own.run((client) =>
+            client.scan(cursor, 'MATCH', match, 'COUNT', KEYS_PER_SCAN),
+          );
+          for (const key of keys) await this.eraseKey(key, callerId);
+          cursor = next;
+        } while (cursor !== '0');
+      } finally {
+        own.close();
+      }
+    }
+  }
+
+  /** Removes what has expired. An id only gets a TTL, so that a new grant with it cannot be caught in between. */
+  async sweep(): Promise<void> {
+    const { connection, layout } = this.link;
+    clearTimeout(this.timer);
+    this.timer = runAfter(SWEEP_INTERVAL_MS, () => void this.sweep());
+    const expire = async (prefix: string, key: string): Promise<unknown> => {
+      const counter = this.table.byKey(key);
+      if (counter) return this.tidy(counter);
+      await connection.run((client) => client.pexpire(prefix + key, DAY_MS));
+      return connection.run((client) => client.zrem(prefix + EXPIRIES_KEY, key));
+    };
+    const sweepTag = async (prefix: string): Promise<void> => {
+      for (let first: string | undefined; ;) {
+        const keys = await connection.run((client) =>
+          client.zrangebyscore(prefix + EXPIRIES_KEY, 0, this.clock(), 'LIMIT', 0, PAGE_SIZE),
+        );
+        if (keys[0] === undefined || keys[0] === first) return;
+        first = keys[0];
+        await Promise.all(keys.map((key) => expire(prefix, key)));
+      }
+    };
+    for (const prefix of layout.tagPrefixes) await sweepTag(prefix).catch(ignore);
+  }
+
+  async close(): Promise<void> {
+    clearTimeout(this.timer);
+    await this.tidyUnfiled();
+  }
+
+  /** A counter and its archive are read in one command, since rows move from the first to the second. */
+  private async readPage(prefix: string, keys: readonly string[]): Promise<StoredUsage[]> {
+    const names = keys.flatMap((key) => [prefix + key, prefix + key + ARCHIVE]);
+    const values = await this.link.connection.run((client) => client.mgetBuffer(names), BULK);
+    const page: StoredUsage[] = [];
+    for (const [index, key] of keys.entries()) {
+      if (values[2 * index + 1] && index % 10 === 9) await nextTurn();
+      page.push(parseUsage(key, values[2 * index], values[2 * index + 1]));
+    }
+    return page;
+  }
+
+  private async eraseKey(key: string, callerId: string): Promise<void> {
+    const { connection, layout } = this.link;
+    const name = key.slice(layout.root.length).replace(/^\{\d+\}/, '');
+    if (callerIn(name) !== callerId) return;
+    const prefix = key.slice(0, -name.length);
+    // The key goes last, so that a second try still finds it.
+    for (const set of [CALLERS_KEY, EXPIRIES_KEY])
+      await connection.run((client) => client.zrem(prefix + set, name));
+    await connection.run((client) => client.del(key));
+  }
+
+  private tidy(counter: Counter): Promise<boolean> {
+    return new Promise((resolve) => {
+      const check = new Check(counter, NO_RULE, 0);
+      this.dispatcher.submit(
+        new Operation(Action.tidy, [check], ({ failure }) => resolve(!failure)),
+      );
+    });
+  }
+
+  /** While the slot is still moving, a counter comes back into the set. */
+  private async tidyUnfiled(): Promise<void> {
+    const { unfiled } = this.dispatcher;
+    const tidied = [...unfiled].map(async (counter) => {
+      if (this.dispatcher.isMoving(counter)) return;
+      unfiled.delete(counter);
+      if (!(await this.tidy(counter))) unfiled.add(counter);
+    });
+    await Promise.all(tidied);
+  }
+}

@@ -1,0 +1,158 @@
+-- Adds uses to the open account's past usage. Twin of lib/stores/memory/usage-rows.ts.
+--
+-- A row is a day or a billing period: its kind, start, end and quota, then what was used, the part that
+-- credits paid for, and the overage. A period's last field is the use of its quota since the latest reset.
+-- The latest day and the latest period come first. filing.lua moves final rows out of the counter.
+
+-- A row is GUESSED if it began while the caller's own dates could not be looked up.
+local DAY_ROW, PERIOD_ROW, GUESSED_ROW = 0, 1, 2
+
+-- The counters that have a new row, by the index of their key.
+local unfiled = {}
+
+-- Returns a list of days and a list of periods, each oldest first.
+local function unpack_rows()
+  local lists = { [DAY_ROW] = {}, [PERIOD_ROW] = {} }
+  for from = #account.rows - ROW_SIZE + 1, 1, -ROW_SIZE do
+    local kind, start, finish, quota, used, credits, overage, counted = unpack_at(ROW, account.rows, from)
+    local list = lists[kind % GUESSED_ROW]
+    list[#list + 1] = {
+      is_guessed = kind >= GUESSED_ROW, start = start, finish = finish, quota = quota,
+      used = used, credits = credits, overage = overage, counted = counted,
+    }
+  end
+  return lists[DAY_ROW], lists[PERIOD_ROW]
+end
+
+local function packed_row(kind, row)
+  kind = row.is_guessed and kind + GUESSED_ROW or kind
+  return pack(ROW, kind, row.start, row.finish, row.quota, row.used, row.credits, row.overage, row.counted)
+end
+
+local function pack_rows(days, periods)
+  local rows = packed_row(DAY_ROW, days[#days]) .. packed_row(PERIOD_ROW, periods[#periods])
+  for index = #days - 1, 1, -1 do
+    rows = rows .. packed_row(DAY_ROW, days[index])
+  end
+  for index = #periods - 1, 1, -1 do
+    rows = rows .. packed_row(PERIOD_ROW, periods[index])
+  end
+  account.rows, account.rows_until = rows, math.max(days[#days].finish, periods[#periods].finish) + account.keep
+end
+
+-- The start and the end around `at`, among the four boundaries at a position of the batch.
+local function bounds_around(at, position)
+  local before, start, finish, after = unpack_at('<dddd', batch, position)
+  if at < start then
+    return at < before and at or before, at < before and at or start
+  end
+  return at < finish and start or finish, at < finish and finish or after
+end
+
+-- Returns the index of the last row that starts by `at`, and that row if it contains `at`.
+local function find_row(rows, at)
+  local index = #rows
+  while index > 0 and rows[index].start > at do
+    index = index - 1
+  end
+  return index, index > 0 and at < rows[index].finish and rows[index]
+end
+
+local function is_final(rows, at, position, present)
+  local _, row = find_row(rows, at)
+  return (row and row.finish or select(2, bounds_around(at, position))) + DAY <= present
+end
+
+-- Returns the row that contains `at`, and whether it is new. Rows never overlap.
+local function row_at(rows, at, position, is_guess)
+  local start, finish = bounds_around(at, position)
+  local index, row = find_row(rows, at)
+  if row and (is_guess or not row.is_guessed) then
+    return row, false
+  elseif row and row.start < start then
+    row.finish, row = start, nil
+  elseif row then
+    index = index - 1
+    table.remove(rows, index + 1)
+  end
+  row = row or { quota = MAX_COUNT, used = 0, credits = 0, overage = 0, counted = 0 }
+  row.is_guessed = is_guess
+  row.start = is_guess and at or math.max(start, index > 0 and rows[index].finish or 0)
+  row.finish = math.min(finish, rows[index + 1] and rows[index + 1].start or NEVER)
+  table.insert(rows, index + 1, row)
+  return row, true
+end
+
+local function add_to_row(row, cost, credits, overage)
+  if row.used + cost <= MAX_COUNT then
+    row.used, row.credits, row.overage = row.used + cost, row.credits + credits, row.overage + overage
+  end
+end
+
+-- Adds a cost, of which `credits` were paid from credits and `erased` are not in the limits. Each can be
+-- negative or 0. `present` is the counter's time. `period_end` and `limit_used` are those of its calendar limit.
+local function record(key, rule, at, present, cost, credits, erased, period_end, limit_used)
+  local days, periods = unpack_rows()
+  local is_guess, is_first = rule.unsure or false, #periods == 0
+  if at > present or is_final(days, at, rule.bounds_at, present) or is_final(periods, at, rule.bounds_at + 32, present) then
+    at = present
+  end
+  local day, is_new_day = row_at(days, at, rule.bounds_at, is_guess)
+  local period, is_new_period = row_at(periods, at, rule.bounds_at + 32, is_guess)
+  -- The period ends when the limit's does, which a change of anchor or plan can move.
+  if period_end and period_end > present and period.finish > present and (cost > 0 and not is_guess or is_new_period) then
+    period.finish = period == periods[#periods] and period_end or period.finish
+  end
+  if not is_guess and (cost > 0 or is_new_period) then
+    period.quota = rule.calendar > 0 and rule[rule.calendar].quota or MAX_COUNT
+  end
+  day.quota = (cost > 0 or is_new_day) and period.quota or day.quota
+
+  local change = cost - credits - erased
+  if is_first and limit_used then
+    -- The policy has begun to keep usage in the middle of a period.
+    period.counted = math.max(0, limit_used - change)
+  end
+  local over_before = is_new_period and not is_first and 0 or math.max(0, period.counted - period.quota)
+  period.counted = math.min(MAX_COUNT, math.max(0, period.counted + change))
+  local overage = math.max(0, period.counted - period.quota) - over_before
+  add_to_row(day, cost, credits, overage)
+  add_to_row(period, cost, credits, overage)
+  account.keep = rule.keep
+  pack_rows(days, periods)
+  if is_new_day or is_new_period then
+    unfiled[key] = true
+  end
+end
+books.record = record
+
+-- Does what `record` would if the use falls in the first two rows and changes only their sums, as nearly all do.
+local function record_quickly(rule, at, cost, credits, period_end)
+  local rows = account.rows
+  if rows == '' or account.keep ~= rule.keep then
+    return false
+  end
+  local day_kind, day_start, day_end, day_quota, day_used, day_credits, day_overage, _,
+    kind, start, finish, quota, used, credits_used, overage, counted = unpack_at(TWO_ROWS, rows)
+  local is_within = at >= day_start and at >= start and now < day_end and now < finish and used + cost <= MAX_COUNT
+  local is_unchanged = day_kind + kind == PERIOD_ROW and (period_end or finish) == finish and day_quota == quota
+  if not is_within or not is_unchanged or quota ~= (rule.calendar > 0 and rule[rule.calendar].quota or MAX_COUNT) then
+    return false
+  end
+  local after = counted + cost - credits
+  local over = after <= quota and 0 or after - (counted > quota and counted or quota)
+  account.rows = pack(
+    TWO_ROWS, day_kind, day_start, day_end, quota, day_used + cost, day_credits + credits, day_overage + over, 0,
+    kind, start, finish, quota, used + cost, credits_used + credits, overage + over, after
+  ) .. sub(rows, 2 * ROW_SIZE + 1)
+  return true
+end
+
+-- A reset gives the caller a fresh quota, so what follows is no overage.
+function books.restart_period()
+  if account.rows ~= '' then
+    local days, periods = unpack_rows()
+    periods[#periods].counted = 0
+    pack_rows(days, periods)
+  end
+end
