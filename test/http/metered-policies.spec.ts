@@ -34,7 +34,7 @@ describe.each(PAIRS)('a settlement on $platform with $store', (setup) => {
   it.each([
     ['every cost function', { tokens: reserve, images: reserve }, [1, 1, 700, 700]],
     ['inherited ones', { flood: reserve, requests: reserve, images: 5 }, [700, 700, 1, 5]],
-    ['else every stated cost', { requests: 5, tokens: 1 }, [1, 700, 700, 1]],
+    ['else every stated cost', { requests: 5, tokens: 5 }, [1, 700, 700, 1]],
     ['else the nearest', {}, [1, 1, 1, 700]],
   ])('reaches %s', async (_name, costs, used) => {
     expect(await usedAfter(700, costs)).toEqual(used);
@@ -43,6 +43,13 @@ describe.each(PAIRS)('a settlement on $platform with $store', (setup) => {
   it('is not taken from an enforced policy by a shadow one', async () => {
     const costs = { tokens: 4000, images: reserve };
     expect(await usedAfter(700, costs, { images: 'shadow' })).toEqual([1, 1, 700, 700]);
+  });
+
+  it('refuses one number for costs in different units, and shows the form with names', async () => {
+    const costs = { tokens: reserve, images: () => 12 };
+    const error = expect.stringContaining('Write { tokens: …, images: … }.');
+    expect(await usedAfter(100, costs)).toEqual([1, 1, 4000, 12, error]);
+    expect(await usedAfter(0, costs)).toEqual([1, 1, 0, 0]);
   });
 
   it('gives each policy that it names a cost of its own', async () => {

@@ -96,12 +96,12 @@ describe.each(STORES)('credits on the %s store', (store) => {
     expect(await standing()).toEqual({ used: 0, credits: 5 });
   });
 
-  it('pay for a charge before it runs a debt, and can be spent in debt', async () => {
+  it('pay for a charge before it runs a debt, and for the debt before anything else', async () => {
     const { consume, grant, standing, limiter } = await start();
     await grant(5);
     await limiter.charge('api', 'ann', 18);
     expect(await standing()).toEqual({ used: 13, credits: 0 });
-    await grant(2);
+    await grant(5);
     expect(passed(await inTurn(4, () => consume(1)))).toBe(2);
   });
 

@@ -67,6 +67,7 @@ describe('a counter in Redis', () => {
         : store.consume([check('log', sliced)]));
       longest = Math.max(longest, await redis.strlen(`${prefix}:1:log`));
     }
-    expect(longest).toBe(2 + 14 + 6 + 33 * 12);
+    const debtBytes = 62;
+    expect(longest).toBe(2 + 14 + 6 + 33 * 12 + debtBytes);
   });
 });

@@ -282,8 +282,8 @@ export class RedisStore implements Store {
   private settleInRedis(charge: Check, settlement: Settlement): MaybePromise<Check> {
     if (this.dispatcher.isDown(charge.counter)) return this.outage.settle(charge, settlement);
     // Redis can refund a charge that was admitted without it only after the write-back.
-    const needsWriteBack =
-      !addsUsage(settlement) && (charge.pendingWrite || charge.source !== 'store');
+    const { pendingWrite, source = 'store' } = charge;
+    const needsWriteBack = !addsUsage(settlement) && (pendingWrite || source !== 'store');
     if (needsWriteBack && !charge.moveToConfirmedUse(-settlement.cost))
       return this.outage.settle(charge, settlement);
     const settled = charge.unanswered();

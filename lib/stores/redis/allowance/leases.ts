@@ -1,4 +1,5 @@
 import type { Lease, Rule } from '../../../model/limit.js';
+import { inSameRows } from '../../../model/usage-row.js';
 import { attempt, ignore } from '../../../util/maybe-promise.js';
 import { runAfter, type Clock } from '../../../util/time.js';
 import { Check } from '../../check.js';
@@ -58,7 +59,7 @@ export class Leases {
     private readonly store: LeaseStore,
     private readonly table: CounterTable,
     private readonly clock: Clock,
-    private readonly fleet: { readonly instances: number },
+    private readonly fleet: { readonly instances: number; readonly clock: Clock },
   ) {}
 
   /** Admits a check if a chunk covers it. It never waits for a chunk, since that could double the timeout. */
@@ -149,6 +150,9 @@ export class Leases {
     const share = Math.floor(remaining / (2 * this.fleet.instances));
     const size = Math.min(Math.max(lease.nextSize, 2 * cost), options.size, share);
     if (size < Math.max(2, 2 * cost) || unspentIn(lease) * 2 > size) return;
+    // Past usage has a chunk in the day of its purchase.
+    const now = this.fleet.clock();
+    if (!inSameRows(lease.rule, now, now + options.ttlMs)) return;
     const charge = new Check(lease.counter, lease.rule, size);
     const endsAt = this.clock() + options.ttlMs;
     const buying = this.store.buy(charge, () => this.bought(lease, charge, endsAt));
