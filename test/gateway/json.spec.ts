@@ -1,15 +1,16 @@
 import { validate } from '@readme/openapi-parser';
 import Ajv from 'ajv';
 import { CALLER_FIELDS } from '../../lib/callers/given-caller';
+import { Relay } from '../soak/relay.cjs';
 import { atOnce, inTurn, SETUPS, storeOptions, testClock } from '../support/app';
 import { forThisTest } from '../support/cleanup';
-import { startRedis, until } from '../support/redis.cjs';
+import { prepareRedis, startRedis, until } from '../support/redis.cjs';
 import { startGateway, TOKEN } from './app';
 
 const ANN = { user: 'ann' };
 const policies = {
   tokens: { by: 'user', limit: '1000/m', tiers: { pro: ['5000/h', '9000/calendar-month'] } },
-  calls: { by: 'user', limit: '3/m' },
+  calls: { by: 'user', limit: '3/m', keepUsage: true },
   slots: { by: 'server', limit: { concurrent: 1 } },
 };
 
@@ -43,7 +44,7 @@ describe.each(SETUPS)('the JSON routes on $platform and the $store store', (setu
     expect(body.message).toContain('Send it as a string');
   });
 
-  it('consume, settle and read usage, as their OpenAPI document says', async () => {
+  it('consume, settle, charge and read usage, as their OpenAPI document says', async () => {
     const { http, post, clock, policies } = await start(setup);
     const { body: document } = await http.get('/rate-limit/openapi.json').set(TOKEN).expect(200);
     expect(await validate(structuredClone(document))).toMatchObject({ valid: true });
@@ -87,9 +88,18 @@ describe.each(SETUPS)('the JSON routes on $platform and the $store store', (setu
     await call('settle', settlement, 410);
     await call('consume', { policy: 'none', caller: 'key' }, 400);
 
+    const bob = { policy: 'calls', caller: { user: 'bob' } };
+    await inTurn(2, () => call('charge', { ...bob, cost: 30, id: 'job' }, 200));
+    const query = { ...bob, by: 'period', from: '2030-01-01' };
+    const { usage: rows } = (await call('past-usage', query, 200)).body;
+    expect(rows).toMatchObject([{ start: Date.UTC(2030, 0, 1), used: 30, final: false }]);
+    await call('past-usage', { ...query, to: '2029-12-01' }, 400);
+    await call('past-usage', { ...query, policy: 'tokens' }, 400);
+
     const fieldsOf = (name) => Object.keys(components.schemas[name].properties).sort();
     expect([...Object.keys(first.body.limits[0]), 'credits'].sort()).toEqual(fieldsOf('Limit'));
     expect(Object.keys(usage[0]).sort()).toEqual(fieldsOf('Usage'));
+    expect(Object.keys(rows[0]).sort()).toEqual(fieldsOf('PastUsage'));
     expect(Object.keys(components.schemas.Caller.oneOf[0].properties)).toEqual(CALLER_FIELDS);
   });
 
@@ -211,5 +221,46 @@ describe('a reservation', () => {
       await instance.post('settle', { reservation, cost }).expect(200);
       expect(await other.left()).toBe(left);
     }
+  });
+
+  it.each(['holding requests', 'losing replies'])(
+    'is settled once if it gets 503 under %s, and is sent to another instance',
+    async (fault) => {
+      const server = await forThisTest(startRedis());
+      const relay = await forThisTest(Relay.before(server));
+      const options = { timeout: '300ms', clock: testClock() };
+      const cutOff = await start({}, { ...options, redis: relay.url });
+      const other = await start({}, { ...options, redis: server.url, timeout: '5s' });
+      const settlement = { reservation: await other.reserve(500), cost: 100 };
+      await other.reserve(400);
+      relay.set(fault);
+      await cutOff.post('settle', settlement).expect(503);
+      relay.set('none');
+      await other.post('settle', settlement).expect(200);
+      await until(async () => !(await cutOff.limiter.peek('tokens', ANN)).degraded);
+      await cutOff.post('settle', settlement).expect(409);
+      expect(await other.left()).toBe(500);
+    },
+  );
+
+  it('makes no credits from a charge that Redis has lost', async () => {
+    const server = await forThisTest(startRedis());
+    const { post, reserve, limiter } = await start({}, { redis: server.url, timeout: '5s' });
+    await limiter.grant('tokens', ANN, 5000, { id: 'p' });
+    const reservation = await reserve(3000);
+    await server.admin.del(await server.admin.keys('rl:*tokens*'));
+    await limiter.grant('tokens', ANN, 5000, { id: 'p' });
+    await post('settle', { reservation, cost: 50 }).expect(200);
+    expect((await limiter.usage(ANN))[0].credits).toBe(5000);
+  });
+
+  it('is given by a gateway that starts during an outage, and settled there', async () => {
+    const server = await forThisTest(prepareRedis());
+    const { post, reserve, limiter } = await start({}, { redis: server.url });
+    const reservation = await reserve(500);
+    await server.start();
+    await until(async () => !(await limiter.peek('tokens', ANN)).degraded);
+    await post('settle', { reservation, cost: 100 }).expect(200);
+    await until(async () => (await limiter.peek('tokens', ANN)).remaining === 900);
   });
 });

@@ -1,15 +1,9 @@
-import { atOnce, inTurn, START } from '../support/app';
+import { atOnce, collect, inTurn, START } from '../support/app';
 import { until } from '../support/redis.cjs';
 import { storesAndCluster, withPolicy } from './with-policy';
 
 const [HOUR, DAY] = [3_600_000, 86_400_000];
 const iso = (time) => new Date(time).toISOString().replace(/(T00:00)?:00\.000Z$/, '');
-
-async function all(report) {
-  const rows = [];
-  for await (const row of report) rows.push(row);
-  return rows;
-}
 
 describe.each(storesAndCluster())('past usage on %s', (store) => {
   async function start(fields = {}, options = {}) {
@@ -191,11 +185,11 @@ describe.each(storesAndCluster())('past usage on %s', (store) => {
     await limiter.consume('api', { ip: '192.0.2.1' });
     await limiter.consume('api2', { org: 'elsewhere' });
 
-    const periods = await all(limiter.usageReport('api', { by: 'period' }));
+    const periods = await collect(limiter.usageReport('api', { by: 'period' }));
     expect(periods.map(({ org, user, used }) => `${org ?? user} ${used}`).sort()).toEqual(
       [...orgs.map((org) => `${org} 3`), '7 1'].sort(),
     );
-    const days = await all(limiter.usageReport('api', { from: '2030-01-16', to: '2030-01-19' }));
+    const days = await collect(limiter.usageReport('api', { from: '2030-01-16', to: '2030-01-19' }));
     expect(days).toHaveLength(orgs.length);
     const [own] = await limiter.pastUsage('api', { org: 'Org 5' }, { from: '2030-01-16' });
     expect(days.find(({ org }) => org === 'Org 5')).toEqual({
@@ -219,13 +213,13 @@ describe('a mistake about past usage', () => {
   ])('in the query %j is named', async (query, message) => {
     const { limiter } = await withPolicy('memory', { limit: '9/s', keepUsage: true });
     await expect(limiter.pastUsage('api', 'ann', query)).rejects.toThrow(message);
-    await expect(all(limiter.usageReport('api', query))).rejects.toThrow(message);
+    await expect(collect(limiter.usageReport('api', query))).rejects.toThrow(message);
   });
 
   it('is a policy that keeps none', async () => {
     const { limiter } = await withPolicy('memory', { limit: '9/s' });
     await expect(limiter.pastUsage('api', 'ann')).rejects.toThrow(/Give it keepUsage: true/);
-    await expect(all(limiter.usageReport('api'))).rejects.toThrow(/Give it keepUsage: true/);
+    await expect(collect(limiter.usageReport('api'))).rejects.toThrow(/Give it keepUsage: true/);
   });
 
   it.each([

@@ -1,10 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ENGINE } from '../../lib/nest/tokens';
-import { Relay } from '../soak/relay.cjs';
 import { atOnce, inTurn, passed, startLimiter, testClock } from '../support/app';
 import { forThisTest } from '../support/cleanup';
 import { until } from '../support/redis.cjs';
-import { onOwnCluster, onOwnRedis, untilStore } from './servers';
+import { behindRelay, onOwnCluster, onOwnRedis } from './servers';
 
 const LIMIT = { quota: 10, window: 'calendar-month', anchor: '2029-01-16', timeZone: 'Asia/Tokyo' };
 const options = () => ({
@@ -51,18 +50,7 @@ it('closes only after a settlement that is still looking its plan up', async () 
 });
 
 describe('during an outage', () => {
-  async function start(settings = options()) {
-    const { server, limiter: onlooker } = await onOwnRedis(settings);
-    const relay = await forThisTest(Relay.before(server));
-    const instance = await startLimiter({ ...settings, redis: relay.url });
-    const goDown = async () => {
-      relay.set('down');
-      await instance.limiter.peek('api', 'bystander');
-      await untilStore('down', instance);
-    };
-    const comeBack = () => (relay.set('none'), untilStore('up', instance));
-    return { ...instance, onlooker, goDown, comeBack, clock: settings.clock };
-  }
+  const start = (settings = options()) => behindRelay(settings);
 
   it('credits are spent and written back, and a grant waits for Redis', async () => {
     const { limiter, onlooker, goDown, comeBack } = await start();

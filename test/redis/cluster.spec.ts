@@ -5,7 +5,7 @@ import { atOnce, inTurn, passed, startApp, statuses } from '../support/app';
 import { forThisTest } from '../support/cleanup';
 import { freePort } from '../support/ports.cjs';
 import { startRedis, until } from '../support/redis.cjs';
-import { onOwnCluster, scriptCalls, untilStore, usedInRedis, warnings } from './servers';
+import { moveSlot, onOwnCluster, scriptCalls, untilStore, usedInRedis, warnings } from './servers';
 import { attentiveClock, startTraffic } from './traffic';
 
 const CALLERS = Array.from({ length: 60 }, (_, index) => `caller${index}`);
@@ -25,21 +25,6 @@ function stackedApp(redis, policies) {
 }
 
 const counterKeys = ({ admin }) => admin.keys('rl:*api*');
-
-/** Moves a slot as redis-cli does, in two halves, with `between` after each step. */
-async function moveSlot(slot, from, to, others, between) {
-  const [fromId, toId] = await Promise.all([from, to].map(({ admin }) => admin.cluster('MYID')));
-  await to.admin.cluster('SETSLOT', slot, 'IMPORTING', fromId);
-  await from.admin.cluster('SETSLOT', slot, 'MIGRATING', toId);
-  const half = Math.ceil((await from.admin.cluster('COUNTKEYSINSLOT', slot)) / 2);
-  for (let keys; (keys = await from.admin.cluster('GETKEYSINSLOT', slot, half)).length > 0;) {
-    await between();
-    await from.admin.call('MIGRATE', to.host, to.port, '', 0, 5000, 'KEYS', ...keys);
-  }
-  await between();
-  for (const { admin } of [to, from, ...others]) await admin.cluster('SETSLOT', slot, 'NODE', toId);
-  await between();
-}
 
 it('spreads callers evenly over the masters, and batches their checks', async () => {
   const { cluster, limiter } = await onOwnCluster({ policies: { api }, timeout: '5s' });

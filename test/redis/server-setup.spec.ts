@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Cluster } from 'ioredis';
-import { inTurn, startLimiter } from '../support/app';
+import { collect, inTurn, startLimiter } from '../support/app';
 import { afterTest, forThisTest } from '../support/cleanup';
 import { startCluster, startRedis, until } from '../support/redis.cjs';
 import { addUser, onOwnRedis, PASSWORD, untilStore, usedInRedis, warnings } from './servers';
@@ -11,7 +11,7 @@ const DOCUMENTED_RULES = /ACL SETUSER limiter on >password ([^`]+)/
   .exec(page)[1]
   .trim()
   .split(/\s+/);
-const policies = { api: { limit: '5/h' } };
+const policies = { api: { limit: '5/h' }, paid: { limit: '5/h', keepUsage: true } };
 
 describe('the documented ACL', () => {
   async function useEverything(redis, servers) {
@@ -25,6 +25,10 @@ describe('the documented ACL', () => {
     await until(async () => (await other.limiter.peek('api', 'a')).quota === 9);
     await until(async () => (await servers[0].keys('*instances:*')).length > 0);
     await other.stats.snapshot();
+    await one.limiter.grant('paid', 'c', 9, { id: 'p', expires: '1d' });
+    await one.limiter.charge('paid', 'c', 7, { id: 'job' });
+    expect(await collect(other.limiter.usageReport('paid'))).toMatchObject([{ used: 7 }]);
+    await one.limiter.forget('c');
     await one.module.close();
     expect(warnings([...one.logs, ...other.logs])).toEqual([]);
   }

@@ -3,11 +3,10 @@
 import assert from 'node:assert/strict';
 import { parseArgs } from 'node:util';
 import { createLimiter } from '../../dist/esm/core/index.js';
-import { startCluster, startRedis, startSentinel, until } from '../support/redis.cjs';
-import { simulate } from './simulation.cjs';
+import { startCluster, startRedis, startSentinel } from '../support/redis.cjs';
+import { MoneySimulation } from './money-simulation.cjs';
+import { failOver, simulate } from './simulation.cjs';
 import { simulateSync } from './sync-simulation.cjs';
-
-const WAIT_MS = 60_000;
 
 const { values } = parseArgs({
   options: { seeds: { type: 'string', default: '300' }, first: { type: 'string', default: '1' } },
@@ -15,28 +14,22 @@ const { values } = parseArgs({
 const [seeds, first] = [Number(values.seeds), Number(values.first)];
 assert(seeds > 0 && first > 0, 'Give --seeds and --first as numbers above 0.');
 
-/**
- * Kills the master with calls in flight and their replies lost. The replica is let catch up first,
- * since what a master has not replicated is lost with it.
- */
-async function failOver(setUp, relays) {
-  const { master, replica } = setUp;
-  // Each instance has one relay for the master, then one for the replica.
-  const toMaster = relays.filter((_relay, index) => index % 2 === 0);
-  await master.admin.client('PAUSE', WAIT_MS, 'WRITE');
-  const offset = async ({ admin }) => /master_repl_offset:(\d+)/.exec(await admin.info())[1];
-  await until(async () => (await offset(replica)) === (await offset(master)), WAIT_MS);
-  for (const relay of toMaster) relay.set('down');
-  await master.kill();
-  await until(async () => (await setUp.masterPort()) === replica.port, WAIT_MS);
-}
-
 const KINDS = [
   { name: 'one server', start: startRedis },
   { name: 'Cluster', start: startCluster },
   { name: 'Sentinel', start: startSentinel },
   { name: 'Sentinel with a failover', start: startSentinel, fault: failOver },
 ];
+
+/** @param lostMs Given for a failover. */
+async function checkMoney(seed, start, lostMs) {
+  const setUp = await start();
+  const during = (relays) => lostMs !== undefined && failOver(setUp, relays, lostMs);
+  const simulation = new MoneySimulation({ losesWrites: lostMs > 0 });
+  const run = simulate({ createLimiter, setUp, seed, during, simulation });
+  const { spent } = await run.finally(() => setUp.stop());
+  console.log(`  ${spent} credits spent, and none made or lost`);
+}
 
 let slowestMs = 0;
 for (let seed = first; seed < first + seeds; seed++) {
@@ -56,6 +49,7 @@ for (let seed = first; seed < first + seeds; seed++) {
   } finally {
     await setUp.stop();
   }
+  await checkMoney(seed, start, fault && (seed % 8 < 4 ? 0 : 300));
 }
 console.log(
   `Passed: ${seeds} seeds, all exact within ${Math.round(slowestMs)} ms of the last fault.`,

@@ -10,6 +10,7 @@ const { FAULT_NAMES, Relay } = require('./relay.cjs');
 const INSTANCES = 3;
 const CALLERS = ['a', 'b', 'c', 'd'];
 const TIMEOUT_MS = 60;
+const WAIT_MS = 60_000;
 const PLENTY = 1e9;
 /** Nothing comes back during a run, so what is used is what was admitted. */
 const POLICIES = {
@@ -45,9 +46,10 @@ function sourceFor(setUp, servers, addresses) {
   return new Cluster(Object.values(natMap), { lazyConnect: true, natMap });
 }
 
-async function untilUp(limiter) {
-  for (const caller of CALLERS)
-    await until(async () => !(await limiter.peek('log', caller)).degraded);
+async function closeWhenUp(limiter, policy, callers) {
+  for (const caller of callers)
+    await until(async () => !(await limiter.peek(policy, caller)).degraded);
+  await limiter.close();
 }
 
 /** @param paceMs The longest that a fault lasts. */
@@ -63,6 +65,7 @@ async function misbehave(relay, random, run, paceMs = 250) {
 }
 
 class Simulation {
+  policies = POLICIES;
   books = Object.fromEntries(
     NAMES.flatMap((name) => CALLERS.map((id) => [`${name} ${id}`, name === 'jobs' ? [0, 0] : [0]])),
   );
@@ -137,19 +140,29 @@ class Simulation {
       });
     }
   }
+
+  async verify(observer, limiters) {
+    const healedAt = performance.now();
+    await this.untilExact(observer);
+    this.counts.exactAfterMs = performance.now() - healedAt;
+    await this.untilBansAgree([observer, ...limiters]);
+    await Promise.all(limiters.map((limiter) => closeWhenUp(limiter, 'log', CALLERS)));
+    for (const caller of CALLERS) this.books[`jobs ${caller}`][1] = 0;
+    await this.untilExact(observer);
+  }
 }
 
 /**
  * @param setUp A server, a Sentinel's servers or a Cluster.
  * @param during A further fault, which has to be over when it resolves. It gets all of the relays.
  */
-async function simulate({ createLimiter, setUp, seed, runMs = 1500, during }) {
-  const simulation = new Simulation();
+async function simulate({ createLimiter, setUp, seed, runMs = 1500, during, simulation = new Simulation() }) {
+  const { policies } = simulation;
   const servers = setUp.masters ?? (setUp.sentinel ? [setUp.master, setUp.replica] : [setUp]);
   const logger = { info() {}, warn: (line) => simulation.warnings.push(line) };
   const start = (addresses, timeout) => {
     const redis = sourceFor(setUp, servers, addresses);
-    return createLimiter({ redis, timeout, prefix: `seed${seed}`, policies: POLICIES }, { logger });
+    return createLimiter({ redis, timeout, prefix: `seed${seed}`, policies }, { logger });
   };
   const relays = [];
   const limiters = [];
@@ -160,6 +173,7 @@ async function simulate({ createLimiter, setUp, seed, runMs = 1500, during }) {
       relays.push(...own);
       limiters.push(await start(own, `${TIMEOUT_MS}ms`));
     }
+    await simulation.prepare?.(observer);
     const tasks = [
       ...limiters.map((limiter, index) => simulation.work(limiter, randomFrom(100 * seed + index))),
       ...relays.map((relay, index) =>
@@ -172,18 +186,12 @@ async function simulate({ createLimiter, setUp, seed, runMs = 1500, during }) {
     );
     await Promise.all(tasks);
 
-    const healedAt = performance.now();
-    await simulation.untilExact(observer);
-    const exactAfterMs = performance.now() - healedAt;
-    await simulation.untilBansAgree([observer, ...limiters]);
-    await Promise.all(limiters.map((limiter) => untilUp(limiter).then(() => limiter.close())));
-    for (const caller of CALLERS) simulation.books[`jobs ${caller}`][1] = 0;
-    await simulation.untilExact(observer);
+    await simulation.verify(observer, limiters);
     assert.deepEqual(
       simulation.warnings.filter((line) => line.includes('dropped')),
       [],
     );
-    return { ...simulation.counts, exactAfterMs };
+    return simulation.counts;
   } finally {
     simulation.running = false;
     await Promise.all([observer, ...limiters].map((limiter) => limiter.close()));
@@ -191,4 +199,30 @@ async function simulate({ createLimiter, setUp, seed, runMs = 1500, during }) {
   }
 }
 
-module.exports = { misbehave, randomFrom, simulate, sourceFor, TIMEOUT_MS };
+/**
+ * Kills a Sentinel's master with calls in flight and their replies lost.
+ * @param lostMs For how long the replica has missed its writes by then.
+ */
+async function failOver(setUp, relays, lostMs = 0) {
+  const { master, replica } = setUp;
+  if (lostMs > 0) {
+    await replica.admin.config('SET', 'masterauth', 'wrong');
+    await replica.admin.config('SET', 'masteruser', 'nobody');
+    await master.admin.client('KILL', 'TYPE', 'replica');
+    await sleep(lostMs);
+  } else {
+    await master.admin.client('PAUSE', WAIT_MS, 'WRITE');
+    await untilReplicated(setUp);
+  }
+  // Each instance has one relay for the master, then one for the replica.
+  for (const relay of relays.filter((_relay, index) => index % 2 === 0)) relay.set('down');
+  await master.kill();
+  await until(async () => (await setUp.masterPort()) === replica.port, WAIT_MS);
+}
+
+function untilReplicated({ master, replica }) {
+  const offset = async ({ admin }) => /master_repl_offset:(\d+)/.exec(await admin.info())[1];
+  return until(async () => (await offset(replica)) === (await offset(master)), WAIT_MS);
+}
+
+module.exports = { closeWhenUp, failOver, untilReplicated, misbehave, randomFrom, simulate, sourceFor, TIMEOUT_MS };

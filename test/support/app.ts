@@ -125,6 +125,12 @@ export function atOnce(count, call) {
   return Promise.all(Array.from({ length: count }, (_, index) => call(index)));
 }
 
+export async function collect(iterable) {
+  const items = [];
+  for await (const item of iterable) items.push(item);
+  return items;
+}
+
 export async function statuses(count, call) {
   return (await inTurn(count, call)).map(({ status }) => status);
 }

@@ -21,6 +21,7 @@ const policies = {
   },
   synced: { limit: '1000/y', sync: { every: '10ms' } },
   login: { limit: '1/y', block: '2y' },
+  prepaid: { limit: '0/calendar-month' },
 };
 const COUNTED = ['log', 'window', 'bucket', 'fixed', 'jobs'];
 
@@ -34,7 +35,7 @@ async function startBoth(more) {
   const redis = relay.url.replace('//', `//app:${PASSWORD}@`);
   const present = await startLimiter({ redis, policies, timeout: '1s', ...more });
   const old = Object.fromEntries(
-    ['consume', 'peek', 'grant', 'pause', 'reset', 'usage'].map((method) => [
+    ['consume', 'charge', 'peek', 'grant', 'pause', 'reset', 'usage'].map((method) => [
       method,
       (...args) => ask('limiter', method, ...args),
     ]),
@@ -43,7 +44,7 @@ async function startBoth(more) {
     inTurn(COUNTED.length, (index) => limiter.consume(COUNTED[index], 'a'));
   const leftIn = (limiter) =>
     inTurn(COUNTED.length, async (index) => (await limiter.peek(COUNTED[index], 'a')).remaining);
-  return { relay, old, present, useAll, leftIn };
+  return { server, relay, old, present, useAll, leftIn };
 }
 
 it('shares counters with the last release, under its ACL, through an outage and a lost reply', async () => {
@@ -97,4 +98,28 @@ it('shares billing periods, credits, pauses, resets and sync with the last relea
   await byTurns(20, (limiter) => limiter.consume('synced', 'a'));
   for (const limiter of both)
     await until(async () => (await limiter.peek('synced', 'a')).remaining === 980);
+});
+
+it('takes the TTL off a balance and a grant id of the last release, at their next use', async () => {
+  const { server, old, present } = await startBoth();
+  await addUser(server, '+set');
+  await old.grant('prepaid', 'a', 50, { id: 'p' });
+  await old.grant('prepaid', 'a', 7, { expires: '1h' });
+  await old.consume('prepaid', 'a', { cost: 2 });
+  expect((await present.limiter.consume('prepaid', 'a')).remaining).toBe(54);
+  expect(await present.limiter.grant('prepaid', 'a', 50, { id: 'p' })).toBe(false);
+  const keys = await server.admin.keys('rl:1:prepaid:*');
+  expect(await inTurn(keys.length, (index) => server.admin.pttl(keys[index]))).toEqual([-1, -1]);
+});
+
+it('keeps a debt and past usage that the last release writes beside', async () => {
+  const kept = { ...policies, prepaid: { ...policies.prepaid, keepUsage: true } };
+  const { server, old, present } = await startBoth({ policies: kept });
+  const { limiter } = present;
+  await addUser(server, '+set');
+  await limiter.charge('prepaid', 'a', 30);
+  await old.grant('prepaid', 'a', 100);
+  expect((await old.consume('prepaid', 'a', { cost: 5 })).allowed).toBe(true);
+  expect((await limiter.consume('prepaid', 'a')).remaining).toBe(64);
+  expect(await limiter.pastUsage('prepaid', 'a')).toMatchObject([{ used: 31, creditsUsed: 31 }]);
 });

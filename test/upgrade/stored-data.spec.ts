@@ -18,7 +18,7 @@ it('adds credits to a counter that version 0.1 stored', async () => {
   const { limiter } = await startLimiter(settings);
   await limiter.grant('api', 'ann', 5);
   expect(await limiter.usage('ann')).toMatchObject([{ used: 10, credits: 5 }]);
-  expect(await admin.ttl((await admin.keys('rl:1:api:*'))[0])).toBeGreaterThan(100 * 365 * 86_400);
+  expect(await admin.ttl((await admin.keys('rl:1:api:*'))[0])).toBe(-1);
   expect(passed(await inTurn(7, () => limiter.consume('api', 'ann')))).toBe(5);
 });
 

@@ -91,14 +91,14 @@ export class Reply {
     return true;
   }
 
-  private credits(): Credits {
+  private credits(): Credits | undefined {
     const left = this.next();
     const used = this.next();
     const debt = this.next();
     const spent: Lot[] = [];
     for (let count = this.next(); count > 0; count--)
       spent.push({ expiresAt: this.next(), amount: this.next() });
-    return { left, used, debt, spent };
+    return left + used + debt + spent.length > 0 ? { left, used, debt, spent } : undefined;
   }
 
   private next(): number {
