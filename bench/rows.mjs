@@ -99,6 +99,9 @@ export const ROWS = [
   { id: 'credits', title: 'Decisions that spend credits, 20,000 customers',
     ...DECISIONS, work: { callers: 20_000 }, target: NEARLY_PLAIN,
     entrants: [paid('credits'), paid('nothing', PLAIN.name)] },
+  { id: 'keep-usage', title: 'Decisions that keep usage, 20,000 customers',
+    ...DECISIONS, work: { callers: 20_000 }, target: { floor: 0.6, goal: 0.8 },
+    entrants: [paid('keepUsage'), paid('nothing', PLAIN.name)] },
 
   { id: 'many-200k', title: 'Decisions, 200,000 addresses',
     ...DECISIONS, target: { floor: 1.5, goal: 2 } },

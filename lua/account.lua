@@ -53,7 +53,7 @@ function books.take(counter, at)
     elseif id == USAGE_ID and size % ROW_SIZE == 0 and size > ROW_SIZE and counter:byte(start) % 2 < counter:byte(start + ROW_SIZE) % 2 then
       account.rows, account.keep, account.rows_until = sub(counter, start, stop - 1), count, expires_at
     elseif id == DEBT_ID and size == DEBT_SIZE then
-      local debt = { expires_at = expires_at }
+      local debt = { expires_at = count }
       debt.lasting, debt.overrun, debt.unsure, debt.at, debt.repaid, debt.repaid_expires_at = unpack_at(DEBT, counter, start)
       account.debt = expires_at > now and debt
     else
@@ -71,7 +71,7 @@ local function put(ttl, generation, segments)
   if debt then
     local data = pack(DEBT, debt.lasting, debt.overrun, debt.unsure, debt.at, debt.repaid, debt.repaid_expires_at)
     local ends_at = debt.lasting > 0 and NEVER_EXPIRES or debt.expires_at
-    segments = segments .. pack(SEGMENT, DEBT_ID, ends_at, 0, 0, DEBT_SIZE, data)
+    segments = segments .. pack(SEGMENT, DEBT_ID, ends_at, 0, debt.expires_at, DEBT_SIZE, data)
     ttl = debt.lasting > 0 and NEVER or math.max(ttl, ends_at - now)
   end
   local credits, usage = '', ''
@@ -82,6 +82,9 @@ local function put(ttl, generation, segments)
   if rows ~= '' then
     usage = pack(HEADER, USAGE_ID, account.rows_until, 0, account.keep, #rows)
     ttl, expires_at = NEVER, now + ACCOUNT_MS
+  end
+  if account.used > 0 and account.used_until > expires_at then
+    expires_at = account.used_until
   end
   if expires_at <= now then
     return ttl, segments ~= '' and pack(GENERATION, generation) .. segments

@@ -40,7 +40,7 @@ local LOT, LOT_SIZE, LOT_GRACE_MS = '<I6I6', 12, 86400000
 local ACCOUNT, ACCOUNT_SIZE, FIRST_ACCOUNT, GAP, GAP_SIZE = '<dI6I6', 20, '<I2I6I6I6I6I2dI6I6', '<dd', 16
 -- The count of past usage is how long its rows are kept, and its data is the rows: see usage.lua.
 local ROW, TWO_ROWS, ROW_SIZE, FILED_ROW_SIZE = '<BI6I6I6i6i6i6I6', '<BI6I6I6i6i6i6I6BI6I6I6i6i6i6I6', 43, 37
--- The data of a debt: see debt.lua.
+-- The count of a debt is when all but its lasting part expires. For its data, see debt.lua.
 local DEBT, DEBT_SIZE = '<I6I6I6I6I6I6', 36
 
 local DAY, NEVER_EXPIRES = 86400000, 2 ^ 47

@@ -6,6 +6,7 @@ import {
   Headers,
   HttpCode,
   Post,
+  Query,
   UnauthorizedException,
   UseGuards,
 } from '@nestjs/common';
@@ -18,6 +19,10 @@ interface Payment {
   id: string;
   org: string;
   calls: string;
+}
+
+function blameClient(error: unknown): never {
+  throw error instanceof RateLimitConfigError ? new BadRequestException(error.message) : error;
 }
 
 /** A customer who has run out can still look, and pay. */
@@ -33,6 +38,17 @@ export class BillingController {
     return usage.map((limit) => ({ ...limit, resetAt: new Date(limit.resetAt) }));
   }
 
+  @Get('usage/days')
+  async days(
+    @Headers('x-api-key') apiKey = '',
+    @Query('from') from?: string,
+    @Query('to') to?: string,
+  ): Promise<object[]> {
+    if (!accountByKey(apiKey)) throw new UnauthorizedException();
+    const days = await this.limiter.pastUsage('api', { apiKey }, { from, to }).catch(blameClient);
+    return days.map((day) => ({ ...day, start: new Date(day.start), end: new Date(day.end) }));
+  }
+
   /** A payment provider's webhook, which may come twice. A real one is checked by its signature. */
   @UseGuards(AdminTokenGuard)
   @Post('top-ups')
@@ -41,10 +57,6 @@ export class BillingController {
     if (!payment || !SUBSCRIPTIONS.has(payment.org))
       throw new BadRequestException('There is no such organisation.');
     const { id, org, calls } = payment;
-    try {
-      return { granted: await this.limiter.grant('api', { org }, calls, { id }) };
-    } catch (error) {
-      throw error instanceof RateLimitConfigError ? new BadRequestException(error.message) : error;
-    }
+    return { granted: await this.limiter.grant('api', { org }, calls, { id }).catch(blameClient) };
   }
 }

@@ -17,6 +17,7 @@ export const rateLimits: RateLimitOptions = {
       by: ['org', 'ip'],
       limit: `${ANONYMOUS_QUOTA}/m`,
       plan: ({ org }) => planOf(org),
+      keepUsage: true,
     },
     // Counts words, not requests.
     words: {

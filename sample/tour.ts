@@ -32,6 +32,9 @@ A login that blocks after three wrong passwords (the right one is sesame):
 GraphQL, on the same quota as REST:
   curl -i -H 'x-api-key: free-key' -H 'content-type: application/json' -d '{"query":"{ proverbs }"}' ${url}/graphql
 
+What the organisation has used, by day:
+  curl -H 'x-api-key: free-key' ${url}/usage/days
+
 A socket.io gateway on the same port answers the message 'proverb', 3 times a minute.
 
 The admin page:

@@ -51,8 +51,8 @@ describe('the sample', () => {
     const lines = output.match(/^ {2}curl .*/gm);
     const shell = async (line) => (await run('sh', ['-c', line], { env: environment() })).stdout;
     const answers = await inTurn(lines.length, (index) => shell(lines[index]));
-    expect(answers).toHaveLength(9);
-    const [first, burst, free, pro, topUp, metered, stream, login, graphql] = answers;
+    expect(answers).toHaveLength(10);
+    const [first, burst, free, pro, topUp, metered, stream, login, graphql, days] = answers;
     const codes = (text) => text.match(/\d{3}$/gm).map(Number);
 
     expect(first).toMatch(/^HTTP\/1.1 200 /);
@@ -71,6 +71,7 @@ describe('the sample', () => {
     expect(codes(login)).toEqual([401, 401, 401, 429]);
     expect(graphql).toContain('{"data":{"proverbs":["');
     expect(graphql).toMatch(/X-RateLimit-Remaining: 58\s/);
+    expect(JSON.parse(days)).toMatchObject([{ used: 2, quota: 1000, final: false }]);
   });
 
   it('treats a made-up key as anonymous, and refuses a query over the quota', async () => {
@@ -112,6 +113,12 @@ describe('the sample', () => {
     await topUp(token, 5).expect(200);
     const { body } = await sample.http.get('/usage').set('x-api-key', 'free-key');
     expect(body[1].credits).toBe(5);
+  });
+
+  it('gives usage by day only to a customer, and names a bad range', async () => {
+    await sample.http.get('/usage/days').expect(401);
+    const backwards = sample.http.get('/usage/days?from=2030-02-01&to=2030-01-01');
+    await backwards.set('x-api-key', 'free-key').expect(400, /after to/);
   });
 
   it('limits the messages of a socket', async () => {

@@ -17,6 +17,7 @@ const POLICIES = {
       anchor: new Date(Date.UTC(2020, 0) + ((numberOf(org) * 60_000) % (365 * DAY_MS))),
     }),
   }),
+  keepUsage: () => ({ keepUsage: true }),
   // So small a quota that nearly every call spends credits.
   credits: ({ quota, windows }) => (quota === PROBE.quota ? {} : { limit: `1/${windows[0]}s` }),
 };

@@ -2,7 +2,7 @@
 declare const accounts: { byKey(key: string): Promise<{ id: string; plan: string } | undefined> };
 declare const billing: { planOf(user: string): Promise<string> };
 declare const model: {
-  complete(prompt: string): Promise<{ text: string; tokens: number }>;
+  complete(prompt: string, options?: object): Promise<{ text: string; tokens: number }>;
   stream(options: { maxTokens: number }): AsyncIterable<string>;
 };
 declare class AppModule {}

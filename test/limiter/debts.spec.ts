@@ -60,6 +60,20 @@ describe.each(storesAndCluster())('on %s', (store) => {
       expect(await standing()).toEqual({ used: 0, credits: 150, creditsUsed: 50, debt: 0 });
     });
 
+    it('that was paid long ago takes no part in a refund', async () => {
+      let limit = '0/calendar-month';
+      const { consume, grant, charge, standing, limiter, clock } = await start('1/d', {
+        plan: () => limit,
+      });
+      await charge(50);
+      await grant(50);
+      clock.advance(40 * DAY);
+      limit = '100/calendar-month';
+      await limiter.refresh('ann');
+      await limiter.settle(await consume(60), 10);
+      expect(await standing()).toEqual({ used: 10, credits: 0, creditsUsed: 0, debt: 0 });
+    });
+
     it('does not arise from overage under a soft limit', async () => {
       const limit = { quota: 100, window: 'calendar-month', soft: true };
       const { grant, charge, standing } = await start(limit);
@@ -81,6 +95,15 @@ describe.each(storesAndCluster())('on %s', (store) => {
         expect((await standing()).credits).toBe(500);
       },
     );
+
+    it('show as used for all of a long period', async () => {
+      const { consume, grant, standing, clock } = await start('10/calendar-year');
+      await grant(5);
+      await consume(15);
+      clock.advance(200 * DAY);
+      await consume(0);
+      expect((await standing()).creditsUsed).toBe(5);
+    });
 
     it('extend an override that is higher', async () => {
       const { consume, grant, policies } = await start('100/calendar-month');

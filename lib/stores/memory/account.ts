@@ -92,7 +92,8 @@ export class Account {
     const { stamp, used, usedUntil, rows, now } = this;
     const debt = this.isInDebt || this.debt?.repaid ? this.debt : undefined;
     const lots = this.expired.length > 0 ? [...this.expired, ...this.lots] : this.lots;
-    const expiresAt = lots.length > 0 || rows ? now + ACCOUNT_MS : this.expiresAt;
+    const keptUntil = lots.length > 0 || rows ? now + ACCOUNT_MS : this.expiresAt;
+    const expiresAt = Math.max(keptUntil, used > 0 ? usedUntil : 0);
     const isLive = expiresAt > now || debt;
     return isLive ? { stamp, expiresAt, lots, used, usedUntil, debt, rows } : undefined;
   }
