@@ -1,7 +1,7 @@
 -- A counter's account: its credits, debt and past usage, which outlive its limits and a reset.
 -- Twin of lib/stores/memory/account.ts.
 --
--- This file and those up to books.lua are built by `load_books()`, only when a batch meets an account.
+-- This file and those up to books.lua are built by `load_books()`, only when quick-account.lua is not enough.
 -- It returns the table `books`. One account is open at a time, with its fields in `account`.
 --
 -- Replication can lose a charge, and its refund must not create credits. So each charge gets a stamp,
@@ -114,15 +114,19 @@ local function add_gap(from, to)
   account.gaps = gaps .. pack(GAP, from, to)
 end
 
+function books.next_stamp()
+  local last = account.stamp
+  account.stamp, account.expires_at = last + 1, now + ACCOUNT_MS
+  if last < lost_touch_at * 1000 then
+    account.stamp = math.max(last + 1, clock[1] * 1000000 + clock[2], lost_touch_at * 1000)
+    add_gap(last, account.stamp)
+  end
+end
+
 -- Adds a stamp to the answer at `answer_at`: a new one for a charge, or else the latest.
 local function stamp(answer_at, is_charge)
-  local last = account.stamp
   if is_charge then
-    account.stamp, account.expires_at = last + 1, now + ACCOUNT_MS
-    if last < lost_touch_at * 1000 then
-      account.stamp = math.max(last + 1, clock[1] * 1000000 + clock[2], lost_touch_at * 1000)
-      add_gap(last, account.stamp)
-    end
+    books.next_stamp()
   end
   replied = replied + 1
   reply[answer_at], reply[replied] = reply[answer_at] + WITH_STAMP, account.stamp

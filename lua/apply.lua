@@ -19,7 +19,7 @@ local function apply(counter, rule, cost, slots, taken, at, key)
   end
   if id == ACCOUNT_ID or key and rule.keep then
     own_rule, updated = rule, ''
-    rule, id, expires_at, time, count, size, from = load_books().open(counter, rule, taken, id, expires_at, count, size, from)
+    rule, id, expires_at, time, count, size, from = (credits or load_credits()).open(counter, rule, taken, id, count, size, from)
     if not rule then
       return
     end
@@ -68,7 +68,7 @@ local function apply(counter, rule, cost, slots, taken, at, key)
   end
   replied = last
   if own_rule then
-    return books.close(key, own_rule, cost, at, answer_at, ttl, generation, updated)
+    return credits.close(key, own_rule, cost, at, answer_at, ttl, generation, updated)
   end
   return ttl, updated
 end

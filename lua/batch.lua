@@ -25,8 +25,9 @@
 --              WITH_WAITS    each limit's wait comes before its other figures
 --              WITH_BLOCK    the time left of the block follows
 --              WITH_TIME     then the time at which the charge was counted
---              WITH_CREDITS  then the balance, the credits used in this period, the debt, the count of lots
---                            that were spent from, and those lots
+--              WITH_CREDITS  then the balance, and the credits used in this period
+--              WITH_LOT      then a lot that was spent from, for each time that this is added
+--              WITH_DEBT     then the debt
 --              WITH_STAMP    then the charge's stamp
 --              IS_REPEAT     a settlement's id has been seen before, so nothing has changed
 --   adjust   a result code, the credits that were added or taken, and 1 if the caller is in debt: see driver.lua
@@ -40,7 +41,7 @@
 local CONSUME, WRITE_BACK, PEEK, SETTLE, RESET, CLEAR, ADJUST, TIDY = 1, 2, 3, 4, 5, 6, 7, 8
 local CHECK_SIZE = 7
 local WITH_WAITS, WITH_BLOCK, WITH_TIME, WITH_CREDITS = 65536, 131072, 262144, 524288
-local WITH_STAMP, IS_REPEAT = 1048576, 2097152
+local WITH_STAMP, IS_REPEAT, WITH_DEBT, WITH_LOT = 1048576, 2097152, 4194304, 8388608
 local LATE, FAILED, ONE_BY_ONE = -1, -1, -2
 -- The wait of a cost that can never fit, and the TTL of a key that has none.
 local NEVER = 1e999

@@ -1,56 +1,55 @@
--- The quick way through an account, for apply.lua. It takes the usual layout: the account, any past usage,
--- any credits, and then the limits. with-account.lua takes any other, and debts.
+-- Books a charge in the open account. Twin of lib/stores/memory/account.ts.
 
--- Opens a counter whose first segment has these fields, or a new one. Returns the rule to apply and the
--- fields of the first limit's segment, with false for its id if there is none. Returns nothing if it cannot.
-function books.open(counter, rule, is_write_back, id, expires_at, used, size, from)
-  if not counter then
-    books.take(false)
-    return not rule.unsure and with_credits(rule, 0, 0, 0), false, 0, 0, 0, 0, 0
-  elseif id ~= ACCOUNT_ID or rule.unsure then
-    return
-  end
-  local last_stamp, used_until, reset_at = unpack_at(ACCOUNT, counter, from)
-  account.expires_at, account.stamp, account.used_until, account.reset_at = expires_at, last_stamp, used_until, reset_at
-  account.used, account.gaps = used_until > now and used or 0, sub(counter, from + ACCOUNT_SIZE, from + size - 1)
-
-  local rows, lots, held, length, time, count = '', '', 0, #counter, 0, 0
-  repeat
-    from = from + size
-    if from > length then
-      id, expires_at = false, 0
-      break
+-- Changes the credits used in this period, unless the period of `at` is over.
+local function count_credits(limit, at, amount)
+  if at < now or account.used_until <= now then
+    local ends_at = credits.period_end(limit, at)
+    if ends_at <= now then
+      return
+    elseif account.used_until <= now then
+      account.used_until = ends_at
     end
-    id, expires_at, time, count, size, from = unpack_at(HEADER, counter, from)
-    if id == USAGE_ID then
-      rows, account.keep, account.rows_until = sub(counter, from, from + size - 1), count, expires_at
-    elseif id == CREDITS_ID then
-      local first_expiry, first_amount = unpack_at(LOT, counter, from)
-      if is_write_back or first_expiry <= now then
-        return
-      end
-      lots = sub(counter, from, from + size - 1)
-      held = size == LOT_SIZE and first_amount or sum_of(lots)
-    end
-  until id ~= USAGE_ID and id ~= CREDITS_ID
-  if is_write_back and reset_at > 0 then
-    return
   end
-  account.rows, account.lots, account.expired_lots, account.debt = rows, lots, '', false
-  return with_credits(rule, held, 0, 0), id, expires_at, time, count, size, from
+  local used = account.used + amount
+  account.used = used < 0 and 0 or used < MAX_COUNT and used or MAX_COUNT
 end
+books.count_credits = count_credits
 
--- Books a charge that the limits have taken. `segments` are their new ones. Returns the TTL and the counter.
-function books.close(key, rule, cost, at, answer_at, ttl, generation, segments)
-  local has_money = rule.keep or balance > 0
+-- Takes the needed credits, if `is_charged`, and adds the account to the answer at `answer_at`.
+-- Returns the credits taken, and the index of the balance in the reply if it is there.
+local function spend(rule, at, answer_at, is_charged)
+  local balance, needed = credits.figures()
+  local spent, balance_at = is_charged and needed or 0, replied + 1
+  if spent > 0 and rule.credited > 0 then
+    count_credits(rule[rule.credited], at, spent)
+  elseif balance + account.used == 0 then
+    return 0
+  end
+  local lots, amount = account.lots, spent
+  reply[answer_at], replied = reply[answer_at] + WITH_CREDITS, replied + 2
+  reply[balance_at], reply[replied] = balance - spent, account.used
+  while amount > 0 do
+    local expires_at, held = unpack_at(LOT, lots)
+    local taken = held < amount and held or amount
+    reply[replied + 1], reply[replied + 2], replied = expires_at, taken, replied + 2
+    reply[answer_at], amount = reply[answer_at] + WITH_LOT, amount - taken
+    local later = #lots > LOT_SIZE and sub(lots, LOT_SIZE + 1) or ''
+    lots = taken < held and pack(LOT, expires_at, held - taken) .. later or later
+  end
+  account.lots = lots
+  return spent, balance_at
+end
+books.spend = spend
+
+-- Books a charge that apply.lua has run through the limits. `segments` are their new ones. Returns the TTL and the counter.
+function books.charge(counter, key, rule, cost, at, answer_at, ttl, generation, segments)
+  books.take(counter, at)
+  local has_money = rule.keep or account.lots ~= ''
   local spent = spend(rule, at, answer_at, true)
   if rule.keep and cost > 0 then
     local reset = rule.calendar > 0 and reply[answer_at + 3 * rule.calendar - 1] or 0
-    local period_end = reset > 0 and at + reset
-    if not record_quickly(rule, at, cost, spent, period_end) then
-      local limit_used = period_end and rule[rule.calendar].burst - reply[answer_at + 3 * rule.calendar - 2]
-      record(key, rule, at, now, cost, spent, 0, period_end, limit_used)
-    end
+    local limit_used = reset > 0 and rule[rule.calendar].burst - reply[answer_at + 3 * rule.calendar - 2]
+    record(key, rule, at, now, cost, spent, 0, reset > 0 and at + reset, limit_used)
   end
   if has_money then
     stamp(answer_at, cost > 0)

@@ -1,6 +1,9 @@
--- Spends the open account's credits, which extend a rule's longest limit. Twin of lib/stores/memory/account.ts.
+-- Lets credits extend a rule's longest limit. Twin of `decide` in lib/stores/memory/account.ts.
 --
--- For each operation: apply the rule that `with_credits` returns, then call `spend`.
+-- This file and quick-account.lua are built by `load_credits()`, only when a batch meets an account.
+-- For each operation: apply the rule that `with_credits` returns, then spend what `figures` says is needed.
+
+local credits = {}
 
 -- The balance, the credits that the operation needs, those that it refunds, and those that were
 -- already spent on it during an outage.
@@ -14,7 +17,7 @@ local function sum_of(lots)
   end
   return sum
 end
-books.sum_of = sum_of
+credits.sum_of = sum_of
 
 -- Wraps a limit, so that credits pay for the part of a cost that its quota cannot.
 local function extended(limit)
@@ -59,44 +62,15 @@ local function with_credits(rule, held, refunded_now, paid_before)
   end
   return rule.with_credits
 end
-books.with_credits = with_credits
+credits.with_credits = with_credits
 
--- Changes the credits used in this period, unless the period of `at` is over.
-local function count_credits(limit, at, amount)
-  if at < now or account.used_until <= now then
-    local _, _, reset = limit.decide(false, at, limit, math.max(1, limit.burst), { at = at, cost = 0 }, 0, 0, 1, 0, 0)
-    if at + reset <= now then
-      return
-    elseif account.used_until <= now then
-      account.used_until = at + reset
-    end
-  end
-  local used = account.used + amount
-  account.used = used < 0 and 0 or used < MAX_COUNT and used or MAX_COUNT
+-- When a limit would be free again if it were used up at `at`. The credits used are counted until then.
+local function period_end(limit, at)
+  local _, _, reset = limit.decide(false, at, limit, math.max(1, limit.burst), { at = at, cost = 0 }, 0, 0, 1, 0, 0)
+  return at + reset
 end
-books.count_credits = count_credits
+credits.period_end = period_end
 
--- Takes the needed credits, if `is_charged`, and adds the account to the answer at `answer_at`.
--- Returns the credits taken, and the index of the balance in the reply if it is there.
-local function spend(rule, at, answer_at, is_charged)
-  local spent, balance_at = is_charged and needed or 0, replied + 1
-  if spent > 0 and rule.credited > 0 then
-    count_credits(rule[rule.credited], at, spent)
-  elseif balance + account.used == 0 then
-    return 0
-  end
-  local lots, amount, count_at = account.lots, spent, replied + 4
-  reply[answer_at], replied = reply[answer_at] + WITH_CREDITS, count_at
-  reply[balance_at], reply[balance_at + 1], reply[balance_at + 2], reply[count_at] = balance - spent, account.used, 0, 0
-  while amount > 0 do
-    local expires_at, held = unpack_at(LOT, lots)
-    local taken = held < amount and held or amount
-    reply[replied + 1], reply[replied + 2], replied = expires_at, taken, replied + 2
-    reply[count_at], amount = reply[count_at] + 1, amount - taken
-    local later = #lots > LOT_SIZE and sub(lots, LOT_SIZE + 1) or ''
-    lots = taken < held and pack(LOT, expires_at, held - taken) .. later or later
-  end
-  account.lots = lots
-  return spent, balance_at
+function credits.figures()
+  return balance, needed
 end
-books.spend = spend

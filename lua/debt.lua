@@ -80,7 +80,7 @@ local function collect(account, counter, rule, refund)
   debt[part], debt.repaid = debt[part] - cancelled, debt.repaid - returned
   account.lots = with_lot(account.lots, debt.repaid_expires_at, returned)
 
-  local paid = math.min(books.sum_of(account.lots), debt.overrun + debt.lasting)
+  local paid = math.min(credits.sum_of(account.lots), debt.overrun + debt.lasting)
   debt.lasting = debt.lasting - math.max(0, paid - debt.overrun)
   debt.overrun = limit.soft and 0 or math.max(0, debt.overrun - paid)
   if paid == 0 then

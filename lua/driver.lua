@@ -113,15 +113,19 @@ local function adjust(first, last)
     if seen then
       result, amount = #seen == 8 and UNLOGGED or REPEATED, #seen == 8 and unpack_at('<d', seen) or 0
     elseif amount < 0 then
-      amount = math.min(-amount, books.sum_of(account.lots))
+      amount = math.min(-amount, credits.sum_of(account.lots))
       account.lots = without_credits(account.lots, amount, true)
     elseif operand.expires_at <= now then
       result = EXPIRED
     else
       account.lots = with_lot(account.lots, operand.expires_at, amount)
-      result = (#account.lots > MAX_LOTS * LOT_SIZE or books.sum_of(account.lots) > MAX_COUNT) and FULL or APPLIED
+      result = (#account.lots > MAX_LOTS * LOT_SIZE or credits.sum_of(account.lots) > MAX_COUNT) and FULL or APPLIED
     end
     if result < FULL then
+      -- The first stamp after a reconnect is the slow one, so spare the next charge that.
+      if account.lots ~= '' then
+        books.next_stamp()
+      end
       books.list_expiry(key)
       return true
     end

@@ -10,13 +10,6 @@
 local callers_key, expiries_key = keys[key_count + 1], keys[key_count + 2]
 local indexed, expiring, archives = {}, {}, {}
 
--- The ACL of 0.2 lacks SET, and decisions have to go on under it. `grant` then rejects if Redis would evict.
-function books.write_without_ttl(key, value)
-  if redis.pcall('SET', key, value).err then
-    call('PSETEX', key, string.format('%d', MAX_MS), value)
-  end
-end
-
 local function member_of(key)
   return sub(keys[key], #callers_key - #'~callers' + 1)
 end

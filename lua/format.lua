@@ -4,7 +4,8 @@
 --   format, batch            how a counter is stored, and what the script takes and returns
 --   the algorithms, rules    the limits of this batch
 --   read                     reading the keys
---   account to books         only for counters with credits or past usage: account, credits, usage, filing, books
+--   account to books         only for the rarer changes of credits and past usage: account, usage, filing, books
+--   credits, quick-account   only for counters with credits or past usage
 --   apply, fast-path         running a cost through one counter, and the operations that simply fit
 --   carry-over to driver     every other operation: carry-over, arrange, counter, debt, with-account, driver
 --   write                    writing the keys, and returning the reply

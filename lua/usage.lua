@@ -126,28 +126,6 @@ local function record(key, rule, at, present, cost, credits, erased, period_end,
 end
 books.record = record
 
--- Does what `record` would if the use falls in the first two rows and changes only their sums, as nearly all do.
-local function record_quickly(rule, at, cost, credits, period_end)
-  local rows = account.rows
-  if rows == '' or account.keep ~= rule.keep then
-    return false
-  end
-  local day_kind, day_start, day_end, day_quota, day_used, day_credits, day_overage, _,
-    kind, start, finish, quota, used, credits_used, overage, counted = unpack_at(TWO_ROWS, rows)
-  local is_within = at >= day_start and at >= start and now < day_end and now < finish and used + cost <= MAX_COUNT
-  local is_unchanged = day_kind + kind == PERIOD_ROW and (period_end or finish) == finish and day_quota == quota
-  if not is_within or not is_unchanged or quota ~= (rule.calendar > 0 and rule[rule.calendar].quota or MAX_COUNT) then
-    return false
-  end
-  local after = counted + cost - credits
-  local over = after <= quota and 0 or after - (counted > quota and counted or quota)
-  account.rows = pack(
-    TWO_ROWS, day_kind, day_start, day_end, quota, day_used + cost, day_credits + credits, day_overage + over, 0,
-    kind, start, finish, quota, used + cost, credits_used + credits, overage + over, after
-  ) .. sub(rows, 2 * ROW_SIZE + 1)
-  return true
-end
-
 -- A reset gives the caller a fresh quota, so what follows is no overage.
 function books.restart_period()
   if account.rows ~= '' then

@@ -63,7 +63,7 @@ local function run_with_account(operation, key, rule, operand)
       account.lots = with_lot(account.lots, unpack_at(LOT, operand.returned, start))
     end
     -- A quota of 0 pays for nothing, whatever the instance knew of the credits.
-    returned, paid = books.sum_of(operand.returned), limit and limit.quota == 0 and math.max(0, cost) or operand.paid
+    returned, paid = credits.sum_of(operand.returned), limit and limit.quota == 0 and math.max(0, cost) or operand.paid
     erased, is_all_erased = erase_before(account.reset_at, operand)
   end
   local collected, debt = 0, account.debt
@@ -76,7 +76,7 @@ local function run_with_account(operation, key, rule, operand)
 
   local present = now + (rule.keep and bare and skew_of(segments_of(bare)) or 0)
   local has_money = rule.keep or account.lots ~= ''
-  local ttl, updated = operation(bare, books.with_credits(rule, books.sum_of(account.lots), returned, paid), operand)
+  local ttl, updated = operation(bare, credits.with_credits(rule, credits.sum_of(account.lots), returned, paid), operand)
   local is_charged = is_settlement or operation == charge
   if is_charged and not ttl then
     return
@@ -91,7 +91,7 @@ local function run_with_account(operation, key, rule, operand)
   end
   local spent, balance_at = books.spend(rule, at, answer_at, is_charged)
   if balance_at and at < now then
-    reply[balance_at] = books.sum_of(sub(account.lots, books.first_live(account.lots, 1, #account.lots, now)))
+    reply[balance_at] = credits.sum_of(sub(account.lots, books.first_live(account.lots, 1, #account.lots, now)))
   end
 
   generation, segments = reply[answer_at] % 65536, updated and sub(updated, FIRST_SEGMENT_AT) or ''
@@ -105,12 +105,8 @@ local function run_with_account(operation, key, rule, operand)
   end
   debt = account.debt
   if debt and debt.lasting + debt.overrun > 0 then
-    if not balance_at then
-      balance_at, reply[answer_at] = replied + 1, reply[answer_at] + WITH_CREDITS
-      reply[balance_at], reply[balance_at + 1], reply[balance_at + 2], reply[balance_at + 3] = 0, 0, 0, 0
-      replied = replied + 4
-    end
-    reply[balance_at + 2] = debt.lasting + debt.overrun
+    reply[answer_at] = reply[answer_at] + WITH_DEBT
+    answer(debt.lasting + debt.overrun)
   elseif debt and debt.unsure + debt.repaid == 0 then
     account.debt = false
   end

@@ -3,6 +3,13 @@
 
 local RECORD_TTL = '86400000'
 
+-- The ACL of 0.2 lacks SET, and decisions have to go on under it. `grant` then rejects if Redis would evict.
+local write_without_ttl = credits and function(key, value)
+  if redis.pcall('SET', key, value).err then
+    call('PSETEX', key, string.format('%d', MAX_MS), value)
+  end
+end
+
 local archives = books and books.file()
 local is_empty = checks_end < checks_at
 local packed_reply = pack('<' .. string.rep('d', replied), unpack(reply, 1, replied))
@@ -23,7 +30,7 @@ local ttl_value, ttl_text
 for index = 1, key_count do
   local ttl, counter = ttls[index], counters[index]
   if ttl == NEVER then
-    books.write_without_ttl(keys[index], counter)
+    write_without_ttl(keys[index], counter)
   elseif ttl and counter then
     if ttl ~= ttl_value then
       ttl_value, ttl_text = ttl, string.format('%d', ttl < min_ttl and min_ttl or ttl < MAX_MS and ttl or MAX_MS)
@@ -36,7 +43,7 @@ end
 if archives then
   for key, archive in pairs(archives) do
     if archive then
-      books.write_without_ttl(key, archive)
+      write_without_ttl(key, archive)
     else
       call('DEL', key)
     end

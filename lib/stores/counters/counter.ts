@@ -1,11 +1,10 @@
 import { DAY_MS } from '../../calendar/time-zone.js';
 import type { Answer } from '../../model/answer.js';
-import type { Credits } from '../../model/credits.js';
 import type { Rule } from '../../model/limit.js';
 import type { AccountState } from '../memory/account.js';
 import { expiryOf, type Segments } from '../memory/segments.js';
 import type { PendingWrite } from '../redis/write-back/pending-write.js';
-import { expiryOfAnswer, type LastAnswer } from './last-answer.js';
+import { expiryOfAnswer, type LastAnswer, type LastCredits } from './last-answer.js';
 
 /** The counters of one policy for one kind of caller. Their keys share a prefix. */
 export interface CounterGroup {
@@ -41,7 +40,7 @@ export class Counter {
 
   // The rest is used only with Redis.
   lastAnswer: LastAnswer | undefined = undefined;
-  lastCredits: Credits | undefined = undefined;
+  lastCredits: LastCredits | undefined = undefined;
   /** The rule that `lastAnswer` is for. */
   lastRule: Rule | undefined = undefined;
   /** Set if `lastAnswer` may lack a use that Redis has counted. It is the time when that use expires. */

@@ -3,6 +3,7 @@
 import type { Answer } from '../../model/answer.js';
 
 export type LastAnswer = number[];
+export type LastCredits = Record<'left' | 'used' | 'debt', number>;
 
 /** The index of each field. The last three are the first limit's, and repeat for each further limit. */
 export const Field = { at: 0, generation: 1, blockedMs: 2, used: 3, resetMs: 4, refillMs: 5 };
@@ -22,6 +23,17 @@ export function lastAnswerOf(answer: Answer, previous: LastAnswer | undefined): 
     last[Field.resetMs + position * LIMIT_SIZE] = resetMs;
     last[Field.refillMs + position * LIMIT_SIZE] = refillMs;
   }
+  return last;
+}
+
+/** Likewise reuses `last`. */
+export function lastCreditsOf(
+  credits: LastCredits,
+  last = { left: 0, used: 0, debt: 0 },
+): LastCredits {
+  last.left = credits.left;
+  last.used = credits.used;
+  last.debt = credits.debt;
   return last;
 }
 

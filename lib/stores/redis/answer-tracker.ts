@@ -1,7 +1,7 @@
 import { runAfter, type Clock } from '../../util/time.js';
 import { Check } from '../check.js';
 import type { Counter } from '../counters/counter.js';
-import { Field, lastAnswerOf } from '../counters/last-answer.js';
+import { Field, lastAnswerOf, lastCreditsOf } from '../counters/last-answer.js';
 import type { Dispatcher } from './batch/dispatcher.js';
 import { Action, Operation } from './batch/operation.js';
 
@@ -34,7 +34,7 @@ export class AnswerTracker {
       counter.lastRule = rule;
       counter.segments = undefined;
       counter.account = undefined;
-      counter.lastCredits = check.credits;
+      counter.lastCredits = check.credits && lastCreditsOf(check.credits, counter.lastCredits);
       // Of two answers from the same millisecond either may be the older, so `sync` has to ask again.
       counter.staleUntil = at === knownAt ? counter.expiresAt : undefined;
       if (this.outdated.size > 0) this.outdated.delete(counter);

@@ -48,7 +48,7 @@ function estimate(check: Check, unconfirmed: number, now: number): void {
     outcomes[position] = outcomeOf(rule, limit, now, status);
   }
   const { lastCredits } = check.counter;
-  const credits = lastCredits && { ...lastCredits, spent: [], beyond: 0 };
+  const credits = lastCredits && { ...lastCredits, spent: [] };
   check.answer(outcomes, 0, now, NO_GENERATION, now, credits);
 }
 

@@ -21,10 +21,15 @@ function algorithmLoader(catalog: AlgorithmCatalog): string {
   return `local function algorithm(code)\n${branches.join('\n')}\nend`;
 }
 
-const BOOKS_LOADER = `local books
+/** The books rely on the credits, and the credits load the books when they need them. */
+const ACCOUNT_LOADERS = `local books, credits, load_credits
 local function load_books()
-  books = books or ${valueOf([LUA.account, LUA.credits, LUA.usage, LUA.filing, LUA.books].join('\n'))}
+  books = books or load_credits() and ${valueOf([LUA.account, LUA.usage, LUA.filing, LUA.books].join('\n'))}
   return books
+end
+function load_credits()
+  credits = credits or ${valueOf(`${LUA.credits}\n${LUA['quick-account']}`)}
+  return credits
 end`;
 
 /**
@@ -47,7 +52,7 @@ export function decisionScript(catalog: AlgorithmCatalog): string {
     algorithmLoader(catalog),
     LUA.rules,
     LUA.read,
-    BOOKS_LOADER,
+    ACCOUNT_LOADERS,
     LUA.apply,
     LUA['fast-path'],
     `if operation_at < checks_end then\n${driver.join('\n')}\nend`,

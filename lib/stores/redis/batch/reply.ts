@@ -20,6 +20,9 @@ const WITH_TIME = 0x40000;
 const WITH_CREDITS = 0x80000;
 const WITH_STAMP = 0x100000;
 const IS_REPEAT = 0x200000;
+const WITH_DEBT = 0x400000;
+/** The highest bits count the lots that were spent from. */
+const LOTS_SHIFT = 23;
 const LATE = -1;
 const FAILED = -1;
 export const ONE_BY_ONE = -2;
@@ -83,7 +86,7 @@ export class Reply {
     }
     const blockedMs = head & WITH_BLOCK ? this.next() : 0;
     const chargedAt = head & WITH_TIME ? this.next() : this.at;
-    const credits = head & WITH_CREDITS ? this.credits() : undefined;
+    const credits = head & (WITH_CREDITS | WITH_DEBT) ? this.credits(head) : undefined;
     const stamp = head & WITH_STAMP ? this.next() : 0;
     check.answer(outcomes, blockedMs, this.at, head & GENERATION, chargedAt, credits, stamp);
     if (credits && cost) check.credits = withBeyond(credits, cost, outcomes[rule.credited]);
@@ -91,13 +94,13 @@ export class Reply {
     return true;
   }
 
-  private credits(): Credits | undefined {
-    const left = this.next();
-    const used = this.next();
-    const debt = this.next();
+  private credits(head: number): Credits | undefined {
+    const left = head & WITH_CREDITS ? this.next() : 0;
+    const used = head & WITH_CREDITS ? this.next() : 0;
     const spent: Lot[] = [];
-    for (let count = this.next(); count > 0; count--)
+    while (spent.length < head >> LOTS_SHIFT)
       spent.push({ expiresAt: this.next(), amount: this.next() });
+    const debt = head & WITH_DEBT ? this.next() : 0;
     return left + used + debt + spent.length > 0 ? { left, used, debt, spent } : undefined;
   }
 
