@@ -4,7 +4,7 @@
 --   overrun    owed under another quota. It is never more than what the limit is over, so it ends with the period
 --   unsure     used while the caller's plan could not be looked up. It is owed if the real limit turns out to be over
 --   at         the time of the latest of these uses
---   repaid     credits that have paid debts lately, and their expiry time. A refund returns those before quota
+--   repaid     credits that have paid debts lately, and their expiry time. The refund of a charge up to `at` returns those
 
 local function with_lot(lots, expires_at, amount)
   if expires_at <= now or amount == 0 then
@@ -54,7 +54,7 @@ end
 
 -- Brings the debt up to date, cancels it by a refund, and pays it from the credits. Returns the counter,
 -- the credits paid, and the part of the refund that has gone back to credits.
-local function collect(account, counter, rule, refund)
+local function collect(account, counter, rule, refund, charged_at)
   local debt, limit = account.debt, rule[rule.credited]
   if not limit then
     debt.unsure = rule.unsure and math.max(0, debt.unsure - refund) or debt.unsure
@@ -76,7 +76,7 @@ local function collect(account, counter, rule, refund)
   debt[part], debt.unsure = math.min(MAX_COUNT, debt[part] + debt.unsure), 0
   debt.overrun = math.min(debt.overrun, math.max(0, -select(2, correct_limit(0))))
   local cancelled = math.min(refund, debt[part])
-  local returned = math.min(refund - cancelled, debt.repaid)
+  local returned = refund > 0 and charged_at <= debt.at + extras.now - now and math.min(refund - cancelled, debt.repaid) or 0
   debt[part], debt.repaid = debt[part] - cancelled, debt.repaid - returned
   account.lots = with_lot(account.lots, debt.repaid_expires_at, returned)
 

@@ -70,7 +70,7 @@ local function run_with_account(operation, key, rule, operand)
   if debt then
     local more
     is_changed = is_changed or limit and debt.unsure > 0
-    bare, collected, more = collect(account, bare, rule, is_settlement and math.max(0, -cost - returned) or 0)
+    bare, collected, more = collect(account, bare, rule, is_settlement and math.max(0, -cost - returned) or 0, is_settlement and operand.taken.at)
     returned = returned + more
   end
 
@@ -142,10 +142,10 @@ local function without_limits(counter, reset_at)
   if reset_at then
     account.reset_at, account.expires_at = reset_at, now + ACCOUNT_MS
   end
-  local lasting = account.debt and account.debt.lasting or 0
-  account.used, account.used_until, account.debt = 0, 0, false
-  if lasting > 0 then
-    add_debt(account, 'lasting', lasting, 0, 0)
+  local debt = account.debt
+  account.used, account.used_until, account.debt = 0, 0, debt and debt.lasting + debt.repaid > 0 and debt
+  if debt then
+    debt.overrun, debt.unsure, debt.at = 0, 0, math.min(debt.at, now - 1)
   end
   books.restart_period()
   microseconds = microseconds + (generation == (microseconds + 1) % 65536 and 2 or 1)

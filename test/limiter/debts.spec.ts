@@ -52,22 +52,28 @@ describe.each(storesAndCluster())('on %s', (store) => {
       expect((await standing()).credits).toBe(20);
     });
 
-    it('is cancelled by a refund, which returns the credits that have paid it', async () => {
-      const { grant, charge, standing, limiter } = await start('0/calendar-month');
-      const decision = await charge(500);
-      await grant(200);
-      await limiter.settle(decision, 50);
-      expect(await standing()).toEqual({ used: 0, credits: 150, creditsUsed: 50, debt: 0 });
-    });
+    it.each([false, true])(
+      'is cancelled by a refund, which returns the credits that have paid it (reset: %s)',
+      async (resets) => {
+        const { grant, charge, standing, limiter, clock } = await start('0/calendar-month');
+        const decision = await charge(500);
+        await grant(200);
+        clock.advance(1);
+        if (resets) await limiter.reset('api', 'ann');
+        await limiter.settle(decision, 50);
+        expect(await standing()).toMatchObject({ used: 0, credits: 150, debt: 0 });
+      },
+    );
 
-    it('that was paid long ago takes no part in a refund', async () => {
+    it('that has been paid takes no part in the refund of a later charge', async () => {
       let limit = '0/calendar-month';
       const { consume, grant, charge, standing, limiter, clock } = await start('1/d', {
         plan: () => limit,
       });
+      clock.set('2030-01-31T23:00Z');
       await charge(50);
       await grant(50);
-      clock.advance(40 * DAY);
+      clock.set('2030-02-01');
       limit = '100/calendar-month';
       await limiter.refresh('ann');
       await limiter.settle(await consume(60), 10);

@@ -125,7 +125,8 @@ export class Booking {
       Math.max(0, -decide(own, now + skew, limit, 0, taken).remaining),
     );
     const cancelled = Math.min(refund, debt[part]);
-    const returned = Math.min(refund - cancelled, debt.repaid);
+    const isEarlier = refund > 0 && (this.charge as ChargeRef).chargedAt <= taken.at;
+    const returned = isEarlier ? Math.min(refund - cancelled, debt.repaid) : 0;
     debt[part] -= cancelled;
     debt.repaid -= returned;
     account.add({ expiresAt: debt.repaidExpiresAt, amount: returned });

@@ -93,11 +93,9 @@ export class MemoryStore implements Store {
     counter.segments = undefined;
     if (counter.account) {
       const { debt, rows } = counter.account;
-      const account = new Account(
-        { ...counter.account, usedUntil: 0, debt: undefined },
-        this.fleet.clock(),
-      );
-      account.owe('lasting', debt?.lasting ?? 0, 0, 0);
+      const now = this.fleet.clock();
+      const left = debt && { ...debt, overrun: 0, unsure: 0, at: Math.min(debt.at, now - 1) };
+      const account = new Account({ ...counter.account, usedUntil: 0, debt: left }, now);
       rows?.restartPeriod();
       counter.account = account.state;
       counter.generation = newGeneration();
