@@ -1,7 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ENGINE } from '../../lib/nest/tokens';
-import { atOnce, inTurn, passed, startLimiter, testClock } from '../support/app';
-import { forThisTest } from '../support/cleanup';
+import { atOnce, inTurn, passed, testClock } from '../support/app';
 import { until } from '../support/redis.cjs';
 import { behindRelay, onOwnCluster, onOwnRedis } from './servers';
 
