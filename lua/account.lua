@@ -8,14 +8,14 @@
 -- one higher than the last. A sender that has lost touch with Redis since, as in any failover, jumps
 -- to the present time and leaves a gap. A stamp in a gap, or above the last, is that of a lost charge.
 
--- How long an account outlives its credits and its latest reset.
+-- How long an account outlives its credits.
 local ACCOUNT_MS = 3024000000
 local MAX_GAPS, MAX_LOTS = 8, 64
 
 local books = {}
 local account = {
   expires_at = 0, stamp = 0, gaps = '', reset_at = 0, used = 0, used_until = 0, lots = '', expired_lots = '',
-  rows = '', keep = 0, rows_until = 0, debt = false,
+  rows = '', keep = 0, rows_until = 0, archived_until = 0, debt = false,
 }
 books.account = account
 
@@ -32,13 +32,13 @@ books.first_live = first_live
 -- counter's generation, and its other segments. Damaged bytes count among those.
 function books.take(counter, at)
   account.expires_at, account.stamp, account.gaps, account.reset_at, account.used, account.used_until = 0, 0, '', 0, 0, 0
-  account.lots, account.expired_lots, account.rows, account.debt = '', '', '', false
+  account.lots, account.expired_lots, account.rows, account.archived_until, account.debt = '', '', '', 0, false
   if not counter or #counter < FIRST_SEGMENT_AT then
     return nil, ''
   end
   local others, from = '', FIRST_SEGMENT_AT
   while from + HEADER_SIZE - 1 <= #counter do
-    local id, expires_at, _, count, size, start = unpack_at(HEADER, counter, from)
+    local id, expires_at, time, count, size, start = unpack_at(HEADER, counter, from)
     local stop = start + size
     if stop - 1 > #counter then
       break
@@ -51,7 +51,7 @@ function books.take(counter, at)
       account.expires_at, account.gaps = expires_at, sub(counter, start + ACCOUNT_SIZE, stop - 1)
       account.used = account.used_until > now and count or 0
     elseif id == USAGE_ID and size % ROW_SIZE == 0 and size > ROW_SIZE and counter:byte(start) % 2 < counter:byte(start + ROW_SIZE) % 2 then
-      account.rows, account.keep, account.rows_until = sub(counter, start, stop - 1), count, expires_at
+      account.rows, account.keep, account.rows_until, account.archived_until = sub(counter, start, stop - 1), count, expires_at, time
     elseif id == DEBT_ID and size == DEBT_SIZE then
       local debt = { expires_at = count }
       debt.lasting, debt.overrun, debt.unsure, debt.at, debt.repaid, debt.repaid_expires_at = unpack_at(DEBT, counter, start)
@@ -80,7 +80,7 @@ local function put(ttl, generation, segments)
     ttl, expires_at = NEVER, now + ACCOUNT_MS
   end
   if rows ~= '' then
-    usage = pack(HEADER, USAGE_ID, account.rows_until, 0, account.keep, #rows)
+    usage = pack(HEADER, USAGE_ID, account.rows_until, account.archived_until, account.keep, #rows)
     ttl, expires_at = NEVER, now + ACCOUNT_MS
   end
   if account.used > 0 and account.used_until > expires_at then

@@ -19,7 +19,7 @@ local function apply(counter, rule, cost, slots, taken, at, key)
   end
   if id == ACCOUNT_ID or key and rule.keep then
     own_rule, updated = rule, ''
-    rule, id, expires_at, time, count, size, from = (credits or load_credits()).open(counter, rule, taken, id, count, size, from)
+    rule, id, expires_at, time, count, size, from = (credits or load_credits()).open(counter, rule, taken, id, expires_at, count, size, from)
     if not rule then
       return
     end

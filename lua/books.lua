@@ -1,4 +1,4 @@
--- Books a charge in the open account. Twin of lib/stores/memory/account.ts.
+-- Books a charge in the open account. Twin of lib/stores/memory/booking.ts.
 
 -- Changes the credits used in this period, unless the period of `at` is over.
 local function count_credits(limit, at, amount)
@@ -49,7 +49,9 @@ function books.charge(counter, key, rule, cost, at, answer_at, ttl, generation, 
   if rule.keep and cost > 0 then
     local reset = rule.calendar > 0 and reply[answer_at + 3 * rule.calendar - 1] or 0
     local limit_used = reset > 0 and rule[rule.calendar].burst - reply[answer_at + 3 * rule.calendar - 2]
-    record(key, rule, at, now, cost, spent, 0, reset > 0 and at + reset, limit_used)
+    record(key, rule, at, now, {
+      cost = cost, credits = spent, uncounted = 0, made_at = at, period_end = reset > 0 and at + reset, limit_used = limit_used,
+    })
   end
   if has_money then
     stamp(answer_at, cost > 0)

@@ -54,7 +54,7 @@ end
 
 -- Brings the debt up to date, cancels it by a refund, and pays it from the credits. Returns the counter,
 -- the credits paid, and the part of the refund that has gone back to credits.
-local function collect(account, counter, rule, refund, charged_at)
+local function collect(account, counter, rule, refund, charge)
   local debt, limit = account.debt, rule[rule.credited]
   if not limit then
     debt.unsure = rule.unsure and math.max(0, debt.unsure - refund) or debt.unsure
@@ -75,8 +75,14 @@ local function collect(account, counter, rule, refund, charged_at)
   local part = is_prepaid and 'lasting' or 'overrun'
   debt[part], debt.unsure = math.min(MAX_COUNT, debt[part] + debt.unsure), 0
   debt.overrun = math.min(debt.overrun, math.max(0, -select(2, correct_limit(0))))
+  local debt_at = debt.at + extras.now - now
+  -- Credits are all alike, but an overrun has nothing to do with a charge from before its period or a reset.
+  if refund > 0 and not is_prepaid
+    and (charge.generation ~= unpack_at(GENERATION, plain) or credits.period_end(limit, charge.at) <= debt_at) then
+    refund = 0
+  end
   local cancelled = math.min(refund, debt[part])
-  local returned = refund > 0 and charged_at <= debt.at + extras.now - now and math.min(refund - cancelled, debt.repaid) or 0
+  local returned = refund > 0 and charge.at <= debt_at and math.min(refund - cancelled, debt.repaid) or 0
   debt[part], debt.repaid = debt[part] - cancelled, debt.repaid - returned
   account.lots = with_lot(account.lots, debt.repaid_expires_at, returned)
 

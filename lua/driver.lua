@@ -74,7 +74,9 @@ local function settle(first, last)
   end
   ttls[key], counters[key] = run_with_account(correct, key, rule, operand)
   if id_key then
-    ttls[id_key], counters[id_key] = operand.id_ttl, '1'
+    -- An evicted id would be charged again.
+    local is_listed = operand.id_ttl > DAY and load_books().list_expiry(id_key, now + operand.id_ttl)
+    ttls[id_key], counters[id_key] = is_listed and NEVER or operand.id_ttl, '1'
   end
 end
 

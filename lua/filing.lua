@@ -18,7 +18,7 @@ local function expire_at(key, time)
   expiring[#expiring + 1], expiring[#expiring + 2] = string.format('%d', time), member_of(key)
 end
 
--- Lists a key that has no TTL. Without `time`, that is when something in the open account expires.
+-- Lists a key that has no TTL, and returns true if it could. Without `time`, that is when something in the open account expires.
 function books.list_expiry(key, time)
   local lots = account.expired_lots .. account.lots
   if not time and account.rows ~= '' then
@@ -28,6 +28,7 @@ function books.list_expiry(key, time)
   end
   if callers_key and time and time < NEVER_EXPIRES then
     expire_at(key, time)
+    return true
   end
 end
 
@@ -46,6 +47,7 @@ end
 local function take_final(kind, rows)
   local final = ''
   while #rows > 1 and rows[1].finish + DAY <= now do
+    account.archived_until = math.max(account.archived_until, rows[1].finish)
     final = final .. sub(packed_row(kind, table.remove(rows, 1)), 1, FILED_ROW_SIZE)
   end
   return final
@@ -77,7 +79,7 @@ function books.tidy(key)
     unfiled[key] = true
     return
   end
-  account.rows, archives[keys[key] .. '~past'] = '', false
+  account.rows, account.archived_until, archives[keys[key] .. '~past'] = '', 0, false
   call('ZREM', callers_key, member_of(key))
   call('ZREM', expiries_key, member_of(key))
   books.list_expiry(key)

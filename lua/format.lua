@@ -39,7 +39,7 @@ local LOT, LOT_SIZE, LOT_GRACE_MS = '<I6I6', 12, 86400000
 -- An account's count is the credits used in this period. Its data is the latest stamp, the end of that
 -- period, the time of the latest reset, and then gaps in the stamps: see account.lua.
 local ACCOUNT, ACCOUNT_SIZE, FIRST_ACCOUNT, GAP, GAP_SIZE = '<dI6I6', 20, '<I2I6I6I6I6I2dI6I6', '<dd', 16
--- The count of past usage is how long its rows are kept, and its data is the rows: see usage.lua.
+-- The time of past usage is the end of its archive, its count is how long rows are kept, and its data is the rows.
 local ROW, TWO_ROWS, ROW_SIZE, FILED_ROW_SIZE = '<BI6I6I6i6i6i6I6', '<BI6I6I6i6i6i6I6BI6I6I6i6i6i6I6', 43, 37
 -- The count of a debt is when all but its lasting part expires. For its data, see debt.lua.
 local DEBT, DEBT_SIZE = '<I6I6I6I6I6I6', 36

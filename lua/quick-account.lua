@@ -9,12 +9,12 @@ local AROUND_ROWS = '<I2I6I6I6I6I2dI6c0BI6I6I6i6i6i6I6BI6I6I6i6i6i6I6c0'
 local AROUND_AMOUNT, AFTER_USED_UNTIL = '<I2I6I6I6I6I2dI6c0I6c0', 43
 
 -- The open counter, what its account holds, and where its parts begin.
-local opened, account_size, stamp, used, used_until
+local opened, account_until, account_size, stamp, used, used_until
 local rows_at, keep, lot_at, lot_expires_at, lot_amount, limits_at
 
 -- Opens a counter whose first segment has these fields, or a new one. Returns the rule to apply and the
 -- fields of the first limit's segment, with false for its id if there is none. Returns nothing if it cannot.
-function credits.open(counter, rule, is_write_back, id, count, size, from)
+function credits.open(counter, rule, is_write_back, id, expires_at, count, size, from)
   opened, rows_at, lot_at = counter, false, false
   if rule.unsure or counter and id ~= ACCOUNT_ID then
     return
@@ -23,9 +23,9 @@ function credits.open(counter, rule, is_write_back, id, count, size, from)
   end
   local reset_at
   stamp, used_until, reset_at = unpack_at(ACCOUNT, counter, from)
-  account_size, used = size, used_until > now and count or 0
+  account_until, account_size, used = expires_at, size, used_until > now and count or 0
 
-  local held, expires_at, time = 0, 0, 0
+  local held, time = 0, 0
   repeat
     limits_at = from + size
     if limits_at > #counter then
@@ -51,12 +51,13 @@ local function with_use(rule, at, cost, answer_at, generation, expires_at, rest)
     kind, start, finish, quota, sum, credits_used, overage, counted = unpack_at(TWO_ROWS, opened, rows_at)
   local calendar = rule[rule.calendar]
   local reset = calendar and reply[answer_at + 3 * rule.calendar - 1] or 0
+  local after = counted + cost - needed
   if at < day_start or at < start or now >= day_end or now >= finish or sum + cost > MAX_COUNT
-    or day_kind + kind ~= PERIOD_ROW or reset > 0 and at + reset ~= finish
+    or day_kind + kind ~= PERIOD_ROW or overage > sum - credits_used
+    or reset > 0 and (at + reset ~= finish or calendar.burst - reply[answer_at + 3 * rule.calendar - 2] ~= after)
     or keep ~= rule.keep or day_quota ~= quota or quota ~= (calendar and calendar.quota or MAX_COUNT) then
     return
   end
-  local after = counted + cost - needed
   local over = after <= quota and 0 or after - (counted > quota and counted or quota)
   return pack(
     AROUND_ROWS, generation, ACCOUNT_ID, expires_at, 0, used, account_size, stamp + 1, used_until,
@@ -90,6 +91,10 @@ end
 
 -- Books a charge that the limits have taken. `segments` are their new ones. Returns the TTL and the counter.
 function credits.close(key, rule, cost, at, answer_at, ttl, generation, segments)
+  if opened and not (rows_at or lot_at or rule.keep) and used == 0 and account_until > now then
+    -- The account only remembers a reset, or credits that are gone.
+    return math.max(ttl, account_until - now), sub(opened, 1, limits_at - 1) .. segments
+  end
   local counter = (rows_at or lot_at) and cost > 0 and stamp >= lost_touch_at * 1000
     and patched(rule, cost, at, answer_at, generation, segments)
   if not counter then

@@ -60,7 +60,7 @@ end
 
 local function is_final(rows, at, position, present)
   local _, row = find_row(rows, at)
-  return (row and row.finish or select(2, bounds_around(at, position))) + DAY <= present
+  return at < account.archived_until or (row and row.finish or select(2, bounds_around(at, position))) + DAY <= present
 end
 
 -- Returns the row that contains `at`, and whether it is new. Rows never overlap.
@@ -77,7 +77,7 @@ local function row_at(rows, at, position, is_guess)
   end
   row = row or { quota = MAX_COUNT, used = 0, credits = 0, overage = 0, counted = 0 }
   row.is_guessed = is_guess
-  row.start = is_guess and at or math.max(start, index > 0 and rows[index].finish or 0)
+  row.start = is_guess and at or math.max(start, index > 0 and rows[index].finish or account.archived_until)
   row.finish = math.min(finish, rows[index + 1] and rows[index + 1].start or NEVER)
   table.insert(rows, index + 1, row)
   return row, true
@@ -89,9 +89,13 @@ local function add_to_row(row, cost, credits, overage)
   end
 end
 
--- Adds a cost, of which `credits` were paid from credits and `erased` are not in the limits. Each can be
--- negative or 0. `present` is the counter's time. `period_end` and `limit_used` are those of its calendar limit.
-local function record(key, rule, at, present, cost, credits, erased, period_end, limit_used)
+-- Adds a use to the rows that contain `at`. `present` is the counter's time. A use has these fields:
+--   cost, credits    the cost, and the part that credits have paid. Each can be negative or 0
+--   uncounted        the part that the limits have not taken
+--   made_at          when they have taken the rest
+--   period_end, limit_used    those of the calendar limit afterwards, if it holds any use
+local function record(key, rule, at, present, use)
+  local cost, credits, period_end, limit_used = use.cost, use.credits, use.period_end, use.limit_used
   local days, periods = unpack_rows()
   local is_guess, is_first = rule.unsure or false, #periods == 0
   if at > present or is_final(days, at, rule.bounds_at, present) or is_final(periods, at, rule.bounds_at + 32, present) then
@@ -108,14 +112,16 @@ local function record(key, rule, at, present, cost, credits, erased, period_end,
   end
   day.quota = (cost > 0 or is_new_day) and period.quota or day.quota
 
-  local change = cost - credits - erased
-  if is_first and limit_used then
-    -- The policy has begun to keep usage in the middle of a period.
+  -- What a settlement adds after its period has ended is taken from the next period's quota.
+  local change = cost > 0 and use.made_at >= period.finish and 0 or cost - credits - use.uncounted
+  if limit_used and period.finish == period_end and (is_first or change > 0 and not is_new_period and not is_guess) then
     period.counted = math.max(0, limit_used - change)
   end
   local over_before = is_new_period and not is_first and 0 or math.max(0, period.counted - period.quota)
   period.counted = math.min(MAX_COUNT, math.max(0, period.counted + change))
-  local overage = math.max(0, period.counted - period.quota) - over_before
+  -- After a change of quota or a reset, a refund must still leave an overage between 0 and the unpaid use.
+  local more, unpaid = math.max(0, period.counted - period.quota) - over_before, period.used + cost - period.credits - credits
+  local overage = math.max(0, math.min(period.overage + more, unpaid)) - period.overage
   add_to_row(day, cost, credits, overage)
   add_to_row(period, cost, credits, overage)
   account.keep = rule.keep

@@ -22,18 +22,18 @@ local function times_of(generation, segments, limit, at)
 end
 
 -- Leaves out of a write-back the uses that came before the latest reset. Returns their cost, and whether that is all.
-local function erase_before(reset_at, operand)
+local function leave_out_before(reset_at, operand)
   local later, has_later = 0, false
   for start = 1, #operand.uses, 16 do
     local at, cost = unpack_at('<dd', operand.uses, start)
     later, has_later = later + (at > reset_at and cost or 0), has_later or at > reset_at
   end
-  local erased = math.max(0, operand.cost - later)
-  operand.cost = operand.cost - erased
+  local uncounted = math.max(0, operand.cost - later)
+  operand.cost = operand.cost - uncounted
   if not has_later then
     operand.slots, operand.blocked_until = 0, 0
   end
-  return erased, not has_later
+  return uncounted, not has_later
 end
 
 -- Returns the TTL and the counter, if it has changed.
@@ -54,7 +54,7 @@ local function run_with_account(operation, key, rule, operand)
   -- A balance that 0.2 stored has a TTL until it is written again.
   local is_changed = account.lots ~= '' and account.expires_at == 0
   local bare = segments ~= '' and pack(GENERATION, generation) .. segments or generation and blank(rule, generation)
-  local limit, returned, paid, erased, is_all_erased = rule[rule.credited], 0, 0, 0, false
+  local limit, returned, paid, uncounted, is_all_uncounted = rule[rule.credited], 0, 0, 0, false
   if is_settlement then
     if cost < 0 and not (counter and books.has_charge(operand.stamp)) then
       cost, operand.cost, operand.returned = 0, 0, ''
@@ -64,13 +64,13 @@ local function run_with_account(operation, key, rule, operand)
     end
     -- A quota of 0 pays for nothing, whatever the instance knew of the credits.
     returned, paid = credits.sum_of(operand.returned), limit and limit.quota == 0 and math.max(0, cost) or operand.paid
-    erased, is_all_erased = erase_before(account.reset_at, operand)
+    uncounted, is_all_uncounted = leave_out_before(account.reset_at, operand)
   end
   local collected, debt = 0, account.debt
   if debt then
     local more
     is_changed = is_changed or limit and debt.unsure > 0
-    bare, collected, more = collect(account, bare, rule, is_settlement and math.max(0, -cost - returned) or 0, is_settlement and operand.taken.at)
+    bare, collected, more = collect(account, bare, rule, is_settlement and math.max(0, -cost - returned) or 0, operand.taken)
     returned = returned + more
   end
 
@@ -115,17 +115,20 @@ local function run_with_account(operation, key, rule, operand)
   end
 
   if rule.keep and collected > 0 then
-    books.record(key, rule, present, present, 0, collected, 0, period_end)
+    books.record(key, rule, present, present, { cost = 0, credits = collected, uncounted = 0, period_end = period_end })
   end
   if rule.keep and is_charged and cost ~= 0 then
-    local limit_used = period_end and calendar.burst - remaining_in(answer_at, rule.calendar)
-    local used_at = is_settlement and operand.taken.at or present
-    books.record(key, rule, used_at, present, cost, spent - returned, math.max(0, erased - spent), period_end, limit_used)
+    -- After a reset, the limits hold nothing to refund.
+    local is_void = cost < 0 and operand.taken.generation ~= generation
+    books.record(key, rule, is_settlement and operand.taken.at or present, present, {
+      cost = cost, credits = spent - returned, uncounted = is_void and cost + returned or math.max(0, uncounted - spent),
+      made_at = at, period_end = period_end, limit_used = period_end and calendar.burst - remaining_in(answer_at, rule.calendar),
+    })
   end
   if is_charged and has_money then
     books.stamp(answer_at, cost > 0)
   end
-  if is_all_erased then
+  if is_all_uncounted then
     -- It is not in the limits, so its refund must find another generation.
     reply[answer_at] = reply[answer_at] - generation + (generation + 1) % 65536
   end
@@ -140,7 +143,7 @@ local function without_limits(counter, reset_at)
   local account = load_books().account
   local generation = books.take(counter, now)
   if reset_at then
-    account.reset_at, account.expires_at = reset_at, now + ACCOUNT_MS
+    account.reset_at, account.expires_at = reset_at, math.max(account.expires_at, now + DAY)
   end
   local debt = account.debt
   account.used, account.used_until, account.debt = 0, 0, debt and debt.lasting + debt.repaid > 0 and debt

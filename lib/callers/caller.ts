@@ -75,6 +75,8 @@ export interface CallerSource {
   readonly tier: string | undefined;
   /** An account that the app vouches for, in place of a key. */
   readonly account: string | undefined;
+  /** Its cost may be settled on another instance, so alerts leave it out until then or until the next call. */
+  reserves?: boolean;
   /** Gives `undefined` if the policy skips this call. */
   costUnder(binding: Binding): MaybePromise<number | undefined>;
   /** Gives `undefined` if the policy does not apply to such a caller. */

@@ -131,7 +131,11 @@ export class GivenCaller implements CallerSource {
   }
 
   /** The ids of this one caller: of a key, but not of its organisation. Throws if it names several. */
-  async ownIds(): Promise<string[]> {
+  async ownIds(policies: readonly PolicyEntry[]): Promise<string[]> {
+    if (this.facts === NO_FACTS && !policies.some(takesOwnKeys))
+      throw new RateLimitConfigError(
+        'No policy counts by a key of your own. Write { user } or { org }.',
+      );
     const fields = ['user', 'org', 'apiKey', 'account', 'ip', 'id'] as const;
     const named = fields.filter((field) => !isNothing(this.facts[field]));
     if (named.length > 1)

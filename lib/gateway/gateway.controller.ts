@@ -1,13 +1,14 @@
 import { All, Get, Inject, Post, Req, Res, type Type } from '@nestjs/common';
 import type { ServerResponse } from 'node:http';
+import { GivenCaller } from '../callers/given-caller.js';
 import { httpExchange, rawOf, type PlatformResponse } from '../http/exchange.js';
 import { QuotaHeaders } from '../http/quota-headers.js';
 import { answerTo, httpRefusal, refusalBody } from '../http/refusal.js';
 import { sendJson } from '../http/send.js';
-import { tracked, type Costs } from '../limiter/api/arguments.js';
+import { bindingsOf, type Costs } from '../limiter/api/arguments.js';
 import { RateLimiter } from '../limiter/api/rate-limiter.js';
 import type { Engine } from '../limiter/engine.js';
-import type { AdmissionParts } from '../limiter/request/admission.js';
+import { Admission, type AdmissionParts } from '../limiter/request/admission.js';
 import type { Decision } from '../model/decision.js';
 import { GuardedController } from '../nest/protected-api/controller.js';
 import {
@@ -34,7 +35,8 @@ export function createController(config: GuardedConfig): Type {
   @GuardedController(config)
   class RateLimitGatewayController implements JsonController {
     constructor(
-      @Inject(ENGINE) private readonly parts: AdmissionParts & Pick<Engine, 'registry' | 'config'>,
+      @Inject(ENGINE)
+      private readonly parts: AdmissionParts & Pick<Engine, 'registry' | 'config' | 'callers'>,
       @Inject(RateLimiter) private readonly limiter: RateLimiter,
       @Inject(Reservations) private readonly reservations: Reservations,
     ) {}
@@ -56,8 +58,11 @@ export function createController(config: GuardedConfig): Type {
       const { policy, caller, cost } = parseFields(body, 'the body', ['policy', 'caller', 'cost']);
       const policies = listOf(policy as string, /,/);
       for (const name of policies) this.requireNoSlots(name);
-      const options = { cost: cost as Costs };
-      const decision = tracked(await this.limiter.consume(policies, parseCaller(caller), options));
+      const bindings = bindingsOf(this.parts.registry, policies, { cost: cost as Costs });
+      const source = new GivenCaller(parseCaller(caller), this.parts.callers, true);
+      const admission = new Admission(this.parts, Object.assign(source, { reserves: true }));
+      await admission.decide(bindings);
+      const decision = admission.decision(bindings, undefined);
       const headers = QuotaHeaders.listFor(decision, this.parts.config.headers, this.parts.warn);
       if (decision.allowed) {
         const reservation = await this.reservations.issue(decision);
@@ -76,19 +81,12 @@ export function createController(config: GuardedConfig): Type {
     @JsonRoute(Post('charge'))
     charge(body: Fields): Promise<Decision> {
       const { policy, caller, cost, ...options } = body;
-      parseFields(body, 'the body', ['policy', 'caller', 'cost', 'id']);
       return this.limiter.charge(policy as string, parseCaller(caller), cost as number, options);
     }
 
     @JsonRoute(Post(['past-usage', 'pastUsage']))
     async pastUsage(body: Fields): Promise<object> {
-      const { policy, caller, ...query } = parseFields(body, 'the body', [
-        'policy',
-        'caller',
-        'by',
-        'from',
-        'to',
-      ]);
+      const { policy, caller, ...query } = body;
       return { usage: await this.limiter.pastUsage(policy as string, parseCaller(caller), query) };
     }
 

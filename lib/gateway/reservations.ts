@@ -25,7 +25,7 @@ const MAX_KEPT = 10_000;
 const SETTLED = '~settled:';
 const UNSIGNED = 'unsigned';
 
-type Parts = Pick<Engine, 'registry' | 'counters' | 'store' | 'fleet' | 'ledger'>;
+type Parts = Pick<Engine, 'registry' | 'counters' | 'store' | 'fleet' | 'ledger' | 'recorder'>;
 type Charges = Pick<TrackedDecision, 'checks' | 'metered'>;
 
 /** A charged check as JSON. Other releases read it, so every field name stays, nested ones too. */
@@ -136,6 +136,7 @@ export class Reservations {
     );
     await Promise.all(settlements);
     await this.askMark(id, (mark) => store.consume([mark]));
+    for (const [check, actual] of costs) this.parts.recorder.alertIfNearLimit(check, actual);
     decision.settled();
     return decision;
   }

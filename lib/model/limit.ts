@@ -56,6 +56,8 @@ export interface Rule {
   readonly sync: Sync | undefined;
   /** How long past usage is kept. 0 keeps none. */
   readonly keepMs: number;
+  /** The position of the limit whose periods past usage follows, if a temporary rule has added calendar limits. */
+  readonly billed?: number;
   /** The caller's plan or tier could not be looked up, so the rule may not be its own. */
   readonly unsure: boolean;
 }
@@ -134,6 +136,7 @@ export function ruleOf(policy: string, limits: readonly Limit[], base?: Partial<
     lease: base?.lease,
     sync: base?.sync,
     keepMs: base?.keepMs ?? 0,
+    billed: base?.billed,
     unsure: base?.unsure ?? false,
   };
 }

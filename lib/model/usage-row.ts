@@ -19,11 +19,16 @@ export interface StoredUsage extends Record<'day' | 'period', readonly UsageRow[
   readonly label: string | undefined;
 }
 
-/** The periods that past usage is kept by: those of the longest calendar limit, else UTC months. */
-export function billingPeriodsOf({ limits }: Rule): Periods {
-  const position = longestIn(limits, true);
+/** The position of the caller's own longest calendar limit, or -1. */
+export function billedIn({ billed, limits }: Rule): number {
+  return billed ?? longestIn(limits, true);
+}
+
+/** The periods that past usage is kept by: those of that limit, else UTC months. */
+export function billingPeriodsOf(rule: Rule): Periods {
+  const position = billedIn(rule);
   if (position < 0) return UTC_MONTHS;
-  const { periods, monthly } = limits[position];
+  const { periods, monthly } = rule.limits[position];
   return periods ?? (monthly ? UTC_MONTHS : UTC_MONTHS.days);
 }
 

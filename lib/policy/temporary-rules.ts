@@ -2,8 +2,10 @@
 // Each is memoized, since stores compare rules by reference.
 import { MAX_COUNT } from '../algorithms/arithmetic.js';
 import { UTC_YEARS } from '../calendar/periods.js';
+import { DAY_MS } from '../calendar/time-zone.js';
 import {
   isCalendar,
+  longestIn,
   NO_RULE,
   ruleLike,
   ruleOf,
@@ -11,6 +13,7 @@ import {
   type Limit,
   type Rule,
 } from '../model/limit.js';
+import { billedIn } from '../model/usage-row.js';
 import { memoize } from '../util/caches.js';
 import type { Policy, RuleChoice } from './policy.js';
 
@@ -35,15 +38,27 @@ export function isLower(override: RuleChoice, own: RuleChoice): boolean {
 
 function combine(override: Rule, own: Rule): RuleChoice {
   const limits = override.limits.map((limit) => inOwnPeriods(limit, own));
+  const paid = own.limits[own.credited];
+  // Slowing a caller down must not make its use free, so a prepaid or soft limit stays.
+  const isThrottle = limits.length > 0 && limits.every(({ window }) => window < DAY_MS);
+  const staysPaid = isThrottle && paid?.window >= DAY_MS && (paid.quota === 0 || paid.soft);
+  if (staysPaid) limits.push(paid);
   const countOnly = own.limits
     .filter((limit) => isCalendar(limit) && !limits.some(({ id }) => id === limit.id))
     .map((limit) => withQuota(limit, MAX_COUNT, MAX_COUNT));
-  if (limits.length + countOnly.length === 0) return 'unlimited';
+  const all = [...limits, ...countOnly];
+  if (all.length === 0) return 'unlimited';
   const base = override === NO_RULE ? { outage: 'allow' as const, keepMs: own.keepMs } : override;
+  const billed = all.findIndex(({ id }) => id === own.limits[billedIn(own)]?.id);
   const unshown = override.unshown + countOnly.length;
-  const rule = ruleOf(own.policy, [...limits, ...countOnly], { ...base, unshown });
+  const rule = ruleOf(own.policy, all, {
+    ...base,
+    unshown,
+    billed: billed < 0 ? undefined : billed,
+  });
+  if (staysPaid) return { ...rule, credited: limits.length - 1 };
   // Credits were bought for the caller's own quota, so they lift neither a lower one nor a shorter window.
-  const isShorter = !(limits[override.credited]?.window >= (own.limits[own.credited]?.window ?? 0));
+  const isShorter = !(limits[override.credited]?.window >= (paid?.window ?? 0));
   return { ...rule, credited: isShorter || isLower(override, own) ? -1 : override.credited };
 }
 
@@ -70,7 +85,10 @@ export function onlyCounting(policy: Policy): Rule {
   return provisional(underOverride('unlimited', policy.overriddenBy(USUAL_CALENDAR)) as Rule);
 }
 
-const asUnsure = memoize((rule: Rule) => ruleLike(rule, { blockMs: 0, unsure: true }));
+const asUnsure = memoize((rule: Rule) => {
+  const billed = longestIn(rule.limits.slice(0, rule.limits.length - rule.unshown), true);
+  return ruleLike(rule, { blockMs: 0, unsure: true, billed });
+});
 
 /** The rule while a caller's plan or tier cannot be looked up. None of its effects outlasts the failure. */
 export function whileUnsure(ruleChoice: RuleChoice, policy: Policy): RuleChoice {

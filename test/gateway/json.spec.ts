@@ -181,6 +181,20 @@ describe.each(SETUPS)('the JSON routes on $platform and the $store store', (setu
 });
 
 describe('a reservation', () => {
+  it('raises an alert only when its real cost is known', async () => {
+    const { post, reserve, events } = await start({});
+    const left = [];
+    events.nearLimit$.subscribe(({ remaining }) => left.push(remaining));
+    for (const [reserved, cost] of [
+      [900, 10],
+      [900, 10],
+      [900, 780],
+    ])
+      await post('settle', { reservation: await reserve(reserved), cost }).expect(200);
+    await reserve(50);
+    expect(left).toEqual([200]);
+  });
+
   it('is settled once, by any instance, under the limits that it was charged to', async () => {
     const options = { ...storeOptions('redis'), clock: testClock() };
     const [first, ...others] = await atOnce(3, () => start({}, options));

@@ -80,6 +80,32 @@ describe.each(storesAndCluster())('on %s', (store) => {
       expect(await standing()).toEqual({ used: 10, credits: 0, creditsUsed: 0, debt: 0 });
     });
 
+    it.each([
+      ['its period', ({ clock }) => clock.set('2030-02-01')],
+      ['a reset', ({ limiter }) => limiter.reset('api', 'ann')],
+    ])('is left alone by the refund of a charge from before %s', async (_name, part) => {
+      const started = await start('100/calendar-month');
+      const { consume, grant, charge, standing, limiter, clock } = started;
+      clock.set('2030-01-31T23:59Z');
+      const earlier = [await consume(40), await consume(40)];
+      await part(started);
+      await charge(150);
+      await limiter.settle(earlier[0], 0);
+      expect((await standing()).debt).toBe(50);
+      await grant(50);
+      await limiter.settle(earlier[1], 0);
+      expect(await standing()).toEqual({ used: 100, credits: 0, creditsUsed: 50, debt: 0 });
+    });
+
+    it("of a tier outlives a grant that does not name the caller's tier", async () => {
+      const tiers = { small: '100/calendar-month' };
+      const { limiter } = await start('1000/calendar-month', { by: 'org', tiers });
+      const caller = { org: 'acme', tier: 'small' };
+      await limiter.charge('api', caller, 150);
+      await limiter.grant('api', { org: 'acme' }, 200);
+      expect((await limiter.consume('api', caller)).remaining).toBe(149);
+    });
+
     it('does not arise from overage under a soft limit', async () => {
       const limit = { quota: 100, window: 'calendar-month', soft: true };
       const { grant, charge, standing } = await start(limit);
@@ -109,6 +135,15 @@ describe.each(storesAndCluster())('on %s', (store) => {
       clock.advance(200 * DAY);
       await consume(0);
       expect((await standing()).creditsUsed).toBe(5);
+    });
+
+    it('still pay for a prepaid customer whom an override slows down', async () => {
+      const { consume, grant, standing, policies } = await start(['5000/m', '0/calendar-month']);
+      await policies.override('api', 'ann', { limit: '500/m' });
+      expect((await consume(1)).allowed).toBe(false);
+      await grant(1000);
+      expect(passed(await inTurn(9, () => consume(100)))).toBe(5);
+      expect((await standing()).credits).toBe(500);
     });
 
     it('extend an override that is higher', async () => {

@@ -17,30 +17,27 @@ async function leaveTraces({ limiter, policies, clock }, caller) {
 }
 
 describe.each(storesAndCluster())('forget on %s', (store) => {
-  it.each(['ann', 'Ann Lee <ann@example.com>', 'a*'])(
-    'erases %j and nobody else',
-    async (user) => {
-      const started = await withPolicy(store, api, { policies: others });
-      const { limiter, policies } = started;
-      const neighbour = { user: `${user}2` };
-      for (const caller of [{ user }, neighbour]) await leaveTraces(started, caller);
-      const before = await limiter.usage(neighbour);
+  it.each(['ann', 'Ann Lee <ann@example.com>', 'a*'])('erases %j and nobody else', async (user) => {
+    const started = await withPolicy(store, api, { policies: others });
+    const { limiter, policies } = started;
+    const neighbour = { user: `${user}2` };
+    for (const caller of [{ user }, neighbour]) await leaveTraces(started, caller);
+    const before = await limiter.usage(neighbour);
 
-      await limiter.forget({ user });
-      const afresh = { used: 0, credits: 0, creditsUsed: 0, debt: 0 };
-      expect(await limiter.usage({ user })).toMatchObject([{ ...afresh, quota: 10 }, afresh]);
-      expect(await limiter.pastUsage('api', { user })).toEqual([]);
-      const named = [
-        ...(await collect(limiter.usageReport('api'))),
-        ...(await policies.history()),
-        ...policies.overrides('api'),
-      ];
-      expect(new Set(named.map(({ caller }) => caller.label))).toEqual(new Set([neighbour.user]));
-      expect(await limiter.usage(neighbour)).toEqual(before);
-      expect((await limiter.consume(['api', 'login'], { user })).allowed).toBe(true);
-      expect(await limiter.grant('api', { user }, 5, { id: 'p' })).toBe(true);
-    },
-  );
+    await limiter.forget({ user });
+    const afresh = { used: 0, credits: 0, creditsUsed: 0, debt: 0 };
+    expect(await limiter.usage({ user })).toMatchObject([{ ...afresh, quota: 10 }, afresh]);
+    expect(await limiter.pastUsage('api', { user })).toEqual([]);
+    const named = [
+      ...(await collect(limiter.usageReport('api'))),
+      ...(await policies.history()),
+      ...policies.overrides('api'),
+    ];
+    expect(new Set(named.map(({ caller }) => caller.label))).toEqual(new Set([neighbour.user]));
+    expect(await limiter.usage(neighbour)).toEqual(before);
+    expect((await limiter.consume(['api', 'login'], { user })).allowed).toBe(true);
+    expect(await limiter.grant('api', { user }, 5, { id: 'p' })).toBe(true);
+  });
 });
 
 it.each(['ann-4711', 'ann-4711 with a name too long for a key@example.com'])(
@@ -68,9 +65,24 @@ it.each(['ann-4711', 'ann-4711 with a name too long for a key@example.com'])(
   },
 );
 
-it('rejects while Redis is down, and for a caller that names nobody', async () => {
-  const { limiter, goDown } = await behindRelay({ policies: { api: { limit: '9/s' } } });
-  await expect(limiter.forget({})).rejects.toThrow(/caller/);
+it('rejects while Redis is down, and then has erased nothing', async () => {
+  const settings = { policies: { api: { limit: '0/calendar-month' } }, timeout: '5s' };
+  const { limiter, onlooker, goDown, comeBack, module } = await behindRelay(settings);
+  await limiter.grant('api', 'ann', 1000);
+  await limiter.consume('api', 'ann');
   await goDown();
-  await expect(limiter.forget({ user: 'ann' })).rejects.toThrow(/did not confirm the erasure/);
+  await limiter.consume('api', 'ann', { cost: 300 });
+  await expect(limiter.forget('ann')).rejects.toThrow(/did not confirm the erasure/);
+  await comeBack();
+  await module.close();
+  expect(await onlooker.usage('ann')).toMatchObject([{ credits: 699 }]);
+});
+
+it.each([
+  [{}, /names nobody/],
+  [{ user: 1, org: 2 }, /Give only one/],
+  ['ann', /Write \{ user \}/],
+])('rejects the caller %j', async (caller, message) => {
+  const { limiter } = await withPolicy('memory', api);
+  await expect(limiter.forget(caller)).rejects.toThrow(message);
 });

@@ -128,6 +128,98 @@ describe.each(storesAndCluster())('past usage on %s', (store) => {
     expect(await rows({ by: 'period' })).toMatchObject([{ used: 160, overage: 60 }]);
   });
 
+  describe('the overage of a period', () => {
+    const soft = (quota) => ({ quota, window: 'calendar-month', soft: true });
+    async function onPlan(first) {
+      let limit = first;
+      const started = await start({ plan: () => limit });
+      const moveTo = (next) => ((limit = next), started.limiter.refresh('ann'));
+      const periods = async () =>
+        (await started.rows({ by: 'period' })).map(({ used, overage }) => [used, overage]);
+      return { ...started, moveTo, periods };
+    }
+
+    it('is not negative after a refund that follows a downgrade', async () => {
+      const { consume, limiter, moveTo, periods } = await onPlan(soft(100_000));
+      await consume(5000);
+      const reserved = await consume(4000);
+      await moveTo(soft(1000));
+      await consume(10);
+      await limiter.settle(reserved, 50);
+      expect(await periods()).toEqual([[5060, 0]]);
+    });
+
+    it.each([
+      ['a plan without a limit', 'unlimited', ({ moveTo }) => moveTo(soft(100))],
+      ['a reset', soft(100), ({ limiter }) => limiter.reset('api', 'ann')],
+    ])('stays after a refund from before the end of %s', async (_name, first, change) => {
+      const started = await onPlan(first);
+      const { consume, limiter, periods } = started;
+      const reserved = await consume(80);
+      await change(started);
+      await consume(150);
+      await limiter.settle(reserved, 5);
+      expect(await periods()).toEqual([[155, 50]]);
+      expect(await limiter.usage('ann')).toMatchObject([{ used: 150 }]);
+    });
+
+    it("leaves out what a late settlement has taken from the next period's quota", async () => {
+      const { consume, limiter, clock, periods } = await onPlan(soft(1000));
+      clock.set('2030-01-31T23:59:50Z');
+      const reserved = await consume(900);
+      clock.advance(20_000);
+      await limiter.settle(reserved, 1300);
+      await consume(600);
+      await consume(70);
+      expect(await periods()).toEqual([
+        [1300, 0],
+        [670, 70],
+      ]);
+    });
+
+    it('goes on under an override that slows the caller down', async () => {
+      const { consume, policies, periods } = await onPlan(soft(100));
+      await policies.override('api', 'ann', { limit: '130/m' });
+      await inTurn(3, () => consume(60));
+      expect(await periods()).toEqual([[120, 20]]);
+    });
+  });
+
+  it("keeps the caller's months under an override by the year", async () => {
+    const { consume, policies, clock, usedBy } = await start();
+    await consume(10);
+    await policies.override('api', 'ann', { limit: '5000/calendar-year', for: '1h' });
+    await consume(10);
+    clock.set('2030-03-05');
+    await consume(95);
+    expect(await usedBy('period')).toEqual(['2030-01-01 20', '2030-03-01 95']);
+  });
+
+  it("keeps months apart while the plan's look-up fails", async () => {
+    const plan = () => Promise.reject(new Error('down'));
+    const { consume, clock, rows } = await start({ limit: '500/m', plan });
+    await consume(150);
+    clock.set('2030-02-03');
+    await consume(30);
+    expect(await rows({ by: 'period' })).toMatchObject([
+      { used: 150, end: Date.UTC(2030, 1, 1), final: true },
+      { used: 30, end: Date.UTC(2030, 2, 1) },
+    ]);
+  });
+
+  it('never adds to a final period after changes of plan', async () => {
+    let limit = '100/calendar-day';
+    const { consume, clock, limiter, rows } = await start({ plan: () => limit });
+    const reserved = await consume(10);
+    clock.advance(2 * DAY);
+    await consume(1);
+    const [closed] = await rows({ by: 'period' });
+    limit = { quota: 900, window: 'calendar-month', timeZone: 'America/New_York' };
+    await limiter.refresh('ann');
+    await limiter.settle(reserved, 25);
+    expect(await rows({ by: 'period' })).toMatchObject([closed, { used: 16 }]);
+  });
+
   it('counts what a shadow policy would have refused, and nothing that another has refused', async () => {
     const { limiter, usedBy } = await start(
       { mode: 'shadow' },
@@ -189,7 +281,9 @@ describe.each(storesAndCluster())('past usage on %s', (store) => {
     expect(periods.map(({ org, user, used }) => `${org ?? user} ${used}`).sort()).toEqual(
       [...orgs.map((org) => `${org} 3`), '7 1'].sort(),
     );
-    const days = await collect(limiter.usageReport('api', { from: '2030-01-16', to: '2030-01-19' }));
+    const days = await collect(
+      limiter.usageReport('api', { from: '2030-01-16', to: '2030-01-19' }),
+    );
     expect(days).toHaveLength(orgs.length);
     const [own] = await limiter.pastUsage('api', { org: 'Org 5' }, { from: '2030-01-16' });
     expect(days.find(({ org }) => org === 'Org 5')).toEqual({

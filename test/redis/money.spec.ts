@@ -18,20 +18,23 @@ const standing = async (limiter, caller = 'ann') => {
 
 describe('under memory pressure', () => {
   it.each(['volatile-lru', 'volatile-ttl', 'volatile-random'])(
-    '%s evicts no balance, grant id, debt or past usage',
+    '%s evicts no balance, id, debt or past usage',
     async (policy) => {
       const { server, limiter } = await onOwnRedis(options(undefined, { keepUsage: true }), [
         'maxmemory 3mb',
         `maxmemory-policy ${policy}`,
       ]);
       const grantAll = () => atOnce(200, (n) => limiter.grant('api', `c${n}`, 10, { id: 'p' }));
+      const chargeAll = () =>
+        atOnce(200, (n) => limiter.charge('api', `c${n}`, n % 2 ? 3 : 15, { id: 'job' }));
       await grantAll();
-      await atOnce(200, (n) => limiter.charge('api', `c${n}`, n % 2 ? 3 : 15));
+      await chargeAll();
       const value = 'x'.repeat(2000);
       await atOnce(5000, (n) => server.admin.set(`cache:${n}`, value, 'EX', 1e9));
       expect(await server.admin.info('stats')).toMatch(/evicted_keys:\d{4}/);
 
       expect(await grantAll()).not.toContain(true);
+      await chargeAll();
       for (let n = 0; n < 200; n++) {
         const expected = n % 2 ? { credits: 7, debt: 0 } : { credits: 0, debt: 5 };
         expect(await standing(limiter, `c${n}`)).toMatchObject(expected);
@@ -177,4 +180,12 @@ it('charges an id once that a cut-off instance and another both get', async () =
   await comeBack();
   await module.close();
   expect((await standing(onlooker)).used).toBe(35);
+});
+
+it('keeps the counter of a policy without books for a day at most after a reset', async () => {
+  const { limiter, server } = await onOwnRedis(options('9/m'));
+  await limiter.reset('api', 'ann');
+  expect((await inTurn(2, () => limiter.consume('api', 'ann'))).at(-1).remaining).toBe(7);
+  const [key] = await server.admin.keys('rl:1:api:*');
+  expect(await server.admin.ttl(key)).toBeCloseTo(86_400, -2);
 });

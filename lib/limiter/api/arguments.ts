@@ -33,7 +33,7 @@ export interface AcquireOptions extends ConsumeOptions {
 
 /** Options of `RateLimiter.charge`. */
 export interface ChargeOptions {
-  /** Such as the job's. A caller is charged each id once under a policy. */
+  /** Such as the job's or the payment's. Each counts once for a caller under a policy. */
   id?: string | number;
 }
 
@@ -107,7 +107,7 @@ export function actualCosts(
     const deciding = metered.some(({ enforced }) => enforced)
       ? metered.filter(({ enforced }) => enforced)
       : metered;
-    // Nothing is right for all units but 0. A shadow policy in another unit keeps its reservation.
+    // Only 0 means the same in every unit. A shadow policy in another unit keeps its reservation.
     const alike = metered.filter((check) => cost === 0 || check.cost === deciding[0].cost);
     if (deciding.every((check) => alike.includes(check)))
       return alike.map((check) => [check, cost]);

@@ -11,13 +11,10 @@ import { mistake, redisDidNot } from '../../util/errors.js';
 import { attempt, ignore } from '../../util/maybe-promise.js';
 import { optional, parseCount, parseFields } from '../../util/parse-values.js';
 import type { Engine } from '../engine.js';
-import { idIn } from './arguments.js';
+import { idIn, type ChargeOptions } from './arguments.js';
 
 /** Options of `RateLimiter.revoke`. */
-export interface RevokeOptions extends ChangeOptions {
-  /** Such as the payment's or the refund's. Each counts once for a caller under a policy. */
-  id?: string | number;
-}
+export interface RevokeOptions extends ChangeOptions, ChargeOptions {}
 
 /** Options of `RateLimiter.grant`. */
 export interface GrantOptions extends RevokeOptions {
@@ -69,13 +66,13 @@ export async function adjustCredits(
     throw mistake('The grant', count, fix);
   }
 
-  // A reply can be lost, so of all the calls with one id, Redis picks the one that writes the history.
-  const isPicked =
+  // A reply can be lost, so the history is written by the first call that repeats the id. This one tries to be that.
+  const writesHistory =
     result === 'applied' && id && fleet.status.store === 'redis'
       ? (await attempt(send, ignore))?.result !== 'repeated'
       : result !== 'repeated';
   const after = { credits: amount, id: id?.slice(0, MAX_SHOWN_ID), expiresAt };
-  if (isPicked && amount > 0)
+  if (writesHistory && amount > 0)
     await history.add({ ...signed, action, policy, caller: identity.toInfo(), after });
   if (isInDebt && isGrant) {
     // Any charge collects a debt, and this one does so before its period can end.
@@ -84,7 +81,10 @@ export async function adjustCredits(
       { ...binding, ignoresBans: true, isOwed: true },
       caller,
     );
-    if (check) await ledger.impose(check, { cost: 0, slots: 0 });
+    // Under the wrong tier's limit, it could find no debt and drop it.
+    const { plan, tier } = check?.planOrTier ?? {};
+    if (check && (plan || tier || !entry.current.hasTiers))
+      await ledger.impose(check, { cost: 0, slots: 0 });
   }
   return result === 'applied' ? amount : 0;
 }

@@ -89,8 +89,8 @@ function selectorFor(
   const [after, before] = [Math.max(from, now - keepMs), Math.max(to, from + 1)];
   return (usage) => {
     const rows = usage[by].filter(
-      ({ start, end, used, creditsUsed }) =>
-        end > after && start < before && (used !== 0 || creditsUsed !== 0),
+      (row) =>
+        row.end > after && row.start < before && (row.used || row.creditsUsed || row.overage),
     );
     const owner = rows.length > 0 && digest(prefix + usage.callerId);
     return rows.map(({ start, end, used, creditsUsed, quota, overage }) => ({

@@ -207,14 +207,15 @@ export class RateLimiter {
   /** Erases one caller under every policy: its counters, credits, past usage, overrides and history. */
   async forget(caller: Caller, ...more: []): Promise<void> {
     requireNoMore('forget', more);
-    const { fleet, store, live } = this.parts;
+    const { registry, fleet, store, live } = this.parts;
     const erase = async (id: string): Promise<void> => {
-      // The instances go first, so that they write back nothing that they have held.
+      // The instances drop what they hold only if Redis can erase. The second scan finds what they have written back.
+      await store.forget(id);
       await fleet.forget(id);
       await store.forget(id);
       await live.erase(id);
     };
-    for (const id of await this.given(caller).ownIds())
+    for (const id of await this.given(caller).ownIds(registry.all))
       await erase(id).catch(redisDidNot('confirm the erasure', ' It is safe to try again.'));
   }
 

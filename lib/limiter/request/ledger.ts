@@ -1,4 +1,4 @@
-import type { Settlement, SettlementId } from '../../model/answer.js';
+import { NO_GENERATION, type Settlement, type SettlementId } from '../../model/answer.js';
 import {
   countsCost,
   MAX_REQUEST_WEIGHT,
@@ -64,6 +64,9 @@ export class Ledger {
     if (!charged) return undefined;
     if (cost === 0 || !countsCost(check.rule)) return this.endReservation(check, 0);
     if (standIn) return this.sendSettlement(standIn, { cost, slots: 0, uses: [], id });
+    // An unlimited caller's use may be in no limit, and then must not come off one that it gets later.
+    if (cost < 0 && check.rule.unshown > 0 && check.outcomes.every(({ used }) => used === 0))
+      check.generation = NO_GENERATION;
     const rule = currentRule && cost > 0 ? currentRule(check) : check.rule;
     const answer = andThen(rule, (known) =>
       this.sendSettlement(check.copy(known), { cost, slots: 0, id }),

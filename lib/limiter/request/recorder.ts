@@ -66,7 +66,8 @@ export class Recorder {
   }
 
   private emitAlerts(check: PolicyCheck, change: number, caller?: CallerSource): void {
-    this.nearLimit.inspect(check, change, (event) =>
+    const leftOut = caller?.reserves && change > 1 ? change : 0;
+    this.nearLimit.inspect(check, change, leftOut, (event) =>
       andThen(this.customerOf(check, caller), (customer) => {
         this.telemetry.alerted({ ...event, ...customer, ...reportedDetails(check.details) });
         this.events.nearLimit.emit({ ...event, ...customer });

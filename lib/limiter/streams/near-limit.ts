@@ -40,7 +40,7 @@ export class NearLimitWatch {
   ) {}
 
   /** @param change How far the answer in `check` has moved the usage. 0 if a reservation has ended as it was. */
-  inspect(check: PolicyCheck, change: number, alert: Alert): void {
+  inspect(check: PolicyCheck, change: number, leftOut: number, alert: Alert): void {
     const { counter } = check;
     const open = this.reservations.get(counter) ?? { cost: 0, latest: check };
     const reserved = (check.reservedBy ? check.cost : 0) - check.reserved;
@@ -54,7 +54,7 @@ export class NearLimitWatch {
     if (latest.source !== 'store') return;
     for (let position = 0; position < latest.outcomes.length; position++)
       if (!latest.rule.limits[position].concurrent)
-        this.judge(latest, position, open.cost, change - reserved, alert);
+        this.judge(latest, position, open.cost + leftOut, change - reserved - leftOut, alert);
   }
 
   /** A mark has been reset, on this instance or another. */

@@ -48,7 +48,7 @@ export class Counter {
   /** The refusal cache's entries, newest first. */
   cachedAnswers: CachedAnswer[] | undefined = undefined;
   /** The writes that Redis has not confirmed, in the order in which to send them. Never empty. */
-  pending: readonly PendingWrite[] | undefined = undefined;
+  pending: PendingWrite[] | undefined = undefined;
 
   /** @param hashSlot The same for all of a caller's counters, so that on Cluster they share a script call. */
   constructor(

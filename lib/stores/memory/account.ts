@@ -46,6 +46,11 @@ function liveAt(lots: readonly Lot[], at: number): Lot[] {
   return lots.filter(({ expiresAt }) => expiresAt > at);
 }
 
+/** When a limit would be free again if it were used up at `at`. */
+export function periodEnd(limit: Limit, at: number): number {
+  return withUsage(blankSegment(limit.id), limit, at, Math.max(1, limit.burst)).expiresAt;
+}
+
 /** Whether an account holds money or past usage, which the cap on counters must not drop. */
 export function isWorthKeeping(account: AccountState | undefined, now: number): boolean {
   if (!account) return false;
@@ -165,7 +170,7 @@ export class Account {
   countCredits(limit: Limit | undefined, at: number, amount: number): void {
     if (!limit || amount === 0) return;
     if (at < this.now || this.usedUntil <= this.now) {
-      const { expiresAt } = withUsage(blankSegment(limit.id), limit, at, Math.max(1, limit.burst));
+      const expiresAt = periodEnd(limit, at);
       if (expiresAt <= this.now) return;
       if (this.usedUntil <= this.now) this.usedUntil = expiresAt;
     }

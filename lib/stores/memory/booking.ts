@@ -7,10 +7,10 @@ import { ACCOUNT_MS, afterRefund, sumOf, type Lot } from '../../model/credits.js
 import type { LimitOutcome } from '../../model/decision.js';
 import type { Limit } from '../../model/limit.js';
 import type { Check } from '../check.js';
-import { Account, type Debt } from './account.js';
+import { Account, periodEnd, type Debt } from './account.js';
 import { arrange, skewIn } from './arrange.js';
 import { decide, expiryOf, toArray, update, type Segments } from './segments.js';
-import { UsageRows } from './usage-rows.js';
+import { UsageRows, type Use } from './usage-rows.js';
 
 export class Booking {
   readonly account: Account;
@@ -18,7 +18,7 @@ export class Booking {
   segments: Segments;
   /** The cost to book, and the part of it that the limits do not take. */
   readonly cost: number;
-  readonly erased: number;
+  readonly uncounted: number;
   /** When the use was made. It is earlier than `now` for a write-back. */
   readonly usedAt: number;
   private readonly limit: Limit | undefined;
@@ -38,7 +38,7 @@ export class Booking {
     const account = (this.account = new Account(counter.account, now, this.usedAt));
     const isLost = charge && charge.stamp > 0 && charge.stamp !== account.stamp;
     this.cost = cost === undefined ? check.cost : Math.max(cost, isLost ? 0 : cost);
-    this.erased = uses?.length === 0 ? Math.max(0, this.cost) : 0;
+    this.uncounted = uses?.length === 0 ? Math.max(0, this.cost) : 0;
     if (charge) {
       const [, returned] = afterRefund(charge.credits, this.cost);
       for (const lot of returned) account.add(lot);
@@ -67,20 +67,17 @@ export class Booking {
 
     const hasMoney = hasCredits || rule.keepMs > 0;
     const endsAt = rule.unsure && hasMoney ? now + ACCOUNT_MS : expiryOf(counter.segments);
+    const over = limit?.quota ? outcomes[rule.credited].used - limit.burst : unpaid;
     if (rule.unsure && (charge || hasCredits)) account.owe('unsure', unpaid, usedAt, endsAt);
-    else if (charge && limit?.quota === 0 && !limit.soft)
-      account.owe('lasting', unpaid, usedAt, endsAt);
     else if (charge && limit && !limit.soft)
-      account.owe(
-        'overrun',
-        Math.min(unpaid, outcomes[rule.credited].used - limit.burst),
-        usedAt,
-        endsAt,
-      );
+      account.owe(limit.quota ? 'overrun' : 'lasting', Math.min(unpaid, over), usedAt, endsAt);
 
     const stamp = hasMoney ? account.stampCharge() : 0;
     const credits = sumOf(spent) - account.refunded;
-    this.store(outcomes, skew, [bookedAt, cost, credits, Math.max(0, this.erased - sumOf(spent))]);
+    // After a reset, the limits hold nothing to refund.
+    const isVoid = cost < 0 && charge?.generation !== counter.generation;
+    const uncounted = isVoid ? cost - credits : Math.max(0, this.uncounted - sumOf(spent));
+    this.store(outcomes, skew, { at: bookedAt, madeAt: usedAt, cost, credits, uncounted });
     check.answer(outcomes, blockedMs, now, generation, at, account.credits(spent), stamp);
   }
 
@@ -91,18 +88,13 @@ export class Booking {
     this.store(outcomes, skew);
   }
 
-  private store(
-    outcomes: readonly LimitOutcome[],
-    skew: number,
-    use?: [at: number, cost: number, credits: number, erased: number],
-  ): void {
-    const { account, collected } = this;
+  private store(outcomes: readonly LimitOutcome[], skew: number, use?: Use): void {
+    const { account, collected: credits = 0 } = this;
     const { rule, counter } = this.check;
-    const now = this.now + skew;
-    if (rule.keepMs && collected)
-      (account.rows ??= new UsageRows()).add(rule, outcomes, now, now, 0, collected, 0);
-    if (rule.keepMs && use?.[1])
-      (account.rows ??= new UsageRows()).add(rule, outcomes, now, ...use);
+    const at = this.now + skew;
+    for (const one of [{ at, madeAt: at, cost: 0, credits, uncounted: 0 }, use])
+      if (rule.keepMs && (one?.cost || one?.credits))
+        (account.rows ??= new UsageRows()).add(rule, outcomes, at, one);
     counter.account = account.state;
   }
 
@@ -124,9 +116,12 @@ export class Booking {
       debt.overrun,
       Math.max(0, -decide(own, now + skew, limit, 0, taken).remaining),
     );
+    const { generation, chargedAt = now } = this.charge ?? {};
+    const isOfDebt = (): boolean =>
+      generation === this.check.counter.generation && periodEnd(limit, chargedAt) > taken.at;
+    if (refund > 0 && part === 'overrun' && !isOfDebt()) refund = 0;
     const cancelled = Math.min(refund, debt[part]);
-    const isEarlier = refund > 0 && (this.charge as ChargeRef).chargedAt <= taken.at;
-    const returned = isEarlier ? Math.min(refund - cancelled, debt.repaid) : 0;
+    const returned = chargedAt <= taken.at ? Math.min(refund - cancelled, debt.repaid) : 0;
     debt[part] -= cancelled;
     debt.repaid -= returned;
     account.add({ expiresAt: debt.repaidExpiresAt, amount: returned });

@@ -112,7 +112,7 @@ export class Draft {
     const { check, now, skew } = this;
     const booking = this.booking as Booking;
     const { blockedUntil = 0, pauses = false } = settlement;
-    let [cost, slots] = [booking.cost - booking.erased, settlement.slots];
+    let [cost, slots] = [booking.cost - booking.uncounted, settlement.slots];
 
     const wasPaused = this.block?.count === 1;
     if (generation !== this.generation) {
@@ -135,7 +135,7 @@ export class Draft {
     booking.answer(
       current,
       this.blockedMs,
-      booking.erased ? NO_GENERATION : this.generation,
+      booking.uncounted ? NO_GENERATION : this.generation,
       at,
       skew,
     );

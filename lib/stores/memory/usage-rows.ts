@@ -3,13 +3,16 @@ import { MAX_COUNT } from '../../algorithms/arithmetic.js';
 import type { Periods } from '../../calendar/periods.js';
 import { DAY_MS } from '../../calendar/time-zone.js';
 import type { LimitOutcome } from '../../model/decision.js';
-import { longestIn, type Rule } from '../../model/limit.js';
-import { billingPeriodsOf, type UsageRow } from '../../model/usage-row.js';
+import type { Rule } from '../../model/limit.js';
+import { billedIn, billingPeriodsOf, type UsageRow } from '../../model/usage-row.js';
 
 interface Row extends UsageRow {
   isGuessed: boolean;
   counted: number;
 }
+
+/** `credits` and `uncounted` are the parts of the cost that the limits have not taken at `madeAt`. */
+export type Use = Record<'at' | 'madeAt' | 'cost' | 'credits' | 'uncounted', number>;
 
 function lastStartingBy(rows: readonly Row[], at: number): number {
   let index = rows.length - 1;
@@ -53,32 +56,20 @@ export class UsageRows {
   readonly period: Row[] = [];
   expiresAt = 0;
 
-  /**
-   * Adds a cost, of which `credits` were paid from credits and `erased` are not in the limits. Each can be negative or 0.
-   * @param outcomes The limits' figures after that.
-   * @param now The counter's time.
-   */
-  add(
-    rule: Rule,
-    outcomes: readonly LimitOutcome[],
-    now: number,
-    at: number,
-    cost: number,
-    credits: number,
-    erased: number,
-  ): void {
+  /** @param outcomes The limits' figures after the use, at the counter's time `now`. */
+  add(rule: Rule, outcomes: readonly LimitOutcome[], now: number, use: Use): void {
     const { limits, unsure, keepMs } = rule;
+    const { cost, credits } = use;
     const periods = billingPeriodsOf(rule);
     const { days } = periods;
     const isFirst = this.period.length === 0;
-    if (
-      at > now ||
-      (at < now && (isFinal(this.day, days, at, now) || isFinal(this.period, periods, at, now)))
-    )
-      at = now;
+    const isLate =
+      use.at < now &&
+      (isFinal(this.day, days, use.at, now) || isFinal(this.period, periods, use.at, now));
+    const at = isLate ? now : Math.min(use.at, now);
     const [day, isNewDay] = rowAt(this.day, days, at, unsure);
     const [period, isNewPeriod] = rowAt(this.period, periods, at, unsure);
-    const calendar = longestIn(limits, true);
+    const calendar = billedIn(rule);
     const counting =
       calendar >= 0 && outcomes[calendar].resetMs > 0 ? outcomes[calendar] : undefined;
     // The period ends when the limit's does, which a change of anchor or plan can move.
@@ -88,12 +79,15 @@ export class UsageRows {
     if (!unsure && follows) period.quota = calendar >= 0 ? limits[calendar].quota : MAX_COUNT;
     if (cost > 0 || isNewDay) day.quota = period.quota;
 
-    const change = cost - credits - erased;
-    // The policy may have begun to keep usage in the middle of a period.
-    if (isFirst && counting) period.counted = Math.max(0, counting.used - change);
+    const change = cost > 0 && use.madeAt >= period.end ? 0 : cost - credits - use.uncounted;
+    const catchesUp = isFirst || (change > 0 && !isNewPeriod && !unsure);
+    if (counting && catchesUp && period.end === now + counting.resetMs)
+      period.counted = Math.max(0, counting.used - change);
     const overBefore = isNewPeriod && !isFirst ? 0 : Math.max(0, period.counted - period.quota);
     period.counted = Math.min(MAX_COUNT, Math.max(0, period.counted + change));
-    const overage = Math.max(0, period.counted - period.quota) - overBefore;
+    const unpaid = period.used + cost - period.creditsUsed - credits;
+    const more = Math.max(0, period.counted - period.quota) - overBefore;
+    const overage = Math.max(0, Math.min(period.overage + more, unpaid)) - period.overage;
     addTo(day, cost, credits, overage);
     addTo(period, cost, credits, overage);
     this.expiresAt = Math.max(this.expiresAt, day.end + keepMs, period.end + keepMs);

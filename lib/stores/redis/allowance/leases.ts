@@ -150,7 +150,7 @@ export class Leases {
     const share = Math.floor(remaining / (2 * this.fleet.instances));
     const size = Math.min(Math.max(lease.nextSize, 2 * cost), options.size, share);
     if (size < Math.max(2, 2 * cost) || unspentIn(lease) * 2 > size) return;
-    // Past usage has a chunk in the day of its purchase.
+    // Past usage books a chunk on the day that it is bought, so it must not last into the next.
     const now = this.fleet.clock();
     if (!inSameRows(lease.rule, now, now + options.ttlMs)) return;
     const charge = new Check(lease.counter, lease.rule, size);

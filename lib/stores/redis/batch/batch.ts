@@ -104,8 +104,10 @@ export class Batch {
     for (let index = 0; index < checks.length; index++) {
       const key = index === 0 ? first : this.indexOf(checks[index].counter);
       const { action } = operation;
-      if (checks[index].rule.keepMs > 0 || action >= Action.adjust)
-        this.file(this.counters[key], action);
+      // The second check of a settlement names its id.
+      if (action === Action.adjust || (action === Action.settle && index > 0)) this.filed ??= [];
+      else if (checks[index].rule.keepMs > 0 || action === Action.tidy)
+        this.file(this.counters[key]);
       this.latestOperations[key] = operation;
       this.keyIndexes.push(key);
     }
@@ -160,9 +162,9 @@ export class Batch {
     this.onEnd?.();
   }
 
-  private file(counter: Counter, action: Operation['action']): void {
+  private file(counter: Counter): void {
     this.filed ??= [];
-    if (action !== Action.adjust && !this.filed.includes(counter)) this.filed.push(counter);
+    if (!this.filed.includes(counter)) this.filed.push(counter);
   }
 
   /** Comparing a few small numbers is quicker than a map that is built for each batch. */

@@ -2,8 +2,8 @@
 import { Buffer } from 'node:buffer';
 import type { Settlement } from '../../../model/answer.js';
 import { afterRefund } from '../../../model/credits.js';
-import { longestIn, type Limit, type Rule } from '../../../model/limit.js';
-import { billingPeriodsOf } from '../../../model/usage-row.js';
+import { type Limit, type Rule } from '../../../model/limit.js';
+import { billedIn, billingPeriodsOf } from '../../../model/usage-row.js';
 import type { Check } from '../../check.js';
 import type { Batch } from './batch.js';
 
@@ -49,7 +49,7 @@ function appendRule(rule: Rule, now: number): void {
   if (keepMs) {
     const periods = billingPeriodsOf(rule);
     appendDouble(keepMs);
-    buffer[end++] = longestIn(limits, true) + 1;
+    buffer[end++] = billedIn(rule) + 1;
     for (const boundary of periods.days.around(now)) appendDouble(boundary);
     for (const boundary of periods.around(now)) appendDouble(boundary);
   }
@@ -134,6 +134,7 @@ function indexAmong(rules: Rule[], wanted: Rule): number {
       known.blockMs === blockMs &&
       known.credited === credited &&
       known.keepMs === keepMs &&
+      known.billed === wanted.billed &&
       known.unsure === unsure &&
       known.limits.length === limits.length;
     for (let position = 0; isSame && position < limits.length; position++)

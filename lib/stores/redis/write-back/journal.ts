@@ -39,8 +39,9 @@ export class Journal {
     }
     const { pending } = counter;
     // A refund goes first. It can lift a block, and must not lift one that was earned after it.
-    if (pending) counter.pending = write.refunds ? [write, ...pending] : [...pending, write];
-    else counter.pending = [write];
+    if (!pending) counter.pending = [write];
+    else if (write.refunds) pending.unshift(write);
+    else pending.push(write);
     this.table.list(counter);
     if (write.isDeferred) {
       this.deferred++;
@@ -48,7 +49,7 @@ export class Journal {
     }
     this.overdue++;
     this.overdueCounters.add(counter);
-    if (counter.pending.length % COMPACT_EVERY === 0) this.compact(counter, now);
+    if (pending && pending.length % COMPACT_EVERY === 0) this.compact(counter, now);
     if (this.overdue > MAX_OVERDUE) this.evict(now);
   }
 

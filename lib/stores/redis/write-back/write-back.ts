@@ -190,7 +190,12 @@ export class WriteBack {
     } else if (write.state === 'sent') {
       this.schedule.succeeded(write.rule.policy);
       write.confirm(operation.checks[0]);
-      this.journal.remove(counter, ({ state }) => state === 'confirmed');
+      // A counter can have thousands of overdue writes, so those that were sent together leave together.
+      if (
+        write.isDeferred ||
+        !counter.pending?.some(({ state, isDeferred }) => state === 'sent' && !isDeferred)
+      )
+        this.journal.remove(counter, ({ state }) => state === 'confirmed');
       const isComplete = counter.pending?.every(({ isDeferred }) => isDeferred) ?? true;
       this.listener.answered(operation, isComplete);
       if (!isComplete) this.schedule.retrySoon();
