@@ -156,12 +156,16 @@ describe.each(storesAndCluster())('on %s', (store) => {
     it("pay for a charge that was made while the plan's look-up failed", async () => {
       let isDown = true;
       const plan = async () => (isDown ? Promise.reject(new Error('down')) : '1000/calendar-month');
-      const { grant, charge, standing, limiter } = await start('10/calendar-month', { plan });
+      const { grant, charge, standing, limiter, clock } = await start('10/calendar-month', {
+        plan,
+      });
       await grant(500);
       await charge(1200);
       isDown = false;
       await limiter.refresh('ann');
       expect(await standing()).toEqual({ used: 1000, credits: 300, creditsUsed: 200, debt: 0 });
+      clock.advance(31 * DAY);
+      expect((await standing()).credits).toBe(300);
     });
 
     it.each([new Date(0), '2030-01-14', '2030-01-15T00:00Z'])(

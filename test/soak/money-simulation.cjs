@@ -108,10 +108,8 @@ class MoneySimulation {
   }
 
   async check(observer, { policy, caller, admitted, held, mayExpire }) {
-    // A charge of 0 has Redis collect any debt, which `usage` would only work out.
-    await observer.charge(policy, caller, 0);
-    const rows = await observer.pastUsage(policy, caller);
     const usage = await observer.usage(caller);
+    const rows = await observer.pastUsage(policy, caller);
     const { credits: left, debt } = usage.findLast((entry) => entry.policy === policy);
     const [used, spent] = [sumOf(rows, 'used'), sumOf(rows, 'creditsUsed')];
     const expired = held - spent - left;
@@ -125,14 +123,14 @@ class MoneySimulation {
   }
 
   async verify(observer, limiters) {
-    for (const call of this.repeatable)
-      await until(() => call(observer).then(() => true, ignore));
+    for (const call of this.repeatable) await until(() => call(observer).then(() => true, ignore));
     await Promise.all(this.newcomers.map(({ settle }) => settle?.()));
     await Promise.all(limiters.map((limiter) => closeWhenUp(limiter, 'local', CALLERS)));
     // `usage` shows no credits for an unlimited caller.
     for (const caller of CALLERS.slice(1)) this.plans[caller] = LIMITS[1];
     await Promise.all([sleep(300), ...CALLERS.map((caller) => observer.refresh(caller))]);
-    for (const account of [...this.accounts, ...this.newcomers]) await this.check(observer, account);
+    for (const account of [...this.accounts, ...this.newcomers])
+      await this.check(observer, account);
   }
 }
 

@@ -75,16 +75,9 @@ export async function adjustCredits(
   if (writesHistory && amount > 0)
     await history.add({ ...signed, action, policy, caller: identity.toInfo(), after });
   if (isInDebt && isGrant) {
-    // Any charge collects a debt, and this one does so before its period can end.
-    const [binding] = registry.plainCall(policy);
-    const check = await checkFactory.create(
-      { ...binding, ignoresBans: true, isOwed: true },
-      caller,
-    );
-    // Under the wrong tier's limit, it could find no debt and drop it.
-    const { plan, tier } = check?.planOrTier ?? {};
-    if (check && (plan || tier || !entry.current.hasTiers))
-      await ledger.impose(check, { cost: 0, slots: 0 });
+    const binding = { ...registry.plainCall(policy)[0], ignoresBans: true, isOwed: true };
+    const check = await checkFactory.create(binding, caller);
+    if (check) await ledger.collectDebt(check);
   }
   return result === 'applied' ? amount : 0;
 }

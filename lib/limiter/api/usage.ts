@@ -30,7 +30,7 @@ export interface Usage {
   readonly degraded: boolean;
 }
 
-type Parts = Pick<Engine, 'registry' | 'checkFactory' | 'store'>;
+type Parts = Pick<Engine, 'registry' | 'checkFactory' | 'store' | 'ledger'>;
 
 function peeked(...checks: PolicyCheck[]): TrackedDecision {
   return new TrackedDecision(checks, undefined, { peeked: true });
@@ -48,7 +48,7 @@ function fullest(checks: readonly PolicyCheck[]): TrackedDecision {
 export async function peekAt(
   bindings: readonly Binding[],
   caller: GivenCaller,
-  { checkFactory, store }: Parts,
+  { checkFactory, store }: Pick<Parts, 'checkFactory' | 'store'>,
 ): Promise<TrackedDecision[]> {
   const checks = await Promise.all(bindings.map((one) => checkFactory.forAllRoutes(one, caller)));
   const toRead = checks.flat().filter(({ deniedMs }) => deniedMs === 0);
@@ -98,5 +98,8 @@ export async function usageOf(caller: GivenCaller, parts: Parts): Promise<Usage[
     .map((binding) => ({ ...binding, ignoresBans: true }));
   const checks = (await peekAt(bindings, caller, parts)).flatMap((decision) => decision.checks);
   await Promise.all(checks.map((check) => withLastSeen(check, parts.store)));
+  // A peek shows a debt as paid if credits can pay it. That must still hold when its period has ended.
+  const spending = checks.filter(({ credits, source }) => credits?.used && source === 'store');
+  await Promise.all(spending.map(async (check) => parts.ledger.collectDebt(check)));
   return checks.flatMap(usagesIn);
 }

@@ -105,6 +105,12 @@ export class Ledger {
     return this.sendSettlement(noCharge, settlement);
   }
 
+  /** Has credits pay a debt now, and not at the next charge. Under the wrong tier's limit that would misjudge it. */
+  collectDebt(check: PolicyCheck): MaybePromise<unknown> {
+    const { plan, tier } = check.planOrTier ?? {};
+    return (plan || tier || !check.policy.hasTiers) && this.impose(check, { cost: 0, slots: 0 });
+  }
+
   sendSettlement(charge: Check, settlement: Settlement): MaybePromise<Check> {
     return this.track(this.store.settle(charge, settlement));
   }
