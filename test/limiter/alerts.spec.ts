@@ -9,7 +9,8 @@ describe.each(storesAndCluster())('near-limit alerts on %s', (store) => {
     const seen = [];
     events.nearLimit$.subscribe(({ threshold, remaining }) => seen.push([threshold, remaining]));
     /** The alerts since the last call. Two round trips let those on their way arrive. */
-    const alerts = () => inTurn(2, () => limiter.peek('api', 'ann').then(() => nextTurn())).then(() => seen.splice(0));
+    const alerts = () =>
+      inTurn(2, () => limiter.peek('api', 'ann').then(() => nextTurn())).then(() => seen.splice(0));
     const spend = (steps) => inTurn(steps, () => consume(100)).then(alerts);
     return { ...started, alerts, spend };
   }

@@ -78,4 +78,3 @@ export async function moveSlot(slot, from, to, others, between) {
   for (const { admin } of [to, from, ...others]) await admin.cluster('SETSLOT', slot, 'NODE', toId);
   await between();
 }
-

@@ -156,7 +156,14 @@ class Simulation {
  * @param setUp A server, a Sentinel's servers or a Cluster.
  * @param during A further fault, which has to be over when it resolves. It gets all of the relays.
  */
-async function simulate({ createLimiter, setUp, seed, runMs = 1500, during, simulation = new Simulation() }) {
+async function simulate({
+  createLimiter,
+  setUp,
+  seed,
+  runMs = 1500,
+  during,
+  simulation = new Simulation(),
+}) {
   const { policies } = simulation;
   const servers = setUp.masters ?? (setUp.sentinel ? [setUp.master, setUp.replica] : [setUp]);
   const logger = { info() {}, warn: (line) => simulation.warnings.push(line) };
@@ -225,4 +232,13 @@ function untilReplicated({ master, replica }) {
   return until(async () => (await offset(replica)) === (await offset(master)), WAIT_MS);
 }
 
-module.exports = { closeWhenUp, failOver, untilReplicated, misbehave, randomFrom, simulate, sourceFor, TIMEOUT_MS };
+module.exports = {
+  closeWhenUp,
+  failOver,
+  untilReplicated,
+  misbehave,
+  randomFrom,
+  simulate,
+  sourceFor,
+  TIMEOUT_MS,
+};
