@@ -1,6 +1,7 @@
 import { once } from 'node:events';
-import { connect, createServer } from 'node:http2';
+import { createServer } from 'node:http2';
 import { afterTest } from '../support/cleanup';
+import { connectHttp2 } from '../support/connections';
 import { plainLimiter } from './servers';
 
 async function sessionTo(limit) {
@@ -8,12 +9,8 @@ async function sessionTo(limit) {
     limit(request, response, () => response.end()),
   );
   await once(server.listen(0, '127.0.0.1'), 'listening');
-  const session = connect(`http://127.0.0.1:${server.address().port}`);
-  afterTest(() => {
-    session.destroy();
-    server.close();
-  });
-  return session;
+  afterTest(() => server.close());
+  return connectHttp2(server);
 }
 
 it.each(['a\0b', 'a\r\nb', '日本'])(

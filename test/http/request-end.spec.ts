@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { connect, constants } from 'node:http2';
+import { constants } from 'node:http2';
 import { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { Controller, Get, Res, StreamableFile, UseInterceptors } from '@nestjs/common';
@@ -7,7 +7,7 @@ import { RateLimit } from 'nestjs-sluice';
 import { race, timeout, timer } from 'rxjs';
 import { gate, inTurn, SETUPS, STORES } from '../support/app';
 import { afterTest } from '../support/cleanup';
-import { sendRaw } from '../support/connections';
+import { connectHttp2, sendRaw } from '../support/connections';
 import { until } from '../support/redis.cjs';
 import { serve } from '../support/routes';
 
@@ -123,8 +123,7 @@ describe.each(STORES)('on HTTP/2 with %s', (store) => {
       { platform: 'fastify', store, adapterOptions: { http2: true } },
       policy,
     );
-    const session = connect(served.url).on('error', () => {});
-    afterTest(() => session.destroy());
+    const session = connectHttp2(served.app.getHttpServer()).on('error', () => {});
     const open = (path) =>
       session
         .request({ ':path': path })

@@ -1,9 +1,10 @@
 import { once } from 'node:events';
 import { createServer } from 'node:http';
-import { connect, createServer as createHttp2Server } from 'node:http2';
+import { createServer as createHttp2Server } from 'node:http2';
 import { createLimiter } from 'nestjs-sluice/core';
 import { atOnce, gate } from '../support/app';
 import { afterTest } from '../support/cleanup';
+import { connectHttp2 } from '../support/connections';
 import { until } from '../support/redis.cjs';
 import { block, call, flood } from './flood';
 
@@ -18,7 +19,7 @@ async function serve(handler, create: never = createServer as never) {
   );
   await once(server.listen(0, '127.0.0.1'), 'listening');
   afterTest(() => (server.close().closeAllConnections?.(), limiter.close()));
-  return { stats: limiter.stats, url: `http://127.0.0.1:${server.address().port}` };
+  return { server, stats: limiter.stats, url: `http://127.0.0.1:${server.address().port}` };
 }
 
 it('sheds by priority on node:http, and counts a request once', async () => {
@@ -68,8 +69,7 @@ it('queues and follows the streams of an HTTP/2 connection', async () => {
     block();
     setTimeout(() => response.end(), 60);
   }, createHttp2Server as never);
-  const session = connect(app.url);
-  afterTest(() => session.destroy());
+  const session = connectHttp2(app.server);
   const answers = await atOnce(30, () => once(session.request().resume(), 'response'));
   expect(answers.map(([headers]) => headers[':status'])).toEqual(Array(30).fill(200));
   expect(Math.max(...queued)).toBeGreaterThan(0);

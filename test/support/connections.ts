@@ -1,4 +1,5 @@
 import { once } from 'node:events';
+import { connect as connectSession } from 'node:http2';
 import { connect } from 'node:net';
 import { afterTest } from './cleanup';
 import { until } from './redis.cjs';
@@ -27,4 +28,13 @@ export async function sendRaw({ app, port }, ...paths) {
       await closed;
     },
   };
+}
+
+/** Both ends are closed after the test, since an HTTP/2 server has no closeAllConnections(). */
+export function connectHttp2(server) {
+  const session = connectSession(`http://127.0.0.1:${server.address().port}`);
+  const ends = [session];
+  server.on('connection', (socket) => ends.push(socket));
+  afterTest(() => ends.forEach((end) => end.destroy()));
+  return session;
 }
