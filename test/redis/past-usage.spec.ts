@@ -98,3 +98,18 @@ it('removes past usage, credits and grant ids once they have expired, though the
   expect(await limiter.usage('eve')).toMatchObject([{ credits: 5 }]);
   expect(await server.admin.keys('rl:*~callers')).toEqual([]);
 });
+
+it('sweeps by itself, a minute after start-up and then every hour', async () => {
+  const { server, module } = await onOwnRedis(options());
+  const { books, link } = module.get(ENGINE).store;
+  const sweep = jest.spyOn(books, 'sweep');
+  const sweepsAfter = (ms) => {
+    const now = jest.spyOn(performance, 'now').mockReturnValue(performance.now() + ms);
+    link.connection.emit('tick');
+    now.mockRestore();
+    return sweep.mock.calls.length;
+  };
+  await server.admin.zadd('rl:1:~expiries', 1, 'gone');
+  expect([0, 60_000, 3_000_000, 3_700_000].map(sweepsAfter)).toEqual([0, 1, 1, 2]);
+  await until(async () => !(await server.admin.exists('rl:1:~expiries')));
+});

@@ -4,7 +4,7 @@ import { DAY_MS } from '../../calendar/time-zone.js';
 import { NO_RULE } from '../../model/limit.js';
 import type { StoredUsage, UsageRow } from '../../model/usage-row.js';
 import { ignore } from '../../util/maybe-promise.js';
-import { runAfter, type Clock } from '../../util/time.js';
+import type { Clock } from '../../util/time.js';
 import { Check } from '../check.js';
 import { callerIn, type CounterTable } from '../counters/counter-table.js';
 import type { Counter } from '../counters/counter.js';
@@ -56,7 +56,7 @@ function parseUsage(key: string, counter: Buffer | null, archive: Buffer | null)
 }
 
 export class Books {
-  private timer = runAfter(FIRST_SWEEP_MS, () => void this.sweep());
+  private sweepAt = performance.now() + FIRST_SWEEP_MS;
 
   constructor(
     private readonly link: RedisLink,
@@ -64,7 +64,11 @@ export class Books {
     private readonly table: CounterTable,
     private readonly clock: Clock,
   ) {
-    link.connection.on('tick', () => void this.tidyUnfiled());
+    // A timer of its own would open the connection of an app that has never started.
+    link.connection.on('tick', () => {
+      void this.tidyUnfiled();
+      if (performance.now() >= this.sweepAt) void this.sweep();
+    });
   }
 
   async read(counter: Counter): Promise<StoredUsage> {
@@ -116,8 +120,7 @@ export class Books {
   /** Removes what has expired. An id only gets a TTL, so that a new grant with it cannot be caught in between. */
   async sweep(): Promise<void> {
     const { connection, layout } = this.link;
-    clearTimeout(this.timer);
-    this.timer = runAfter(SWEEP_INTERVAL_MS, () => void this.sweep());
+    this.sweepAt = performance.now() + SWEEP_INTERVAL_MS;
     const expire = async (prefix: string, key: string): Promise<unknown> => {
       const counter = this.table.byKey(key);
       if (counter) return this.tidy(counter);
@@ -137,9 +140,8 @@ export class Books {
     for (const prefix of layout.tagPrefixes) await sweepTag(prefix).catch(ignore);
   }
 
-  async close(): Promise<void> {
-    clearTimeout(this.timer);
-    await this.tidyUnfiled();
+  close(): Promise<void> {
+    return this.tidyUnfiled();
   }
 
   /** A counter and its archive are read in one command, since rows move from the first to the second. */
