@@ -40,8 +40,9 @@ interface OverrideChange {
 interface CounterChange {
   readonly action: 'reset' | 'grant' | 'revoke' | 'pause';
   readonly caller: CallerInfo;
-  readonly before?: undefined;
-  /** What a grant or a pause gave, or a revocation took. */
+  /** The usage that a reset erased. */
+  readonly before?: readonly { readonly name: string; readonly used: number }[];
+  /** What a grant or a pause gave, what a revocation took, or the `only` of a reset. */
   readonly after?: Readonly<Record<string, string | number | undefined>>;
 }
 
