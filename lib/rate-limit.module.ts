@@ -21,10 +21,11 @@ import type { Algorithm } from './model/algorithm.js';
 import { EventGateModule } from './nest/brokers/event-gate.js';
 import { RateLimitGuard } from './nest/rate-limit.guard.js';
 import { RateLimitInterceptor } from './nest/rate-limit.interceptor.js';
+import { RouteList } from './nest/routes/route-list.js';
 import { RouteTable } from './nest/routes/route-table.js';
 import { providedAs } from './nest/setup/container.js';
 import { Lifecycle } from './nest/setup/lifecycle.js';
-import { ENGINE, OPTIONS, ROUTES, TEST_OPTIONS } from './nest/tokens.js';
+import { ENGINE, OPTIONS, ROUTE_LIST, ROUTES, TEST_OPTIONS } from './nest/tokens.js';
 import { mistake, RateLimitConfigError } from './util/errors.js';
 import { parseFields, parseRecord } from './util/parse-values.js';
 
@@ -86,13 +87,14 @@ const PROVIDERS: Provider[] = [
     useFactory: engineFor,
   },
   { provide: ROUTES, useClass: RouteTable },
+  { provide: ROUTE_LIST, useClass: RouteList },
   Lifecycle,
   RateLimitGuard,
   RateLimitInterceptor,
   ...SERVICES.map((Service) => ({
     provide: Service,
-    inject: [ENGINE],
-    useFactory: (engine: Engine): object => new Service(engine),
+    inject: [ENGINE, ROUTE_LIST],
+    useFactory: (engine: Engine, routes: RouteList): object => new Service(engine, routes),
   })),
 ];
 

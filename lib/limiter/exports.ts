@@ -24,6 +24,7 @@ export type { AcquireOptions, ChargeOptions, ConsumeOptions } from './api/argume
 export type { GrantOptions, RevokeOptions } from './api/credits.js';
 export type { PastUsage, ReportedUsage, UsageQuery } from './api/past-usage.js';
 export { RateLimiter } from './api/rate-limiter.js';
+export type { RouteInfo, RoutePolicy } from './api/route-info.js';
 export type { Usage } from './api/usage.js';
 export type { PolicyName, RateLimitTypes } from '../model/declared-types.js';
 export type { ChangeOptions, HistoryEntry } from '../policy/history.js';

@@ -1,4 +1,5 @@
 import { headerNames, type HeaderStyle } from '../http/quota-headers.js';
+import type { RoutePolicy } from '../limiter/api/route-info.js';
 
 export const SCHEMA_NAME = 'RateLimitRefusal';
 
@@ -31,6 +32,7 @@ export const PROBLEM_SCHEMA = {
 };
 
 interface Operation {
+  'x-rate-limits'?: object[];
   responses: Record<
     string,
     { description?: string; content?: object; headers?: object; $ref?: string } | undefined
@@ -55,14 +57,41 @@ function quotaHeaders(styles: readonly HeaderStyle[]): object {
   return Object.fromEntries(headerNames(styles).map((name) => [name, described[name]]));
 }
 
-/** Adds the 429 and the headers to an operation. Whatever the app has described itself stays. */
+function limitText(limit: RoutePolicy['limits'][number]): string {
+  if (typeof limit === 'string') return limit;
+  if ('concurrent' in limit) return `${limit.concurrent} at a time`;
+  return `${limit.quota}/${limit.window}${limit.soft ? ' (soft)' : ''}`;
+}
+
+function policyText({ by, limits, tiers = {}, plan, cost }: RoutePolicy): string {
+  const textOf = (some: RoutePolicy['limits']): string => some.map(limitText).join(', ');
+  const callers = by.map((key) => key.replace('(function)', 'caller')).join(' or ');
+  const sentences = [`- ${textOf(limits)} by ${callers}.`];
+  for (const [tier, own] of Object.entries(tiers))
+    sentences.push(`Tier ${tier}: ${textOf([own].flat())}.`);
+  if (plan) sentences.push('Your plan may set other limits.');
+  if (cost !== undefined)
+    sentences.push(cost === '(function)' ? 'The cost varies.' : `A request costs ${cost}.`);
+  return sentences.join(' ');
+}
+
+/** Adds the limits, the 429 and the headers to an operation. What the app has described itself stays. */
 export function describeLimits(
-  { responses }: Operation,
+  operation: Operation,
+  policies: readonly RoutePolicy[],
   styles: readonly HeaderStyle[],
   mediaType: string,
 ): void {
+  const { responses } = operation;
+  // A document is often public, so it has no exempt addresses and no inline policy's class name.
+  operation['x-rate-limits'] ??= policies.map(({ by, limits, tiers, cost }) => ({
+    by,
+    limits,
+    ...(tiers && { tiers }),
+    ...(cost !== undefined && { cost }),
+  }));
   responses['429'] ??= {
-    description: 'Too many requests.',
+    description: ['Too many requests. The limits are:', '', ...policies.map(policyText)].join('\n'),
     content: { [mediaType]: { schema: { $ref: `#/components/schemas/${SCHEMA_NAME}` } } },
   };
   for (const [status, response] of Object.entries(responses)) {

@@ -3,7 +3,10 @@ import { parseWait } from '../policy/parse/duration.js';
 import type { Duration } from '../policy/policy-options.js';
 import { mistake } from '../util/errors.js';
 
-type Parts = Pick<Engine, 'config' | 'store' | 'callers' | 'nearLimit' | 'waitQueues'>;
+type Parts = Pick<
+  Engine,
+  'config' | 'store' | 'fleet' | 'ledger' | 'callers' | 'nearLimit' | 'waitQueues'
+>;
 
 /** A clock that moves only when a test advances it. */
 export interface StoppedClock {
@@ -31,8 +34,13 @@ export class RateLimitTester {
     this.parts.waitQueues.wakeAll();
   }
 
-  /** Forgets all usage and blocks, and the cached tiers and API keys. */
+  /**
+   * Forgets all that a test has left: usage, blocks, credits, overrides, live changes, the history,
+   * statistics and cached look-ups. The clock and `disable` stay as they are.
+   */
   async reset(): Promise<void> {
+    await this.parts.ledger.flush();
+    await this.parts.fleet.settings.erase('', '');
     await this.parts.store.clear();
     this.parts.callers.forgetLookups();
     this.parts.nearLimit.clear();

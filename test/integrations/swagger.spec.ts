@@ -10,6 +10,7 @@ import {
 import { RateLimit, SkipRateLimit } from 'nestjs-sluice';
 import { createRateLimitedDocument } from 'nestjs-sluice/swagger';
 import { inTurn, PLATFORMS, startApp } from '../support/app';
+import { controllerWith } from '../support/routes';
 
 const QUOTA = ['X-RateLimit-Limit', 'X-RateLimit-Remaining', 'X-RateLimit-Reset'];
 const config = new DocumentBuilder().build();
@@ -139,4 +140,50 @@ it("keeps the app's operation ids, and leaves no trace in this document or the n
   expect(JSON.stringify([document, usual])).not.toContain('sluice');
   expect(limitedPaths(usual)).toEqual(['/described']);
   expect(document.paths['/plain'].get.operationId).toBe(usual.paths['/plain'].get.operationId);
+});
+
+it("names a route's limits, and keeps exempt addresses and inline names to itself", async () => {
+  const api = { by: 'user', limit: '9/m', tiers: { pro: ['90/m'] }, exempt: '10.1.0.0/16' };
+  const inline = { limit: [{ quota: 5, window: 'calendar-day' }, { concurrent: 2 }] };
+  const routes = controllerWith({ a: [RateLimit('api', { cost: 3 }), RateLimit(inline)] });
+  const operation = (await start({ policies: { api } }, { controllers: [routes] })).document.paths[
+    '/a'
+  ].get;
+  expect(operation.responses[429].description.split('\n').slice(2)).toEqual([
+    '- 9/m by user. Tier pro: 90/m. A request costs 3.',
+    '- 5/calendar-day, 2 at a time by ip.',
+  ]);
+  expect(operation['x-rate-limits']).toEqual([
+    { by: ['user'], limits: ['9/m'], tiers: api.tiers, cost: 3 },
+    { by: ['ip'], limits: inline.limit },
+  ]);
+});
+
+it.each([
+  ['shadow', 'global'],
+  ['off', 'global'],
+  ['shadow', 'edge'],
+])('leaves out a policy in mode %s under %s, until it is enforced', async (mode, option) => {
+  const options = { policies: { api: { limit: '9/m', mode } }, [option]: 'api' };
+  const { app, document, policies } = await start(options);
+  expect(document.paths['/free']).toEqual(SwaggerModule.createDocument(app, config).paths['/free']);
+  expect(document.paths['/plain'].get['x-rate-limits']).toEqual([{ by: ['ip'], limits: ['1/m'] }]);
+  await policies.set('api', { mode: 'enforce' });
+  expect(limitedPaths(createRateLimitedDocument(app, config))).toContain('/free');
+});
+
+it('tells apart the heirs of a handler that has tags of its own, and leaves them working', async () => {
+  @Controller('base')
+  class Base {
+    @Get() @ApiOperation({ tags: ['lists'] }) list() {}
+  }
+  @Controller('heir')
+  @RateLimit({ limit: '1/m' })
+  class Heir extends Base {}
+  const { list } = Base.prototype;
+  const { document, http } = await start({}, { controllers: [Base, Heir] });
+  expect(limitedPaths(document)).toEqual(['/heir']);
+  expect([Base.prototype.list, Object.hasOwn(Heir.prototype, 'list')]).toEqual([list, false]);
+  await http.get('/heir').expect(200);
+  await http.get('/heir').expect(429);
 });

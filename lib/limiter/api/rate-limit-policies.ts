@@ -19,10 +19,11 @@ import type {
   PolicyMode,
   PolicyOptions,
 } from '../../policy/policy-options.js';
-import { mistake } from '../../util/errors.js';
+import { mistake, RateLimitConfigError } from '../../util/errors.js';
 import { isRecord, optional, parseCount, parseFields } from '../../util/parse-values.js';
 import type { Engine } from '../engine.js';
 import { requireNoMore } from './arguments.js';
+import type { RouteInfo } from './route-info.js';
 
 type Parts = Pick<Engine, 'registry' | 'live' | 'history' | 'callers' | 'fleet'>;
 
@@ -110,7 +111,10 @@ function withLabel(identity: Identity, caller: Caller): Identity {
  */
 export class RateLimitPolicies {
   /** @internal */
-  constructor(private readonly parts: Parts) {}
+  constructor(
+    private readonly parts: Parts,
+    private readonly routeList?: { describe(): RouteInfo[] },
+  ) {}
 
   /** Every policy, the inline ones included. */
   list(...more: []): PolicyInfo[] {
@@ -122,6 +126,14 @@ export class RateLimitPolicies {
       options: copyOf(withChanges(declared, changes)),
       changes: copyOf(changes),
     }));
+  }
+
+  /** Every handler with the policies that it has now, sorted by path. It is plain JSON, for a snapshot. */
+  routes(): RouteInfo[] {
+    if (this.routeList) return this.routeList.describe();
+    throw new RateLimitConfigError(
+      'policies.routes() needs Nest: createLimiter cannot see your routes. Use policies.list().',
+    );
   }
 
   /** Lays changes over a policy, on top of any made before. */

@@ -7,7 +7,7 @@ import { parseOverload } from '../../overload/overload-options.js';
 import { durationWithin } from '../../policy/parse/duration.js';
 import { OUTAGE_MODES } from '../../policy/parse/policy-fields.js';
 import { mistake } from '../../util/errors.js';
-import { parseObject, withDefault, type ParsedObject } from '../../util/parse-object.js';
+import { orBoolean, parseObject, withDefault, type ParsedObject } from '../../util/parse-object.js';
 import {
   listOf,
   matchChoice,
@@ -75,6 +75,7 @@ const FIELDS = {
   policies: withDefault(parseRecord, {}),
   global: withDefault(parseNames, []),
   edge: withDefault(parseNames, []),
+  requireLimit: orBoolean({ except: parseNames }),
   overload: parseOverload,
   headers: withDefault(parseHeaders, 'x-ratelimit'),
   refusal: parseRefusal,
@@ -104,6 +105,10 @@ export function parseConfig(given: RateLimitOptions, owner = 'RateLimitModule'):
     FIELDS,
     { placeOf: (field) => field, skipBlanks: true },
   );
+  if (options.requireLimit && owner !== 'RateLimitModule') {
+    const fix = `it needs Nest, since ${owner} cannot see your routes. Remove it, and put limiter.middleware() ahead of them all.`;
+    throw mistake('requireLimit', given.requireLimit, fix);
+  }
   return {
     ...options,
     redis: options.enabled ? redis : undefined,

@@ -37,6 +37,11 @@ export interface RateLimitOptions {
   global?: PolicyName | readonly PolicyName[];
   /** Policies for every HTTP request and WebSocket handshake, before body parsing and routing. */
   edge?: PolicyName | readonly PolicyName[];
+  /**
+   * Stops start-up if a handler has neither a policy nor `@SkipRateLimit()`. Edge policies do not count.
+   * `except` names the classes, or `'Class.method'`, that the app cannot decorate. Needs Nest.
+   */
+  requireLimit?: boolean | string | { except?: string | readonly string[] };
   /** Keeps the app at full speed when it gets more HTTP requests than it can serve. Default false. */
   overload?: boolean | string | OverloadOptions;
   /** Default `['x-ratelimit']`. `Retry-After` is sent whatever this says. */

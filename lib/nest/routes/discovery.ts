@@ -1,11 +1,15 @@
 // Finds the app's classes and handlers, from Nest's private modules and metadata keys.
 import type { Type } from '@nestjs/common';
 import { MetadataScanner, type ModulesContainer } from '@nestjs/core';
+import type { RouteInfo } from '../../limiter/api/route-info.js';
 import { originOf, type Origin } from './declarations.js';
 
 /** A field is a GraphQL field below the root. An event is a microservice message without a reply. */
 export type HandlerKind =
   'http' | 'graphql' | 'subscription' | 'field' | 'ws' | 'rpc' | 'grpc' | 'event';
+
+/** How a client names a handler. */
+export type Address = Pick<RouteInfo, 'method' | 'path' | 'versions'>;
 
 /** A controller, a provider or an enhancer. */
 export interface AppClass {
@@ -48,6 +52,27 @@ export function kindsOf(handler: object, isController: boolean): HandlerKind[] {
   if (read('graphql:resolve_property') || read('graphql:resolve_reference')) kinds.push('field');
   else if (root) kinds.push(root);
   return kinds;
+}
+
+function patternText(pattern: unknown, kind: HandlerKind): string {
+  const { service, rpc } = Object(pattern);
+  if (kind === 'grpc' && rpc) return `${service}/${rpc}`;
+  return typeof pattern === 'object' ? JSON.stringify(pattern) : String(pattern);
+}
+
+/** For a handler of any transport but HTTP. */
+export function addressesOf(type: Type, name: string, kind: HandlerKind): Address[] {
+  const handler: object = type.prototype[name];
+  const read = (key: string): string | undefined => Reflect.getMetadata(key, handler);
+  if (kind === 'ws') return [{ method: 'message', path: patternText(read('message'), kind) }];
+  if (kind === 'rpc' || kind === 'grpc' || kind === 'event') {
+    const method = kind === 'rpc' ? 'message' : kind;
+    return (patternsOf(handler) ?? []).map((one) => ({ method, path: patternText(one, kind) }));
+  }
+  const parent =
+    read('graphql:resolver_type') ?? Reflect.getMetadata('graphql:resolver_type', type);
+  const path = `${parent ?? type.name}.${read('graphql:resolver_name') ?? name}`;
+  return [{ method: kind === 'field' ? kind : parent.toLowerCase(), path }];
 }
 
 /** @param ofValues Lists the classes of `useValue` and `useFactory` providers, and not the others. */

@@ -1,9 +1,10 @@
-// Finds the handlers of an HTTP path without the platform's router: for the edge and the overload
-// queue. `RoutePathFactory` and the metadata keys are private API.
-import { RequestMethod, type Type } from '@nestjs/common';
+// Works out the paths of HTTP handlers, and finds a path's handlers without the platform's router.
+// `RoutePathFactory` and the metadata keys are private API.
+import { RequestMethod, VersioningType } from '@nestjs/common';
 import type { ApplicationConfig, ModulesContainer } from '@nestjs/core';
 import { RoutePathFactory } from '@nestjs/core/router/route-path-factory.js';
-import { classesIn, methodsOf } from './discovery.js';
+import type { Address } from './discovery.js';
+import type { Route } from './route.js';
 
 /** The parts of a path that are not plain text, in the syntaxes of Express 4 and 5 and of Fastify. */
 const TOKEN = /::|\\.|\/:\w+\?|:\w+(?:\([^)]*\))?|\*\w*|\(\.\*\)|[{}]|[^\w/]/g;
@@ -16,7 +17,7 @@ export interface Endpoint {
   readonly method: string;
   readonly pattern: RegExp;
   readonly precedence: string;
-  readonly handlers: { readonly type: Type; readonly name: string }[];
+  readonly handlers: readonly Route[];
 }
 
 function translate(token: string): string {
@@ -43,42 +44,57 @@ function precedenceOf(path: string, firstMatchWins: boolean): string {
   return firstMatchWins ? String(Math.max(...ranks)) : ranks.join('');
 }
 
+/** The paths under which Nest registers a handler, in each module that has its controller. */
+export function httpAddressesOf(
+  { type, method: name }: Route,
+  modules: ModulesContainer,
+  config: ApplicationConfig,
+): Address[] {
+  const read = Reflect.getMetadata;
+  const handler: object = type.prototype[name];
+  const method: RequestMethod = read('method', handler);
+  const versioningOptions = config.getVersioning();
+  const methodVersion =
+    read('__version__', handler) ?? read('__version__', type) ?? versioningOptions?.defaultVersion;
+  const shared = { globalPrefix: config.getGlobalPrefix(), methodVersion, versioningOptions };
+  const factory = new RoutePathFactory(config);
+  const paths = new Set<string>();
+  for (const { controllers, metatype: module } of modules.values()) {
+    if (!controllers.has(type)) continue;
+    const modulePath =
+      read(`__module_path__${modules.applicationId}`, module) ?? read('__module_path__', module);
+    for (const ctrlPath of [read('path', type)].flat())
+      for (const methodPath of [read('path', handler)].flat())
+        for (const path of factory.create({ ...shared, modulePath, ctrlPath, methodPath }, method))
+          paths.add(path);
+  }
+  const isOutsidePath = versioningOptions && versioningOptions.type !== VersioningType.URI;
+  const versions = [methodVersion].flat().filter((one) => isOutsidePath && typeof one === 'string');
+  return [...paths].map((path) => ({
+    method: RequestMethod[method],
+    path,
+    ...(versions.length > 0 && { versions }),
+  }));
+}
+
 /** Returns the endpoints by precedence, and then in the order in which Nest registers them. */
-export function endpointsIn(
+export function endpointsOf(
+  routes: readonly Route[],
   modules: ModulesContainer,
   config: ApplicationConfig,
   platform: string,
 ): Endpoint[] {
-  const factory = new RoutePathFactory(config);
-  const globalPrefix = config.getGlobalPrefix();
-  const versioningOptions = config.getVersioning();
   // Nest 12 can sort the routes before it gives them to Express.
   const firstMatchWins =
     platform === 'express' && config.getRouteResolutionStrategy?.() !== 'specificity';
-  const read = Reflect.getMetadata;
-  const pathsOn = (target: object): string[] => [read('path', target) ?? []].flat();
   const endpoints = new Map<string, Endpoint>();
-  for (const controller of classesIn(modules).filter(({ isController }) => isController)) {
-    const { type, module } = controller;
-    const modulePath =
-      read(`__module_path__${modules.applicationId}`, module) ?? read('__module_path__', module);
-    const controllerVersion = read('__version__', type) ?? versioningOptions?.defaultVersion;
-    const shared = { globalPrefix, modulePath, controllerVersion, versioningOptions };
-    for (const { name, handler } of methodsOf(controller)) {
-      const method: RequestMethod = read('method', handler);
-      const methodVersion = read('__version__', handler);
-      const paths = pathsOn(type).flatMap((ctrlPath) =>
-        pathsOn(handler).flatMap((methodPath) =>
-          factory.create({ ...shared, ctrlPath, methodPath, methodVersion }, method),
-        ),
-      );
-      for (const path of paths) {
-        const pattern = patternOf(path, platform);
-        const precedence = precedenceOf(path, firstMatchWins);
-        const key = `${method} ${pattern}`;
-        const handlers = [...(endpoints.get(key)?.handlers ?? []), { type, name }];
-        endpoints.set(key, { method: RequestMethod[method], pattern, precedence, handlers });
-      }
+  for (const route of routes.filter(({ kind }) => kind === 'http')) {
+    for (const { method, path } of httpAddressesOf(route, modules, config)) {
+      const pattern = patternOf(path, platform);
+      const precedence = precedenceOf(path, firstMatchWins);
+      const key = `${method} ${pattern}`;
+      const handlers = [...(endpoints.get(key)?.handlers ?? []), route];
+      endpoints.set(key, { method, pattern, precedence, handlers });
     }
   }
   return [...endpoints.values()].sort((a, b) => a.precedence.localeCompare(b.precedence));

@@ -24,7 +24,7 @@ export function requireHttpPriorities(type: Type, methods: readonly Method[]): v
 function highestPriority({ handlers }: Endpoint): Priority | undefined {
   const rank = (priority: Priority = 'normal'): number => PRIORITIES.indexOf(priority);
   return handlers
-    .map(({ type, name }) => priorityOn(type, name) ?? priorityOn(type))
+    .map(({ type, method }) => priorityOn(type, method) ?? priorityOn(type))
     .reduce((highest, priority) => (rank(priority) < rank(highest) ? priority : highest));
 }
 

@@ -1,3 +1,4 @@
+import type { Type } from '@nestjs/common';
 import { bindToRequests } from '../../limiter/options/requirements.js';
 import { MAX_CHECKS_PER_REQUEST, requireLightEnough } from '../../model/limit.js';
 import { Level, type Binding } from '../../policy/binding.js';
@@ -6,7 +7,7 @@ import type { PolicyEntry } from '../../policy/policy-entry.js';
 import { mistake, RateLimitConfigError } from '../../util/errors.js';
 import { optional, parseFields } from '../../util/parse-values.js';
 import { declarationsAt, type Origin } from './declarations.js';
-import { lineageOf, methodsOf, type AppClass, type HandlerKind } from './discovery.js';
+import { lineageOf, methodsOf, type AppClass, type HandlerKind, type Method } from './discovery.js';
 import { freeName, type InlinePolicies } from './inline-policies.js';
 import { requireHttpPriorities } from './priorities.js';
 import { Route, type RouteParts } from './route.js';
@@ -46,26 +47,25 @@ export class RoutePlanner {
     private readonly inline: InlinePolicies,
   ) {}
 
-  /** Returns the routes of each method, by its name. A method without limits has none. */
-  plan(appClass: AppClass): Map<string, Route[]> {
+  /** Returns a route for each handler and transport, with or without limits. */
+  plan(appClass: AppClass): Route[] {
     const { type } = appClass;
     const methods = methodsOf(appClass);
     if (this.parts.shedder) requireHttpPriorities(type, methods);
     let inherited = this.parts.global;
     for (const owner of lineageOf(type).reverse()) inherited = this.apply({ owner }, inherited);
 
-    const planned = new Map<string, Route[]>();
-    for (const { name, origin, kinds } of methods) {
+    const planned = methods.flatMap((method) => {
+      const { name, origin, kinds } = method;
       const bindings = this.apply(origin, inherited);
-      const routes = kinds.map((kind) => this.routeOf(appClass, name, kind, bindings));
+      const routes = kinds.map((kind) => this.routeOf(appClass, method, kind, bindings));
       const onMethod = bindings.filter(({ level }) => level === Level.method);
       requireEffect(onMethod, kinds, `${type.name}.${name}`);
       this.requireDecisions(origin, routes);
-      const limited = routes.filter((route) => route.bindings.length > 0 || route.needsEnd);
-      planned.set(name, limited);
-    }
+      return routes;
+    });
     const onClass = inherited.filter(({ level }) => level === Level.class);
-    const allKinds = methods.flatMap(({ kinds }) => kinds);
+    const allKinds = planned.map(({ kind }) => kind);
     requireEffect(onClass, allKinds, type.name);
     return planned;
   }
@@ -92,9 +92,9 @@ export class RoutePlanner {
     return [...bindings.values()];
   }
 
-  private routeOf(appClass: AppClass, method: string, kind: HandlerKind, all: Binding[]): Route {
+  private routeOf(appClass: AppClass, method: Method, kind: HandlerKind, all: Binding[]): Route {
     const { type, module } = appClass;
-    const place = `${type.name}.${method}`;
+    const place = `${type.name}.${method.name}`;
     const id = freeName(`${module.name}/${place}`, (candidate) => this.routeIds.has(candidate));
     this.routeIds.add(id);
     const bindings = all
@@ -106,7 +106,15 @@ export class RoutePlanner {
     }
     const policies = bindings.map(({ entry }) => entry.current);
     requireLightEnough(policies, `The policies on ${place}`);
-    return new Route(type, method, kind, bindings, this.parts);
+    const isSkipped = bindings.length === 0 && this.isLeftOut(type, method);
+    return new Route(type, method.name, kind, bindings, isSkipped, this.parts);
+  }
+
+  private isLeftOut(type: Type, { name, origin }: Method): boolean {
+    const except = this.parts.config.requireLimit?.except ?? [];
+    if (except.includes(type.name) || except.includes(`${type.name}.${name}`)) return true;
+    const origins = [origin, ...lineageOf(type).map((owner) => ({ owner }))];
+    return origins.flatMap(declarationsAt).some(({ kind }) => kind === 'skip');
   }
 
   private skippable(name: string, origin: Origin): PolicyEntry {

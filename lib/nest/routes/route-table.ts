@@ -24,9 +24,9 @@ function nameOf(callback: object, instance: object, methods: RoutesByMethod): st
   return [...methods.keys()].find(holds) ?? [marked, ownName].find((name) => methods.has(name));
 }
 
-/** The routes of an app's limited handlers. */
+/** The routes of an app's handlers. */
 export class RouteTable {
-  readonly all: Route[] = [];
+  private readonly routes: Route[] = [];
   /** A class without limits has an entry too, which is `undefined`. */
   private readonly byPrototype = new Map<object, RoutesByMethod | undefined>();
   private readonly inline = new InlinePolicies(this.parts.registry);
@@ -41,9 +41,15 @@ export class RouteTable {
       Reflect.defineMetadata(METHOD_NAME, name, handler);
   }
 
+  /** Scans on first use, because an app may ask before it has started. */
+  get all(): readonly Route[] {
+    if (this.byPrototype.size === 0) this.scan();
+    return this.routes;
+  }
+
   /** Finds no routes for a handler without limits, or of an unknown kind such as a bot's. */
   find(instance: object, callback: object): readonly Route[] {
-    if (this.byPrototype.size === 0) this.scan();
+    if (this.all.length === 0) return [];
     let prototype = Object.getPrototypeOf(instance);
     while (prototype && !this.byPrototype.has(prototype))
       prototype = Object.getPrototypeOf(prototype);
@@ -59,8 +65,8 @@ export class RouteTable {
 
   /** The patterns of the microservice handlers that have limits. */
   limitedPatterns(): unknown[] {
-    if (this.byPrototype.size === 0) this.scan();
-    return this.all.flatMap(({ type, method }) => patternsOf(type.prototype[method]) ?? []);
+    const limited = this.all.filter((route) => route.needsGuard);
+    return limited.flatMap(({ type, method }) => patternsOf(type.prototype[method]) ?? []);
   }
 
   /** Plans the classes that are new since the last scan. */
@@ -70,14 +76,25 @@ export class RouteTable {
     for (const ofValues of [false, true]) {
       const classes = classesIn(this.modules, ofValues).filter(isNew);
       this.inline.nameClasses(classes);
-      for (const appClass of classes) if (isNew(appClass)) this.add(appClass);
+      const controllers = classes.filter((one) => one.isController).map(({ type }) => type);
+      for (const appClass of classes) {
+        // A controller may be a provider too, and as that it has no routes.
+        if (!appClass.isController && controllers.includes(appClass.type)) continue;
+        if (isNew(appClass)) this.add(appClass);
+      }
     }
   }
 
   private add(appClass: AppClass): void {
-    const methods = this.planner.plan(appClass);
-    const routes = [...methods.values()].flat();
-    this.byPrototype.set(appClass.type.prototype, routes.length > 0 ? methods : undefined);
-    this.all.push(...routes);
+    const routes = this.planner.plan(appClass);
+    this.routes.push(...routes);
+    const limited = routes.filter((route) => route.needsGuard);
+    const methods = methodsOf(appClass).map(
+      ({ name }) => [name, limited.filter(({ method }) => method === name)] as const,
+    );
+    this.byPrototype.set(
+      appClass.type.prototype,
+      limited.length > 0 ? new Map(methods) : undefined,
+    );
   }
 }

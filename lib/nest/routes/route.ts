@@ -74,7 +74,7 @@ function hasFirstChoice({ entry }: Binding, checks: readonly PolicyCheck[]): boo
   return checks.some((check) => check.entry === entry && check.identity.kind === kind);
 }
 
-/** The plan for one limited handler on one transport: which policies are decided at which stage. */
+/** The plan for one handler on one transport: which policies are decided at which stage. */
 export class Route {
   readonly place = `${this.type.name}.${this.method}`;
   readonly transportName = transportOf(this.kind);
@@ -101,6 +101,8 @@ export class Route {
     readonly method: string,
     readonly kind: HandlerKind,
     readonly bindings: readonly Binding[],
+    /** Whether it has no policy of its own on purpose. */
+    readonly isSkipped: boolean,
     readonly parts: RouteParts,
   ) {
     const withEdge = kind === 'http' ? [...bindings, ...parts.edge] : bindings;
@@ -110,6 +112,11 @@ export class Route {
     // A live change can give a policy tiers, which moves it to a later stage.
     for (const { entry } of bindings)
       entry.onChange(() => (this.bindingsAt = byPosition(bindings)));
+  }
+
+  /** An edge policy may need the end of a handler that has no policy of its own. */
+  get needsGuard(): boolean {
+    return this.bindings.length > 0 || this.needsEnd;
   }
 
   get startsBeforeGuards(): boolean {

@@ -59,7 +59,8 @@ export function connectGraphql(
 ): void {
   const allOptions = providedAs<GraphqlOptions>(modules, 'GqlModuleOptions');
   for (const options of allOptions) {
-    for (const route of routes) if (route.kind === 'field') requireFieldEnhancers(route, options);
+    for (const route of routes)
+      if (route.kind === 'field' && route.needsGuard) requireFieldEnhancers(route, options);
     keepRequestInContexts(options);
   }
   if (allOptions.length > 0 && adapter?.getType() === 'fastify')

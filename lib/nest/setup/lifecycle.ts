@@ -14,10 +14,11 @@ import { guardGateway, guardUpgrades } from '../edge/handshakes.js';
 import { guardRequests } from '../edge/http-requests.js';
 import { RateLimitGuard } from '../rate-limit.guard.js';
 import { RateLimitInterceptor } from '../rate-limit.interceptor.js';
-import { endpointsIn } from '../routes/endpoints.js';
+import { endpointsOf } from '../routes/endpoints.js';
 import { declarePriorities } from '../routes/priorities.js';
+import type { RouteList } from '../routes/route-list.js';
 import type { RouteTable } from '../routes/route-table.js';
-import { BEYOND_EDGE, ENGINE, ROUTES } from '../tokens.js';
+import { BEYOND_EDGE, ENGINE, ROUTE_LIST, ROUTES } from '../tokens.js';
 import { onGatewayServer } from '../transports/ws.js';
 import { enhancerIn, modulesProviding, providedAs, provideFilter } from './container.js';
 import { hookEnhancers, verifyHook } from './enhancer-hook.js';
@@ -39,6 +40,7 @@ export class Lifecycle {
   constructor(
     @Inject(ENGINE) private readonly engine: Engine,
     @Inject(ROUTES) private readonly routes: RouteTable,
+    @Inject(ROUTE_LIST) private readonly routeList: RouteList,
     @Inject(ExternalContextCreator) private readonly nest: ExternalContextCreator,
     @Inject(ModulesContainer) private readonly modules: ModulesContainer,
     @Inject(HttpAdapterHost) private readonly adapterHost: HttpAdapterHost,
@@ -67,6 +69,7 @@ export class Lifecycle {
   /** Nest calls this before GraphQL builds its resolvers. */
   async onModuleInit(): Promise<void> {
     this.routes.scan();
+    if (this.engine.config.requireLimit) this.routeList.requireLimits();
     this.connectHttp();
     connectGraphql(this.modules, this.routes.all, this.adapterHost.httpAdapter);
     this.warnOfUnusedTiers();
@@ -100,7 +103,12 @@ export class Lifecycle {
     if (!shedder && edge.length === 0) return;
     const exempted = providedAs<Type>(this.modules, BEYOND_EDGE);
     if (shedder || exempted.length > 0) {
-      const endpoints = endpointsIn(this.modules, this.config, httpAdapter.getType());
+      const endpoints = endpointsOf(
+        this.routes.all,
+        this.modules,
+        this.config,
+        httpAdapter.getType(),
+      );
       if (shedder) declarePriorities(shedder, endpoints);
       this.edge.exempt(endpoints, exempted);
     }
