@@ -2,12 +2,15 @@
 --
 -- ARGV   3 the text that marks the caller's entries in the history, then the fields of its overrides
 
-local fields = { unpack(ARGV, 4) }
-if #fields > 0 then
+-- unpack fails at 8,000 values.
+for from = 4, #ARGV, 4000 do
+  local fields = { unpack(ARGV, from, math.min(from + 3999, #ARGV)) }
   redis.call('HDEL', settings, unpack(fields))
   redis.call('HDEL', stamps, unpack(fields))
   redis.call('ZREM', expiries, unpack(fields))
   redis.call('ZREM', removals, unpack(fields))
+end
+if #ARGV > 3 then
   -- With a new version and no list of changes, every instance reads everything again.
   redis.call('DEL', changes)
   redis.call('HINCRBY', settings, '#version', 1)

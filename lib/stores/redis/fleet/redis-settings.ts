@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { LUA } from '../../../generated/lua.js';
 import {
   MAX_HISTORY,
   MAX_SETTINGS,
@@ -11,22 +12,32 @@ import { lruCache } from '../../../util/caches.js';
 import { RateLimitStoreError } from '../../../util/errors.js';
 import { ignore } from '../../../util/maybe-promise.js';
 import type { Clock } from '../../../util/time.js';
+import type { Client } from '../connection/client.js';
 import { BULK } from '../connection/connection.js';
 import type { RedisLink } from '../link.js';
-import {
-  MAX_REMOVALS,
-  SettingsScripts,
-  type Setting,
-  type SyncReply,
-  type Write,
-} from './settings-scripts.js';
 
+/** Removals are remembered, here and in Redis, so that an old snapshot cannot undo them. */
+const MAX_REMOVALS = 100_000;
+/** An instance that is further behind than this reads everything again. */
+const RECENT_CHANGES = 1000;
+const PAGE_SIZE = 1500;
 /** A batch of this size holds Redis for about two milliseconds. */
 const MAX_BATCH_WRITES = 400;
 const MAX_BATCH_LENGTH = 500_000;
 const MAX_LOAD_FAILURES = 3;
 const RESTORING_POLL_MS = 100;
 const MAX_RESTORING_WAIT_MS = 10_000;
+const UNREAD = -1;
+/** In the order of lua/live-head.lua. */
+const KEYS = ['settings', 'changes', 'expiries', 'stamps', 'removals', 'marks', 'history'];
+
+interface Setting extends Pick<SettingWrite, 'field' | 'value'> {
+  /** Orders the changes to one field: Redis's time in microseconds, or 0 if version 0.1 stored it. */
+  readonly stamp: number;
+}
+
+/** A write with a stamp restores an earlier change. */
+type Write = SettingWrite & Partial<Setting>;
 
 interface WaitingWrite extends SettingWrite {
   resolve(result: WriteResult): void;
@@ -45,12 +56,24 @@ function takeBatch<W extends Write>(writes: W[]): W[] {
   return writes.splice(0, fields.size);
 }
 
-function isAhead(known: Setting | undefined, { stamp, value }: Setting): boolean {
-  return !!known && (known.stamp > stamp || (known.stamp === stamp && known.value !== value));
+function argumentsOf(write: Write): (string | number)[] {
+  const { field, value = '', expected, stamp = '', entry = '' } = write;
+  const expiresAt = /"expiresAt":([\d.]+)\}$/.exec(value)?.[1] ?? 0;
+  return [field, value, expected ? (expected.value ?? '') : '*', expiresAt, stamp, entry];
 }
 
-function expiryOf(value = ''): number {
-  return Number(/"expiresAt":([\d.]+)\}$/.exec(value)?.[1] ?? 0);
+/** The scripts reply with JSON, which is much quicker to parse than a reply of as many elements. */
+function parseSettings(json: string): Setting[] {
+  const [fields, values, stamps] = JSON.parse(json) as [string[], ...(string | false)[][]];
+  // Lua writes an empty list as an object.
+  if (!Array.isArray(fields)) return [];
+  return fields
+    .map((field, at) => ({ field, value: values[at] || undefined, stamp: Number(stamps[at]) }))
+    .filter(({ field }) => !field.startsWith('#'));
+}
+
+function isAhead(known: Setting | undefined, { stamp, value }: Setting): boolean {
+  return !!known && (known.stamp > stamp || (known.stamp === stamp && known.value !== value));
 }
 
 /**
@@ -61,18 +84,19 @@ export class RedisSettings implements SharedSettings {
   private readonly present = new Map<string, Setting>();
   private readonly removed = lruCache<Setting>(MAX_REMOVALS);
   private listener: SettingListener | undefined;
-  private readonly scripts: SettingsScripts;
   private readonly waiting: WaitingWrite[] = [];
+  /** The head of the settings, as Redis last gave it. */
+  private head = { version: 0, stamp: 0, isRestoring: false };
+  /** The copy has every change up to this version. */
+  private version = UNREAD;
   private mustRestore = false;
-  private isAnyoneRestoring = false;
   private currentUpdate: Promise<void> = Promise.resolve();
   private nextUpdate: Promise<void> | undefined;
 
   constructor(
     private readonly link: RedisLink,
-    redisClock: Clock,
+    private readonly redisClock: Clock,
   ) {
-    this.scripts = new SettingsScripts(link, redisClock);
     link.channel.on('changed', () => void this.poll().catch(ignore));
   }
 
@@ -107,11 +131,9 @@ export class RedisSettings implements SharedSettings {
 
   async erase(prefix: string, text: string): Promise<void> {
     await this.catchUp();
-    const fields = [...this.present.keys(), ...this.removed.keys()].filter((field) =>
-      field.startsWith(prefix),
-    );
-    await this.scripts.erase(fields, text);
-    if (fields.length === 0) return;
+    const known = [...this.present.keys(), ...this.removed.keys()];
+    const args = [text, ...known.filter((field) => field.startsWith(prefix))];
+    await this.link.connection.run((client) => this.call(client, LUA['live-forget'], args), BULK);
     this.link.channel.announceChange();
     await this.catchUp();
   }
@@ -123,7 +145,7 @@ export class RedisSettings implements SharedSettings {
     while (this.link.connection.ready && failures < MAX_LOAD_FAILURES) {
       try {
         await this.catchUp();
-        if (!this.isAnyoneRestoring || performance.now() > waitUntil) return;
+        if (!this.head.isRestoring || performance.now() > waitUntil) return;
         await sleep(RESTORING_POLL_MS);
       } catch {
         failures++;
@@ -131,8 +153,12 @@ export class RedisSettings implements SharedSettings {
     }
   }
 
+  /** It takes one plain command in the usual case, in which nothing has changed. */
   async poll(): Promise<void> {
-    if (!(await this.scripts.isCurrent())) await this.catchUp();
+    const [version, stamp] = await this.link.connection.run((client) =>
+      client.hmget(this.link.layout.shared('settings'), '#version', '#stamp'),
+    );
+    if (Number(version) !== this.version || Number(stamp) !== this.head.stamp) await this.catchUp();
   }
 
   private remember(setting: Setting): void {
@@ -165,11 +191,10 @@ export class RedisSettings implements SharedSettings {
     if (this.waiting.length > 0) this.catchUp().catch(ignore);
     let results: WriteResult[] = [];
     try {
-      const reply = await this.sync(batch);
-      results = reply.results;
+      results = await this.sync(batch);
       // Instances that import at the same time would otherwise read everything after each batch.
       const canWait = this.waiting.length > 0 && !results.includes('conflict');
-      if (!reply.changes && !canWait) await this.readEverything(reply.version);
+      if (this.version === UNREAD && !canWait) await this.readEverything();
       batch.forEach((write, index) => write.resolve(results[index]));
     } catch (error) {
       // Perhaps only the reply was lost, and idle instances would not look by themselves.
@@ -182,42 +207,73 @@ export class RedisSettings implements SharedSettings {
     }
   }
 
-  private async sync(writes: readonly Write[]): Promise<SyncReply> {
-    const reply = await this.scripts.sync(writes);
-    writes.forEach(({ field, value, stamp = reply.stamp }, index) => {
-      if (reply.results[index] === 'ok') this.remember({ field, value, stamp });
+  /** Calls lua/live-sync.lua, which describes the reply. */
+  private async sync(writes: readonly Write[]): Promise<WriteResult[]> {
+    const { connection, channel, testClock } = this.link;
+    const send = (client: Client, msLeft: number): Promise<string[] | 'late'> => {
+      const now = this.redisClock();
+      const times = [Math.floor(now + msLeft), testClock?.() ?? now];
+      const bounds = [MAX_SETTINGS, MAX_REMOVALS, RECENT_CHANGES, MAX_HISTORY];
+      const args = [...times, ...bounds, ...writes.flatMap(argumentsOf)];
+      return this.call(client, LUA['live-sync'], args);
+    };
+    const isAwaited = writes.some(({ stamp }) => stamp === undefined);
+    const reply = await connection.run(send, isAwaited ? connection.deadlines : BULK);
+    if (reply === 'late') throw new RateLimitStoreError('the change reached Redis too late');
+
+    const [state, headStamp, version, restoring, newStamp, changes, ...results] = reply;
+    this.head = { version: Number(version), stamp: Number(headStamp), isRestoring: !!restoring };
+    this.version = changes ? this.head.version : UNREAD;
+    writes.forEach(({ field, value, stamp = Number(newStamp) }, index) => {
+      if (results[index] === 'ok') this.remember({ field, value, stamp });
     });
-    for (const setting of reply.changes ?? []) this.remember(setting);
-    if (reply.results.includes('ok')) this.link.channel.announceChange();
-    if (reply.state !== 'kept') this.mustRestore = reply.state === 'lost';
-    this.isAnyoneRestoring = reply.isRestoring;
-    return reply;
+    if (changes) for (const setting of parseSettings(changes)) this.remember(setting);
+    if (results.includes('ok')) channel.announceChange();
+    if (state !== 'kept') this.mustRestore = state === 'lost';
+    if (state !== 'kept' && writes[0]?.stamp !== undefined)
+      throw new RateLimitStoreError('Redis lost data as it was restored');
+    return results as WriteResult[];
   }
 
   /** Reads all settings. After a data loss it writes our newer ones back. Otherwise Redis's win. */
-  private async readEverything(version: number): Promise<void> {
+  private async readEverything(): Promise<void> {
+    const { version } = this.head;
     // Removals go first, so that restoring them makes room.
     const unmatched = new Map([...this.removed, ...this.present]);
-    for await (const page of this.scripts.scan()) {
-      for (const stored of page) {
-        if (this.mustRestore && isAhead(unmatched.get(stored.field), stored)) continue;
-        unmatched.delete(stored.field);
-        this.remember(stored);
+    for (const part of ['settings', 'removals']) {
+      for await (const page of this.scan(part)) {
+        for (const stored of page) {
+          if (this.mustRestore && isAhead(unmatched.get(stored.field), stored)) continue;
+          unmatched.delete(stored.field);
+          this.remember(stored);
+        }
       }
     }
     if (this.mustRestore) await this.restore([...unmatched.values()]);
     else for (const field of unmatched.keys()) this.forget(field);
-    this.scripts.version = version;
+    this.version = version;
     await this.sync([]);
   }
 
+  private async *scan(part: string): AsyncIterable<Setting[]> {
+    let cursor = '0';
+    do {
+      const [state, headStamp, nextCursor, page] = await this.link.connection.run(
+        (client) => this.call(client, LUA['live-scan'], [part, cursor, PAGE_SIZE]),
+        BULK,
+      );
+      if (state !== 'kept') throw new RateLimitStoreError('Redis lost data as it was read');
+      this.head.stamp = Number(headStamp);
+      cursor = nextCursor;
+      yield parseSettings(page);
+    } while (cursor !== '0');
+  }
+
   private async restore(settings: Setting[]): Promise<void> {
-    const writes = settings.map((setting) => ({ ...setting, expiresAt: expiryOf(setting.value) }));
     let count = 0;
-    while (writes.length > 0) {
-      const batch = takeBatch(writes);
-      const { state, results } = await this.sync(batch);
-      if (state !== 'kept') throw new RateLimitStoreError('Redis lost data again');
+    while (settings.length > 0) {
+      const batch = takeBatch(settings);
+      const results = await this.sync(batch);
       batch.forEach(({ field }, index) => results[index] === 'full' && this.forget(field));
       count += results.filter((result) => result === 'ok').length;
     }
@@ -228,5 +284,11 @@ export class RedisSettings implements SharedSettings {
     this.link.log.warn(
       `Redis had lost live changes, as after a failover or a restart. This instance has put back ${count}.`,
     );
+  }
+
+  private call(client: Client, script: string, args: (string | number)[]): Promise<string[]> {
+    const keys = KEYS.map((name) => this.link.layout.shared(name));
+    const all = [...keys, this.head.stamp, this.version, ...args];
+    return client.eval(`${LUA['live-head']}\n${script}`, keys.length, ...all) as Promise<string[]>;
   }
 }
