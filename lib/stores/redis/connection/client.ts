@@ -5,7 +5,7 @@ import { mistake } from '../../../util/errors.js';
 export type Client = Redis | Cluster;
 export type RedisSource = OwnOptions | Client;
 
-export interface Credentials {
+interface Credentials {
   /** Default: the one in the URL or the options. */
   username?: string;
   password: string;

@@ -6,7 +6,6 @@ import {
   DISCONNECT_TIMEOUT_MS,
   isCluster,
   type Client,
-  type Credentials,
   type OwnOptions,
 } from './client.js';
 import { Deadlines } from './deadlines.js';
@@ -41,16 +40,6 @@ function hideFromTracing(node: Redis): void {
   };
 }
 
-async function fetchCredentials(ask: Required<OwnOptions>['credentials']): Promise<Credentials> {
-  const given = await credentialsDeadlines
-    .race(async () => ask())
-    .catch((error: unknown) => {
-      throw new Error(`redis.credentials failed: ${causeOf(error)}`);
-    });
-  if (typeof given?.password === 'string' && given.password !== '') return given;
-  throw new Error('redis.credentials gave no { password }');
-}
-
 /** Calls the `credentials` option between the start of each connection and its AUTH. */
 function useFreshCredentials(node: Redis, onPassword: PasswordListener): void {
   const { credentials } = node.options as OwnOptions;
@@ -60,7 +49,14 @@ function useFreshCredentials(node: Redis, onPassword: PasswordListener): void {
   const connect = connector.connect.bind(connector);
   connector.connect = async (...args): Promise<unknown> => {
     connector.connecting = true;
-    const { username = node.options.username, password } = await fetchCredentials(credentials);
+    const given = await credentialsDeadlines
+      .race(async () => credentials())
+      .catch((error: unknown) => {
+        throw new Error(`redis.credentials failed: ${causeOf(error)}`);
+      });
+    const { username = node.options.username, password } = given ?? {};
+    if (typeof password !== 'string' || password === '')
+      throw new Error('redis.credentials gave no { password }');
     if (!connector.connecting) throw new Error('Connection is closed.');
     onPassword(password);
     internals.condition.auth = username ? [username, password] : password;

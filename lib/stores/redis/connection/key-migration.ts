@@ -22,14 +22,8 @@ if ARGV[2] == '-1' then redis.call('SET', KEYS[1], ARGV[1])
 else redis.call('PSETEX', KEYS[1], ARGV[2], ARGV[1]) end
 return 1`;
 
-async function copy(client: Cluster, from: string, to: string, replaces: boolean): Promise<number> {
-  const [counter, ttl] = await Promise.all([client.getBuffer(from), client.pttl(from)]);
-  if (!counter || (ttl <= 0 && ttl !== -1)) return 0;
-  return Number(await client.eval(COPY, 1, to, counter, ttl, Number(replaces)));
-}
-
 /** Spreads a sorted set of keys over those of their hash tags. */
-async function copyMembers(client: Cluster, layout: KeyLayout, name: string): Promise<0> {
+async function copyMembers(client: Cluster, layout: KeyLayout, name: string): Promise<void> {
   for await (const page of client.zscanStream(layout.root + name, { count: KEYS_PER_SCAN })) {
     const copies = (page as string[]).flatMap((member, index) =>
       index % 2 === 0
@@ -38,7 +32,6 @@ async function copyMembers(client: Cluster, layout: KeyLayout, name: string): Pr
     );
     await Promise.all(copies);
   }
-  return 0;
 }
 
 /** Returns how many counters it has copied. The old keys stay, for instances that still use them. */
@@ -48,17 +41,18 @@ async function copyAll(client: Cluster, layout: KeyLayout, replaces: boolean): P
 
   const untagged = layout.pattern.replace(/\*$/, '[^{]*');
   let copied = 0;
+  const copy = async (key: string): Promise<void> => {
+    const name = key.slice(layout.root.length);
+    if (name === CALLERS_KEY || name === EXPIRIES_KEY) return copyMembers(client, layout, name);
+    const prefix = layout.prefixOf(name);
+    if (!prefix) return;
+    const [counter, ttl] = await Promise.all([client.getBuffer(key), client.pttl(key)]);
+    if (!counter || (ttl <= 0 && ttl !== -1)) return;
+    if (await client.eval(COPY, 1, prefix + name, counter, ttl, Number(replaces))) copied++;
+  };
   for (const master of client.nodes('master')) {
-    const scan = master.scanStream({ match: untagged, count: KEYS_PER_SCAN });
-    for await (const keys of scan) {
-      const copies = (keys as string[]).map(async (key) => {
-        const name = key.slice(layout.root.length);
-        if (name === CALLERS_KEY || name === EXPIRIES_KEY) return copyMembers(client, layout, name);
-        const prefix = layout.prefixOf(name);
-        return prefix ? copy(client, key, prefix + name, replaces) : 0;
-      });
-      for (const count of await Promise.all(copies)) copied += count;
-    }
+    for await (const keys of master.scanStream({ match: untagged, count: KEYS_PER_SCAN }))
+      await Promise.all((keys as string[]).map(copy));
   }
   return copied;
 }

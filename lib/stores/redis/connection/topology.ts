@@ -57,33 +57,28 @@ export class Topology {
     if (isCluster(client) || this.kind === 'proxy') return undefined;
     this.kind = 'unknown';
     try {
-      if (await scattersKeys(client, this.layout.root)) await this.useProxy(client);
+      const isProxy = await scattersKeys(client, this.layout.root);
+      if (isProxy && (await scattersKeys(client, this.layout.shared(''))))
+        throw new Error('the proxy spreads keys over its servers without regard to hash tags');
+      if (isProxy) this.useHashTags('proxy', 'a proxy to several servers');
       else this.kind = 'single';
     } catch (error) {
       if (SLOT_ERROR.test(causeOf(error))) return this.useCluster(client);
       // After any other error reply, use the connection: a full Redis still answers reads.
       if (!isReplyError(error) || FATAL_ERROR.test(causeOf(error))) throw error;
     }
-    return undefined;
-  }
-
-  private async useProxy(client: Redis): Promise<void> {
-    if (await scattersKeys(client, this.layout.shared('')))
-      throw new Error('the proxy spreads keys over its servers without regard to hash tags');
-    this.kind = 'proxy';
-    this.useHashTags('a proxy to several servers');
   }
 
   private async useCluster(client: Redis): Promise<Cluster> {
     if (this.layout.ownTag === '')
       throw new Error('the empty braces in keyPrefix turn off the hash tags that a Cluster needs');
     const cluster = clusterBehind(client, await listsOtherNodes(client));
-    this.kind = 'cluster';
-    this.useHashTags('clustered');
+    this.useHashTags('cluster', 'clustered');
     return cluster;
   }
 
-  private useHashTags(description: string): void {
+  private useHashTags(kind: 'proxy' | 'cluster', description: string): void {
+    this.kind = kind;
     // A tag in the app's keyPrefix keeps all keys together already.
     if (this.layout.ownTag) return;
     this.layout.spreadOver(this.hashTags);
