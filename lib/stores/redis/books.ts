@@ -192,14 +192,17 @@ export class Books {
     });
   }
 
-  /** While the slot is still moving, a counter comes back into the set. */
+  /** If the slot is still moving, a counter comes back into the set. */
   private async tidyUnfiled(): Promise<void> {
-    const { unfiled } = this.dispatcher;
-    const tidied = [...unfiled].map(async (counter) => {
-      if (this.dispatcher.isMoving(counter)) return;
-      unfiled.delete(counter);
-      if (!(await this.tidy(counter))) unfiled.add(counter);
-    });
+    const settled = this.dispatcher.queues.filter(
+      (queue) => performance.now() >= queue.migratingUntil,
+    );
+    const tidied = settled.flatMap(({ unfiled }) =>
+      [...unfiled].map(async (counter) => {
+        unfiled.delete(counter);
+        if (!(await this.tidy(counter))) unfiled.add(counter);
+      }),
+    );
     await Promise.all(tidied);
   }
 }

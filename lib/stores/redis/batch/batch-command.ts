@@ -3,11 +3,13 @@
 import { Buffer } from 'node:buffer';
 import { hash } from 'node:crypto';
 import { Command } from 'ioredis';
-import type { Counter } from '../../counters/counter.js';
 import { ARCHIVE, CALLERS_KEY, EXPIRIES_KEY } from '../key-layout.js';
+import type { Batch } from './batch.js';
 
 const NO_ARGUMENTS: string[] = [];
 const CRLF = 0x0d0a;
+/** No policy's name can produce this key. */
+export const PROBE_KEY = 'probe';
 
 /** The start of a command: EVALSHA and the digest, or EVAL and the source if Redis lacks the script. */
 export type EncodedScript = Readonly<Record<'byDigest' | 'withSource', string>>;
@@ -37,21 +39,18 @@ export class BatchCommand {
   /**
    * @param script One of the forms from `encodeScript`.
    * @param prefix The prefix of every key, from `asBytes`.
-   * @param lastKey The key of the batch's record, or of a probe.
-   * @param filed Given if the script needs the keys for filing: the counters whose archives it may need.
    * @param slot The hash slot, by which a Cluster client routes the command.
    */
   constructor(
     script: string,
     prefix: string,
-    counters: readonly Counter[],
-    lastKey: string | undefined,
-    filed: readonly Counter[] | undefined,
+    { counters, record, filed }: Batch,
     argument: Uint8Array,
     readonly slot: number,
     readonly resolve: (reply: unknown) => void,
     private readonly onError: (error: unknown) => void,
   ) {
+    const lastKey = record?.key ?? (counters.length === 0 ? PROBE_KEY : undefined);
     const count =
       counters.length + (lastKey === undefined ? 0 : 1) + (filed ? filed.length + 2 : 0);
     let head = `*${count + 4}\r\n${script}$${count < 10 ? 1 : 2}\r\n${count}\r\n`;
@@ -60,10 +59,8 @@ export class BatchCommand {
     if (lastKey !== undefined)
       head += `$${prefix.length + lastKey.length}\r\n${prefix}${lastKey}\r\n`;
     if (filed) {
-      for (const key of [CALLERS_KEY, EXPIRIES_KEY])
+      for (const key of [CALLERS_KEY, EXPIRIES_KEY, ...filed.map(({ key }) => key + ARCHIVE)])
         head += `$${prefix.length + key.length}\r\n${prefix}${key}\r\n`;
-      for (const { group, name } of filed)
-        head += `$${prefix.length + group.prefix.length + name.length + ARCHIVE.length}\r\n${prefix}${group.prefix}${name}${ARCHIVE}\r\n`;
     }
     head += `$${argument.length}\r\n`;
 

@@ -6,7 +6,7 @@ import type { Counter } from '../../counters/counter.js';
 import { CONNECTION_LOST } from '../connection/connection.js';
 import { Timeout, type Deadline } from '../connection/deadlines.js';
 import type { RedisLink } from '../link.js';
-import { asBytes, BatchCommand, type EncodedScript } from './batch-command.js';
+import { asBytes, BatchCommand, PROBE_KEY, type EncodedScript } from './batch-command.js';
 import { Batch, MAX_LOAD } from './batch.js';
 import { Breaker } from './breaker.js';
 import { SlotMoving, type Operation } from './operation.js';
@@ -20,27 +20,26 @@ const SLOT_MOVING = /TRYAGAIN|Too many Cluster redirections|non local key/;
 /** How long operations go one by one after the Cluster has said that the queue's hash slot is moving. */
 const MIGRATION_MS = 500;
 const CONNECTION_POLL_MS = 5;
-/** No policy's name can produce this key. */
-const PROBE_KEY = 'probe';
+const MAX_UNFILED = 1_000_000;
 
 /** Gathers the operations for one hash slot, and sends them in batches. */
 export class BatchQueue {
   readonly clock = new RedisClock();
   readonly breaker: Breaker;
   readonly records: Records;
+  /** The counters that were charged while the hash slot moved, and may be missing from reports. */
+  readonly unfiled = new Set<Counter>();
   migratingUntil = 0;
   private readonly prefixBytes: string;
   private readonly hashSlot: number;
   private batch: Batch | undefined;
   private isAbandoned = false;
 
-  /** @param onUnfiled Hears of a counter with past usage that is sent without the keys to file it. */
   constructor(
     readonly keyPrefix: string,
     private readonly link: RedisLink,
     private readonly script: EncodedScript,
     private readonly health: StoreHealth,
-    private readonly onUnfiled: (counter: Counter) => void,
   ) {
     this.breaker = new Breaker((batch) => this.send(batch), health);
     this.records = new Records(link.connection, keyPrefix);
@@ -79,7 +78,7 @@ export class BatchQueue {
     if (operation.checks.length > 1) return operation.failSoon(new SlotMoving());
     const batch = new Batch();
     batch.add(operation);
-    if (batch.filed?.length) this.onUnfiled(batch.counters[0]);
+    if (batch.filed?.length && this.unfiled.size < MAX_UNFILED) this.unfiled.add(batch.counters[0]);
     batch.filed = undefined;
     this.send(batch);
   }
@@ -109,9 +108,7 @@ export class BatchQueue {
     const command = new BatchCommand(
       withSource ? this.script.withSource : this.script.byDigest,
       this.prefixBytes,
-      batch.counters,
-      batch.record?.key ?? (batch.size === 0 ? PROBE_KEY : undefined),
-      batch.filed,
+      batch,
       packBatch(batch, now, Math.floor(now + msLeft) - 1, lostTouchAt, testClock?.()),
       this.hashSlot,
       this.receive.bind(this, batch, deadline),
@@ -190,7 +187,7 @@ export class BatchQueue {
     // Update the breaker first, since the failed operations may be retried at once. One timeout opens
     // it, because each further one would delay requests as long. An error reply only starts a probe.
     const isDisconnected = !connection.ready && !connection.isReconnecting;
-    if (failure instanceof Timeout || isDisconnected) this.breaker.open(failure);
+    if (failure instanceof Timeout || isDisconnected) this.breaker.failure = failure;
     else if (!this.breaker.failure && !this.isAbandoned) void this.breaker.probe();
     batch.fail(failure, inquiry);
     this.health.observe(batch.operations);

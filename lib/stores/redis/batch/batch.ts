@@ -1,6 +1,5 @@
-import { splitSpending, type Credits } from '../../../model/credits.js';
+import { splitSpending } from '../../../model/credits.js';
 import { MAX_REQUEST_WEIGHT, type Limit } from '../../../model/limit.js';
-import type { Check } from '../../check.js';
 import type { Counter } from '../../counters/counter.js';
 import {
   Action,
@@ -27,10 +26,6 @@ function isLoneConsume({ action, checks }: Operation): boolean {
   return action === Action.consume && checks.length === 1;
 }
 
-function ownSpending({ credits }: Check, cost: number): Credits | undefined {
-  return credits && splitSpending(credits, cost)[1];
-}
-
 /** If all of the repeats fit, Redis answers only the last. The earlier answers follow from that one. */
 function readRepeated(reply: Reply, operations: readonly Operation[]): boolean {
   if (reply.skip(ONE_BY_ONE)) return operations.every(({ checks }) => reply.answer(checks[0]));
@@ -40,7 +35,8 @@ function readRepeated(reply: Reply, operations: readonly Operation[]): boolean {
     operations[index].checks[0].answerBefore(last, later * last.cost, later);
   if (!last.credits) return true;
   // So far each has the credits that were spent up to it. It must be able to refund only its own.
-  for (const { checks } of operations) checks[0].credits = ownSpending(checks[0], last.cost);
+  for (const { checks } of operations)
+    checks[0].credits &&= splitSpending(checks[0].credits, last.cost)[1];
   return true;
 }
 
@@ -66,7 +62,7 @@ export class Batch {
   /** Whether it was sent before, on a connection that was lost. That attempt may have run. */
   isResent = false;
   /** Tells the sender of a probe or an inquiry that it has ended. */
-  onEnd: (() => void) | undefined = undefined;
+  onEnd: ((failure: Error | undefined) => void) | undefined = undefined;
   load = 0;
   private weight = 0;
   /** For each counter, its hash slot and the latest operation that touches it. */
@@ -159,7 +155,7 @@ export class Batch {
       if (operation.repeats) for (const repeat of operation.repeats) repeat.end();
       else operation.end();
     }
-    this.onEnd?.();
+    this.onEnd?.(this.failure);
   }
 
   private file(counter: Counter): void {

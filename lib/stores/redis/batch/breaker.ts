@@ -1,4 +1,3 @@
-import { ignore } from '../../../util/maybe-promise.js';
 import { Batch } from './batch.js';
 import type { StoreHealth } from './store-health.js';
 
@@ -18,45 +17,36 @@ export class Breaker {
     private readonly health: StoreHealth,
   ) {}
 
-  open(failure: Error): void {
-    this.failure = failure;
-    this.health.update();
-  }
-
   /** Tests Redis, and opens or closes the breaker. It never rejects. */
   probe(): Promise<void> {
-    this.probing ??= this.test()
-      .then(ignore, (error: Error) => error)
-      .then((failure) => {
-        const hasRecovered = this.failure !== undefined && !failure;
-        this.probing = undefined;
-        this.failure = failure;
-        this.health.probed(!failure);
-        if (hasRecovered) this.health.announceRecovery();
-      });
-    return this.probing;
+    return (this.probing ??= this.test());
   }
 
   private async test(): Promise<void> {
     // For an empty batch without a record, the script tries every kind of write.
-    await this.run(new Batch());
-    while (this.unconfirmed.size > 0) {
+    let failure = await this.run(new Batch());
+    while (!failure && this.unconfirmed.size > 0) {
       const inquiries = [...this.unconfirmed.keys()].map((lost) => this.inquireAbout(lost));
-      // Fail only when all have ended. A second inquiry about one batch would free its record twice.
-      await Promise.allSettled(inquiries);
-      await Promise.all(inquiries);
+      failure = (await Promise.all(inquiries)).find(Boolean);
     }
+    const hasRecovered = this.failure !== undefined && !failure;
+    this.probing = undefined;
+    this.failure = failure;
+    this.health.probed(!failure);
+    if (hasRecovered) this.health.announceRecovery();
   }
 
-  private async inquireAbout(lost: Batch): Promise<void> {
-    await this.run(new Batch(lost));
+  private async inquireAbout(lost: Batch): Promise<Error | undefined> {
+    const failure = await this.run(new Batch(lost));
+    if (failure) return failure;
     this.unconfirmed.get(lost)?.(true);
     this.unconfirmed.delete(lost);
   }
 
-  private run(batch: Batch): Promise<void> {
-    return new Promise((resolve, reject) => {
-      batch.onEnd = (): void => (batch.failure ? reject(batch.failure) : resolve());
+  /** Resolves to the batch's failure, if it has one. */
+  private run(batch: Batch): Promise<Error | undefined> {
+    return new Promise((resolve) => {
+      batch.onEnd = resolve;
       this.send(batch);
     });
   }

@@ -12,15 +12,11 @@ import { decisionScript } from './decision-script.js';
 import { SlotMoving, type Operation } from './operation.js';
 import { StoreHealth } from './store-health.js';
 
-const MAX_UNFILED = 1_000_000;
-
 /** Sends operations to Redis: through one queue for a single server, or one for each hash tag on Cluster. */
 export class Dispatcher {
   readonly health: StoreHealth;
-  /** The counters that were charged while their hash slot moved, and may be missing from reports. */
-  readonly unfiled = new Set<Counter>();
+  queues: readonly BatchQueue[];
   private readonly script: EncodedScript;
-  private queues: BatchQueue[];
   private starting: Promise<void> | undefined;
   private isStarted = false;
   private isFlushScheduled = false;
@@ -93,10 +89,6 @@ export class Dispatcher {
     return this.of(counter).breaker.failure !== undefined;
   }
 
-  isMoving(counter: Counter): boolean {
-    return performance.now() < this.of(counter).migratingUntil;
-  }
-
   /** The operation's checks must share a queue. The operations of one turn of the event loop leave together. */
   submit(operation: Operation): void {
     if (!this.isStarted) return void this.submitOnceStarted(operation);
@@ -128,11 +120,7 @@ export class Dispatcher {
 
   private createQueues(): BatchQueue[] {
     const { link, script, health } = this;
-    const onUnfiled = (counter: Counter): unknown =>
-      this.unfiled.size < MAX_UNFILED && this.unfiled.add(counter);
-    return link.layout.tagPrefixes.map(
-      (prefix) => new BatchQueue(prefix, link, script, health, onUnfiled),
-    );
+    return link.layout.tagPrefixes.map((prefix) => new BatchQueue(prefix, link, script, health));
   }
 
   /** An operation's queue is not known before the topology is. The wait for that counts toward its timeout. */

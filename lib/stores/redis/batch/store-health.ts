@@ -15,7 +15,6 @@ interface PolicyFailure {
   readonly at: number;
   /** Whether probes miss this fault, so that only the policy's own decisions can show its end. */
   readonly escapesProbes: boolean;
-  hasProbePassed: boolean;
 }
 
 /**
@@ -29,6 +28,7 @@ export class StoreHealth extends EventEmitter<{ recovered: [] }> {
   lostTouchAt = 0;
   /** The latest failure of each policy that has failed lately. */
   readonly failures = new Map<string, PolicyFailure>();
+  private probePassedAt = 0;
   private readonly announced = new Set<StoreFault>();
 
   /** @param outage Returns the failure of an open breaker, if there is one. */
@@ -47,8 +47,8 @@ export class StoreHealth extends EventEmitter<{ recovered: [] }> {
 
   probed(passed: boolean): void {
     // A failed probe explains the failed decisions, and a later probe will show when that is over.
-    if (!passed) this.failures.clear();
-    for (const failure of this.failures.values()) failure.hasProbePassed = true;
+    if (passed) this.probePassedAt = performance.now();
+    else this.failures.clear();
     this.update();
   }
 
@@ -60,11 +60,9 @@ export class StoreHealth extends EventEmitter<{ recovered: [] }> {
       for (const { rule } of checks) {
         const earlier = this.failures.get(rule.policy);
         if (failure) {
-          const isRepeat =
-            earlier !== undefined && (earlier.hasProbePassed || earlier.escapesProbes);
+          const isRepeat = !!earlier && (earlier.escapesProbes || earlier.at < this.probePassedAt);
           const escapesProbes = isRepeat || failure instanceof AlgorithmFailure;
-          const cause = failure.message;
-          this.failures.set(rule.policy, { cause, at: now, escapesProbes, hasProbePassed: false });
+          this.failures.set(rule.policy, { cause: failure.message, at: now, escapesProbes });
         } else if (earlier && now - earlier.at >= CALM_MS) this.failures.delete(rule.policy);
       }
     }

@@ -11,7 +11,7 @@ const MAX_BACKOFF_MS = 30_000;
 /** Decides when counters are written back. Those that are due together share a bucket and a timer. */
 export class Schedule {
   /** By the time at which they are due. */
-  private readonly buckets = new Map<number, { counters: Counter[]; timer: NodeJS.Timeout }>();
+  private readonly buckets = new Map<number, Counter[]>();
   private readonly due: Counter[][] = [];
   private retries: Counter[] = [];
   private retryTimer: NodeJS.Timeout | undefined;
@@ -33,12 +33,9 @@ export class Schedule {
     const now = performance.now();
     const dueAt = alignDown(now + delayMs, Math.ceil(delayMs / BUCKETS_PER_DELAY));
     const bucket = this.buckets.get(dueAt);
-    if (bucket) {
-      bucket.counters.push(counter);
-    } else {
-      const timer = runAfter(Math.floor(dueAt - now), () => this.release(dueAt));
-      this.buckets.set(dueAt, { counters: [counter], timer });
-    }
+    if (bucket) return void bucket.push(counter);
+    this.buckets.set(dueAt, [counter]);
+    runAfter(Math.floor(dueAt - now), () => this.release(dueAt));
   }
 
   next(): Counter | undefined {
@@ -83,10 +80,8 @@ export class Schedule {
 
   private release(dueAt: number): void {
     const bucket = this.buckets.get(dueAt);
-    if (!bucket) return;
     this.buckets.delete(dueAt);
-    clearTimeout(bucket.timer);
-    this.enqueue(bucket.counters);
+    if (bucket) this.enqueue(bucket);
   }
 
   /** Reversed, since `next` takes from the end. */

@@ -1,7 +1,6 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Clock } from '../../../util/time.js';
 import { Check } from '../../check.js';
-import type { CounterTable } from '../../counters/counter-table.js';
 import type { Counter } from '../../counters/counter.js';
 import type { Dispatcher } from '../batch/dispatcher.js';
 import {
@@ -28,37 +27,6 @@ interface WriteBackListener {
   answered(operation: Operation, isComplete: boolean): void;
   /** A use that `sync` has admitted cannot be sent now, so the outage mode has to count it. */
   overdue(counter: Counter, use: PendingWrite): void;
-}
-
-/** Returns undefined for a refund that has to wait until Redis has confirmed its charge. */
-function operationFor(
-  counter: Counter,
-  write: PendingWrite,
-  now: number,
-  table: CounterTable,
-  onEnd: (operation: Operation) => void,
-): Operation | undefined {
-  const { rule, refunds, cost, slots, at, blockedUntil, pauses, uses, id } = write;
-  const check = new Check(counter, rule, refunds?.cost ?? 0);
-  const checks = withIdKey(check, id?.key, table);
-  if (!refunds) {
-    check.chargedAt = write.chargedAt ?? at;
-    const paid = write.creditsOwed(now);
-    const settlement = { cost, slots, blockedUntil, pauses, paid, madeAt: at, uses, id };
-    const action = write.resets ? Action.clear : actionFor(check, settlement);
-    return new Operation(action, checks, onEnd, settlement, check);
-  }
-  const { charge, paid } = refunds;
-  const ref = charge instanceof PendingWrite ? charge.refForRefund(-cost, paid) : charge;
-  if (!ref) return undefined;
-  refunds.charge = ref;
-  return new Operation(
-    Action.settle,
-    checks,
-    onEnd,
-    { cost, slots, id },
-    check.unanswered().moveTo(ref),
-  );
 }
 
 /**
@@ -131,9 +99,7 @@ export class WriteBack {
     let sent = 0;
     for (const write of counter.pending ?? []) {
       if (write.state !== 'waiting') continue;
-      const operation = operationFor(counter, write, now, this.journal.table, (ended) =>
-        this.ended(counter, write, ended),
-      );
+      const operation = this.operationFor(counter, write, now);
       if (!operation) continue;
       write.state = 'sent';
       this.inFlight++;
@@ -174,6 +140,27 @@ export class WriteBack {
     }
     this.state = 'closed';
     journal.reportDropped(journal.clear(this.clock()), 'the instance is closing without Redis');
+  }
+
+  /** Returns undefined for a refund that has to wait until Redis has confirmed its charge. */
+  private operationFor(counter: Counter, write: PendingWrite, now: number): Operation | undefined {
+    const { rule, refunds, cost, slots, at, blockedUntil, pauses, uses, id } = write;
+    const check = new Check(counter, rule, refunds?.cost ?? 0);
+    const checks = withIdKey(check, id?.key, this.journal.table);
+    const onEnd = (operation: Operation): void => this.ended(counter, write, operation);
+    if (!refunds) {
+      check.chargedAt = write.chargedAt ?? at;
+      const paid = write.creditsOwed(now);
+      const settlement = { cost, slots, blockedUntil, pauses, paid, madeAt: at, uses, id };
+      const action = write.resets ? Action.clear : actionFor(check, settlement);
+      return new Operation(action, checks, onEnd, settlement, check);
+    }
+    const { charge, paid } = refunds;
+    const ref = charge instanceof PendingWrite ? charge.refForRefund(-cost, paid) : charge;
+    if (!ref) return undefined;
+    refunds.charge = ref;
+    const refunded = check.unanswered().moveTo(ref);
+    return new Operation(Action.settle, checks, onEnd, { cost, slots, id }, refunded);
   }
 
   private sendDue(): void {
