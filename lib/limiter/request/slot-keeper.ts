@@ -26,7 +26,6 @@ export interface HeldSlot {
 export class SlotKeeper {
   /** Sorted by `renewAt`. */
   private readonly renewals = new Set<HeldSlot>();
-  private readonly byKey = new Map<string, Set<HeldSlot>>();
   private closed = false;
   private nextRenewalAt = Infinity;
   private timer: NodeJS.Timeout | undefined;
@@ -45,12 +44,8 @@ export class SlotKeeper {
       void this.release(slot);
       return undefined;
     }
-    if (this.renewals.size < MAX_RENEWED_SLOTS) {
-      this.renewals.add(slot);
-      this.byKey.set(key, (this.byKey.get(key) ?? new Set<HeldSlot>()).add(slot));
-    } else {
-      this.warn(TOO_MANY, TOO_MANY);
-    }
+    if (this.renewals.size < MAX_RENEWED_SLOTS) this.renewals.add(slot);
+    else this.warn(TOO_MANY, TOO_MANY);
     this.nextRenewalAt = Math.min(this.nextRenewalAt, slot.renewAt);
     this.timer ??= runEvery(TICK_MS, () => this.renewDue());
     return slot;
@@ -58,25 +53,23 @@ export class SlotKeeper {
 
   release(slot: HeldSlot | undefined): MaybePromise<unknown> {
     if (!slot) return undefined;
-    const { latest, key } = slot;
+    const { latest } = slot;
     slot.latest = undefined;
     this.renewals.delete(slot);
-    const others = this.byKey.get(key);
-    if (others?.delete(slot) && others.size === 0) this.byKey.delete(key);
     return this.giveBack(latest);
+  }
+
+  async releaseAll(): Promise<void> {
+    await Promise.all([...this.renewals].map(async (slot) => this.release(slot)));
   }
 
   /** Stops renewing the slots that a reset has freed. Slots taken since the reset stay. */
   async dropAfterReset(key: string): Promise<void> {
-    const slots = [...(this.byKey.get(key) ?? [])];
+    const slots = [...this.renewals].filter((slot) => slot.key === key);
     if (slots.length === 0) return;
-    for (const slot of slots) this.renewals.delete(slot);
     const { generation, source } = await this.store.peek(slots[0].first.unanswered());
-    for (const slot of slots) {
-      const isNewer = source === 'store' && slot.first.generation === generation;
-      if (isNewer && slot.latest) this.renewals.add(slot);
-      else void this.release(slot);
-    }
+    for (const slot of slots)
+      if (source !== 'store' || slot.first.generation !== generation) void this.release(slot);
   }
 
   /** Also runs before each concurrency check, in case the clock has jumped and the timer is late. */
@@ -101,10 +94,10 @@ export class SlotKeeper {
     this.renewDue();
   }
 
-  async close(): Promise<void> {
+  close(): Promise<void> {
     this.closed = true;
     clearInterval(this.timer);
-    await Promise.all([...this.renewals].map(async (slot) => this.release(slot)));
+    return this.releaseAll();
   }
 
   /** Takes the new slot before it gives back the old, so that no other request can take it. */

@@ -36,7 +36,7 @@ const CALENDAR_WINDOWS = {
 const IN_YEARS = /(?:\b|\d)(?:y|yrs?|years?)\b/i;
 const RATE = /^([^/]+?)\s*(?:(?:req(?:uest)?s?|calls?|r)\s*)?(?:\/|\bper\b)\s*(.+)$/i;
 /** A comma after a unit separates limits. One between digits groups thousands. */
-const BETWEEN_LIMITS = /(?<=[a-z]\s*)[,;]/i;
+export const BETWEEN_LIMITS = /(?<=[a-z]\s*)[,;]/i;
 /** The fields that only one of the built-in algorithms has. */
 const ALGORITHM_FIELDS = [
   ['burst', 'token-bucket'],
