@@ -1,11 +1,13 @@
-import { Identity, idOf } from '../model/identity.js';
+import { detached, Identity, idsOfNames } from '../model/identity.js';
+import { lruCache } from '../util/caches.js';
+import { causeOf } from '../util/errors.js';
 import type { Warn } from '../util/log.js';
 import type { MaybePromise } from '../util/maybe-promise.js';
 import { tierName } from '../policy/parse/policy-fields.js';
 import type { ApiKeyAccount, CallerSource } from './caller.js';
 import type { IdentifyConfig } from './identify-config.js';
-import { ID_FORMS, idText, isNothing, kindOfValue } from './ids.js';
-import type { LookupCache } from './lookup-cache.js';
+import { parseId } from './ids.js';
+import { MAX_ENTRIES, type LookupCache } from './lookup-cache.js';
 import type { Lookup } from './lookup.js';
 
 /** A verified API key. */
@@ -18,30 +20,16 @@ export interface Account {
   readonly tier: string | undefined;
 }
 
-export function accountOf(key: string, answer: unknown): Account | undefined {
-  // An empty list is a query that found no rows.
-  if (!answer || (Array.isArray(answer) && answer.length === 0)) return undefined;
-  const given = answer as Partial<ApiKeyAccount>;
-  const id = idText(given.id) ?? key;
-  const shownId = id.includes(key) || (id.length >= 16 && key.includes(id)) ? undefined : id;
-  const org = idText(given.org ?? given.orgId);
-  return {
-    identity: Identity.of('apiKey', id, shownId),
-    id,
-    shownId,
-    org,
-    tier: tierName(given.tier),
-  };
-}
-
-/** The ids under which a key, its account and its organisation are refreshed. */
-export function idsOfKey(key: string, account: Account | undefined): string[] {
-  const org = account?.org === undefined ? [] : [idOf('org', account.org)];
-  return [idOf('apiKey', key), ...(account ? [account.identity.id] : []), ...org];
+export function accountOf(id: string, isShown = false, org?: string, tier?: string): Account {
+  const shownId = isShown ? id : undefined;
+  return { identity: Identity.of('apiKey', id, shownId), id, shownId, org, tier };
 }
 
 /** Finds the account behind an API key. */
 export class Accounts {
+  /** By the id of the account's identity. */
+  private readonly latestKeys = lruCache<string>(MAX_ENTRIES);
+
   constructor(
     private readonly verify: IdentifyConfig['apiKey']['verify'],
     private readonly cache: LookupCache<Account>,
@@ -49,16 +37,23 @@ export class Accounts {
   ) {}
 
   of(source: CallerSource): MaybePromise<Account | undefined> {
-    if (source.account !== undefined) return accountOf(source.account, true);
+    if (source.account !== undefined) return accountOf(source.account, this.verify !== false);
     if (this.verify !== false) return this.lookUp(source)?.value;
     const key = source.apiKey();
-    return key === undefined ? undefined : accountOf(key, true);
+    return key === undefined ? undefined : accountOf(key);
   }
 
   /** Reads only the cache, since a refused request must not be able to cause a look-up. */
   known(source: CallerSource): Account | undefined {
     const key = this.verify && source.apiKey();
     return key ? this.cache.peek(key) : undefined;
+  }
+
+  /** The key that `verify` last accepted for an account, if it is still cached. Never show the key. */
+  latestOf(callerId: string): { key: string; account: Account } | undefined {
+    const key = this.latestKeys.get(callerId);
+    const account = key && this.cache.peek(key);
+    return account && account.identity.id === callerId ? { key, account } : undefined;
   }
 
   lookUp(source: CallerSource): Lookup<Account> | undefined {
@@ -69,18 +64,30 @@ export class Accounts {
       key,
       load: () => verify(key),
       parse: (answer) => this.parse(key, answer),
-      callerIds: (account) => idsOfKey(key, account),
+      callerIds: (account) =>
+        idsOfNames({ apiKey: key }, { apiKey: account?.id, org: account?.org }),
       secret: key,
     });
   }
 
   private parse(key: string, answer: unknown): Account | undefined {
-    for (const field of ['id', 'org', 'orgId'] as const) {
-      const value = (answer as Partial<ApiKeyAccount> | undefined)?.[field];
-      if (isNothing(value) || idText(value) !== undefined) continue;
-      const topic = `identify.apiKey.verify gave an ${field} that is ignored`;
-      this.warn(`${topic}, since it is ${kindOfValue(value)}. Give ${ID_FORMS}.`, topic);
+    // An empty list is a query that found no rows.
+    if (!answer || (Array.isArray(answer) && answer.length === 0)) return undefined;
+    const given = answer as Partial<ApiKeyAccount>;
+    const id = this.idIn(given.id, 'id') ?? key;
+    const org = this.idIn(given.org ?? given.orgId, 'org');
+    const showsKey = id.includes(key) || (id.length >= 16 && key.includes(id));
+    const account = accountOf(id, !showsKey, org, tierName(given.tier));
+    this.latestKeys.set(account.identity.id, detached(key));
+    return account;
+  }
+
+  private idIn(value: unknown, field: string): string | undefined {
+    const place = `The ${field} from identify.apiKey.verify`;
+    try {
+      return parseId(value, place);
+    } catch (error) {
+      return void this.warn(`${causeOf(error)} It is ignored.`, place);
     }
-    return accountOf(key, answer);
   }
 }

@@ -1,12 +1,15 @@
+import { readFileSync } from 'node:fs';
 import { validateHeaderName } from 'node:http';
-import { mistake } from '../util/errors.js';
+import { Reader, type CountryResponse } from 'mmdb-lib';
+import { causeOf, mistake } from '../util/errors.js';
 import { parseObject, required, withDefault, type ParsedObject } from '../util/parse-object.js';
 import { isRecord, parseFunction } from '../util/parse-values.js';
 import type { CountryLookup, IdentifyOptions } from './caller.js';
-import { openCountryDatabase } from './country-database.js';
 import { idText } from './ids.js';
 
 type ApiKeyOptions = NonNullable<IdentifyOptions['apiKey']>;
+/** MaxMind and DB-IP have `country.iso_code`. ip-location-db and IPinfo have `country_code`. */
+type CountryRecord = CountryResponse & { country_code?: string };
 
 function parseHeader(value: unknown, place: string): string {
   try {
@@ -30,12 +33,24 @@ function parseApiKey(value: ApiKeyOptions, place: string): ApiKeyOptions & { hea
   });
 }
 
+/** Reads a MaxMind-format file into memory. */
+function parseMmdb(path: unknown, place: string): CountryLookup {
+  try {
+    const reader = new Reader<CountryRecord>(readFileSync(String(path).trim()));
+    return (ip) => {
+      // An IPv4 database would answer for the first 32 bits of an IPv6 address.
+      const record = reader.metadata.ipVersion === 4 && ip.includes(':') ? null : reader.get(ip);
+      return record?.country?.iso_code ?? record?.country_code ?? '';
+    };
+  } catch (error) {
+    const fix = `it cannot be read as a MaxMind database (${causeOf(error)}). Give the path of an unpacked .mmdb file.`;
+    throw mistake(place, path, fix);
+  }
+}
+
 function parseCountry(value: unknown, place: string): { header?: string; lookUp?: CountryLookup } {
   if (typeof value === 'function') return { lookUp: value as CountryLookup };
-  const { header, mmdb } = parseObject(value, place, {
-    header: parseHeader,
-    mmdb: openCountryDatabase,
-  });
+  const { header, mmdb } = parseObject(value, place, { header: parseHeader, mmdb: parseMmdb });
   if (header || mmdb) return { header, lookUp: mmdb };
   throw mistake(place, value, 'give { header }, { mmdb } or a function.');
 }

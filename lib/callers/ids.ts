@@ -1,12 +1,11 @@
 // Turns the values that name a caller into text.
+import { RateLimitConfigError } from '../util/errors.js';
 
 /** A string, a number, or an object whose `toString` gives its value, such as an ObjectId. */
 export type Id = string | number | bigint | object;
 
 /** Databases and mail servers ignore these characters when they compare names. */
 const INVISIBLE = /[\p{Default_Ignorable_Code_Point}\p{Control}]/gu;
-
-export const ID_FORMS = 'a string, a number, or an object whose toString gives its value';
 
 /** True for what a function gives when it has found nobody, as in `req.user && req.user.id`. */
 export function isNothing(value: unknown): boolean {
@@ -28,8 +27,15 @@ export function idText(value: unknown): string | undefined {
   return Number.isFinite(value) || typeof value === 'bigint' ? String(value) : undefined;
 }
 
-/** Describes a value in an error message without showing it, since it may hold a secret. */
-export function kindOfValue(value: unknown): string {
+/** Like `idText`, but throws for a wrong value. The error leaves it out, since it may hold a secret. */
+export function parseId(value: unknown, place = 'Its answer'): string | undefined {
+  const id = idText(value);
+  if (id !== undefined || isNothing(value)) return id;
+  const fix = 'give a string, a number, or an object whose toString gives its value.';
+  throw new RateLimitConfigError(`${place} is ${kindOfValue(value)}: ${fix}`);
+}
+
+function kindOfValue(value: unknown): string {
   if (Array.isArray(value)) return 'an array';
   if (typeof value === 'object') return 'an object';
   return typeof value === 'number' ? String(value) : `a ${typeof value}`;

@@ -7,7 +7,7 @@ import type { Clock } from '../util/time.js';
 import { Lookup } from './lookup.js';
 import type { Refreshes } from './refreshes.js';
 
-const MAX_ENTRIES = 50_000;
+export const MAX_ENTRIES = 50_000;
 const MAX_KEY_LENGTH = 256;
 const MAX_IN_FLIGHT = 10_000;
 const RETRY_AFTER_ERROR_MS = 1000;

@@ -99,11 +99,14 @@ export class PlanLookup {
       if (!hasPlan && !asksTier) return withTier();
 
       return andThen(this.factsOf(source, identity, account), (caller) =>
-        andThen(hasPlan && this.planOf(entry, caller, identity, counter, lookups), (plan) => {
-          if (plan) return { plan, tier: undefined, lookups };
-          if (!asksTier) return withTier();
-          return andThen(this.tierOf(source, caller, identity, lookups), withTier);
-        }),
+        andThen(
+          hasPlan && this.planOf(entry, source, caller, identity, counter, lookups),
+          (plan) => {
+            if (plan) return { plan, tier: undefined, lookups };
+            if (!asksTier) return withTier();
+            return andThen(this.tierOf(source, caller, identity, lookups), withTier);
+          },
+        ),
       );
     });
   }
@@ -147,6 +150,7 @@ export class PlanLookup {
 
   private planOf(
     entry: PolicyEntry,
+    source: CallerSource,
     caller: KnownCaller,
     identity: Identity,
     counter: LookupHolder,
@@ -169,6 +173,7 @@ export class PlanLookup {
       parse: (answer, previous) =>
         isNothing(answer) ? undefined : Plan.of(answer, entry.current, previous),
       callerIds: () => idsOf(caller, identity),
+      secret: caller.apiKey && source.apiKey(),
     });
   }
 }

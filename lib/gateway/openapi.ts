@@ -51,9 +51,9 @@ const CALLER_FACTS = {
   apiKey: id('It is verified as that of a request would be.'),
   account: id('In place of a key: the id that verify gives for it.'),
   ip: text(),
+  id: text('In place of the others: a caller as an event shows it.'),
   country: text('A two-letter ISO 3166 code.'),
   tier: text(),
-  id: text('In place of the others: a caller as an event shows it.'),
 };
 
 const SCHEMAS = {

@@ -1,7 +1,7 @@
 import type { Address } from '../callers/addresses.js';
 import { UnclearCaller, type CallerSource } from '../callers/caller.js';
 import type { Callers } from '../callers/callers.js';
-import { bareKey, ID_FORMS, idText, isNothing, kindOfValue } from '../callers/ids.js';
+import { bareKey, idText, parseId } from '../callers/ids.js';
 import { Identity } from '../model/identity.js';
 import { MAX_QUOTA } from '../model/limit.js';
 import { costIn, isTentative, Level, type Binding, type Stage } from '../policy/binding.js';
@@ -29,12 +29,6 @@ export interface CallerTools {
 interface UserHolder {
   readonly user?: Record<string, unknown>;
   readonly raw?: UserHolder;
-}
-
-function idIn(answer: unknown): string | undefined {
-  const id = idText(answer);
-  if (id !== undefined || isNothing(answer)) return id;
-  throw new TypeError(`it gave ${kindOfValue(answer)}, and an id is ${ID_FORMS}`);
 }
 
 /** Finds the caller of a request on any transport, from the request and the app's functions. */
@@ -85,7 +79,8 @@ export class RequestCaller implements CallerSource {
 
   user(): MaybePromise<string | undefined> {
     const find = this.tools.callers.config.identify.user;
-    if (find) return this.ask(find, idIn, (error) => this.failed('identify.user', error, NO_USER));
+    if (find)
+      return this.ask(find, parseId, (error) => this.failed('identify.user', error, NO_USER));
     const user = this.userObject;
     if (!user) return undefined;
     try {
@@ -99,9 +94,9 @@ export class RequestCaller implements CallerSource {
 
   org(): MaybePromise<string | undefined> {
     const find = this.tools.callers.config.identify.org;
-    if (find) return this.ask(find, idIn, (error) => this.failed('identify.org', error, NO_ORG));
+    if (find) return this.ask(find, parseId, (error) => this.failed('identify.org', error, NO_ORG));
     try {
-      return idIn(this.userObject?.orgId);
+      return parseId(this.userObject?.orgId, 'It');
     } catch (error) {
       return this.failed('req.user.orgId', error, NO_ORG);
     }
@@ -135,7 +130,7 @@ export class RequestCaller implements CallerSource {
   ownKey(key: OwnKey, policy: Policy): MaybePromise<string | undefined> {
     const countsFailures = policy.count === 'failures';
     if (isField(key)) return readField(this, key.field, countsFailures, this.tools.warn);
-    return this.ask(key, idIn, (error) => {
+    return this.ask(key, parseId, (error) => {
       const place = `The by function of '${policy.context.name}'`;
       if (!countsFailures) return this.failed(place, error, 'it gives no identity');
       const fix = 'It also runs before your guards, and must not throw there.';

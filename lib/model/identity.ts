@@ -57,10 +57,10 @@ export function idOf(kind: CallerKind, text: string): string {
   return Identity.of(kind, text).id;
 }
 
-export function idsOfNames(names: Partial<Record<CallerKind, string>>): string[] {
-  return Object.entries(names).flatMap(([kind, text]) =>
-    text === undefined ? [] : idOf(kind as CallerKind, text),
-  );
+export function idsOfNames(...names: Partial<Record<CallerKind, string>>[]): string[] {
+  return names
+    .flatMap((byKind) => Object.entries(byKind))
+    .flatMap(([kind, text]) => (text === undefined ? [] : idOf(kind as CallerKind, text)));
 }
 
 /** What a counter's own identity says of its customer. A label may have been shortened. */

@@ -24,8 +24,38 @@ describe('a caller that is named in code', () => {
       apiKey: { verify: () => Promise.reject(new Error('down')) },
     });
     await expect(policies.override('api', { apiKey: 'good' }, { limit: 'deny' })).rejects.toThrow(
-      'was not verified',
+      'was not verified, since its look-up failed',
     );
+  });
+
+  it.each([
+    ['usage', { id: 'acme' }, "The caller's id is 'acme': no caller has such an id."],
+    ['refresh', { id: 7, org: 'acme' }, "The caller's id is 7: no caller has such an id."],
+    ['usage', { tier: 'pro' }, 'The caller names nobody. Give a user, an organisation,'],
+    ['usage', ['ann'], 'The caller is a list.'],
+    ['forget', undefined, 'The caller names nobody.'],
+    ['forget', { user: 1, org: 2 }, 'The caller has user and org. Give only one.'],
+  ])('is rejected by %s in plain words if it is %j', async (method, caller, message) => {
+    const { limiter } = await start({});
+    await expect(limiter[method](caller)).rejects.toThrow(message);
+  });
+
+  it.each([
+    [{ user: 1 }, 'It counts by organisation or API key, so give { org } or { apiKey }.'],
+    [{ id: 'k#0123456789abcdef' }, "policy 'api' never counts by a key of your own."],
+    [{ apiKey: 'bad' }, 'The API key was not verified, since it is unknown,'],
+  ])('is told what the policy counts by if it is %j', async (caller, message) => {
+    const { limiter } = await start({ apiKey: { verify } }, { ...TIERED, by: ['org', 'apiKey'] });
+    await expect(limiter.consume('api', caller)).rejects.toThrow(message);
+  });
+
+  it('is shown by the name of its account, unless that is the key', async () => {
+    const labelUnder = async (apiKey) => {
+      const { policies } = await start({ apiKey });
+      return (await policies.lookUp('api', { account: 'storefront' })).caller.label;
+    };
+    expect(await labelUnder({ verify })).toBe('storefront');
+    expect(await labelUnder({ verify: false })).toMatch(/^a#/);
   });
 
   it('cannot be banned under a counter that everyone shares', async () => {
@@ -79,4 +109,11 @@ describe('a tier look-up', () => {
     );
     expect(quotas).toEqual([50, 2]);
   });
+});
+
+it("keeps an API key out of the log when a plan's look-up fails", async () => {
+  const plan = ({ apiKey }) => Promise.reject(new Error(`no row for ${apiKey}`));
+  const { limiter, logs } = await start({}, { ...TIERED, plan });
+  await limiter.consume('api', { apiKey: 'sk_secret' });
+  expect(logs.join()).toContain('no row for ***');
 });
