@@ -18,6 +18,8 @@ export async function startProxy({ host, port }) {
       await once(socket, 'data');
       socket.destroy();
     },
+    /** Writes to every client, as a server that publishes does. */
+    push: (data) => sockets.forEach((socket) => socket.writable && socket.write(data)),
     /** Ends every connection on the client's side. */
     cut: () => sockets.forEach((socket) => socket.destroy()),
     /** Resolves when Redis has answered what was held. */

@@ -167,6 +167,8 @@ export class Connection extends EventEmitter<Record<'ready' | 'lost' | 'tick', [
       if (client === this.client) this.isPrepared = false;
       this.emit('lost');
     });
+    // ioredis reconnects at Sentinel's switch, even if it has just reached the new master. That is no fault.
+    client.on('failover', () => (this.connectedAt = -Infinity));
     client.on('-node', () => this.emit('lost'));
     return client;
   }

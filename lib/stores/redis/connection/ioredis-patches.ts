@@ -77,8 +77,10 @@ function patchNode(node: Redis, onPassword: PasswordListener): Redis {
   const connect = connector.connectToSentinel?.bind(connector);
   if (!connect) return node;
   const overrides = { disconnectTimeout: DISCONNECT_TIMEOUT_MS, lazyConnect: true };
-  connector.connectToSentinel = (address, options): Redis =>
-    patchNode(connect(address, { ...options, ...overrides }), onPassword);
+  connector.connectToSentinel = (address, options): Redis => {
+    const sentinel = patchNode(connect(address, { ...options, ...overrides }), onPassword);
+    return sentinel.on('message', () => node.emit('failover'));
+  };
   return node;
 }
 

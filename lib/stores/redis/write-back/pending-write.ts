@@ -93,14 +93,9 @@ export class PendingWrite {
 
   /** Whether it is a plain use that can still be merged with others. */
   get isUnsentUse(): boolean {
+    const isUse = !this.refunds && this.blockedUntil === 0 && !this.resets;
     const standsAlone = this.id || this.chargedAt !== undefined || this.uses?.length === 0;
-    return (
-      this.state === 'waiting' &&
-      !this.refunds &&
-      this.blockedUntil === 0 &&
-      !this.resets &&
-      !standsAlone
-    );
+    return this.state === 'waiting' && isUse && !standsAlone;
   }
 
   /** Whether it changes credits, a debt or past usage. Those outlive every window, and a reset. */
