@@ -1,4 +1,5 @@
 import { Cluster } from 'ioredis';
+import { ENGINE } from '../../lib/nest/tokens';
 import { addUser } from '../redis/servers';
 import { atOnce, inTurn } from '../support/app';
 import { afterTest, forThisTest } from '../support/cleanup';
@@ -164,6 +165,15 @@ it('sends Redis only the settings that it has lost', async () => {
   expect(putBackLines([one])).toEqual([expect.stringContaining('put back 1.')]);
   const [, received] = /total_net_input_bytes:(\d+)/.exec(await server.admin.info('stats'));
   expect(Number(received)).toBeLessThan(400_000);
+});
+
+it('erases more settings than Lua can unpack, and no instance puts them back', async () => {
+  const server = await forThisTest(startRedis());
+  await storeBans(server, 9000);
+  const start = fleetOf({ redis: server.url, timeout: '5s' });
+  const instances = await inTurn(2, start);
+  await instances[0].module.get(ENGINE).fleet.settings.erase('', '');
+  await untilBanned([...instances, await start()], []);
 });
 
 it('needs no grant beyond the ACL of the last release to put settings back', async () => {
