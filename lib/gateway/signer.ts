@@ -6,10 +6,6 @@ import { ignore } from '../util/maybe-promise.js';
 /** The key is a live setting, so that it reaches every instance and is restored if Redis loses it. */
 const KEY_FIELD = 'gateway key';
 
-function withSignature(text: string, key: string): string {
-  return `${text}.${createHmac('sha256', key).update(text).digest('base64url')}`;
-}
-
 /** Signs text with a key that all instances share, and that the first of them generates. */
 export class Signer {
   private making: Promise<unknown> | undefined;
@@ -26,15 +22,13 @@ export class Signer {
 
   async sign(text: string): Promise<string | undefined> {
     const key = await this.key();
-    return key && withSignature(text, key);
+    return key && `${text}.${createHmac('sha256', key).update(text).digest('base64url')}`;
   }
 
   async verify(signed: string): Promise<boolean> {
-    const key = await this.key();
-    if (!key) throw new RateLimitStoreError('Redis cannot be reached. Try again.');
-    const text = signed.slice(0, signed.lastIndexOf('.'));
-    const given = Buffer.from(signed);
-    const right = Buffer.from(withSignature(text, key));
+    const expected = await this.sign(signed.slice(0, signed.lastIndexOf('.')));
+    if (!expected) throw new RateLimitStoreError('Redis cannot be reached. Try again.');
+    const [given, right] = [Buffer.from(signed), Buffer.from(expected)];
     return given.length === right.length && timingSafeEqual(given, right);
   }
 

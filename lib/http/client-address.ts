@@ -48,8 +48,6 @@ function forwardedFor(element: string): string {
 interface Peer {
   readonly address: Address;
   isProxy: boolean | undefined;
-  /** Whether its first request has been checked for a proxy header that we do not read. */
-  inspected: boolean;
 }
 
 /** Finds the address of the real client, which the client itself cannot choose. */
@@ -77,11 +75,7 @@ export class ClientAddresses {
     if (!peer) return undefined;
     const forwarded = propertyOf(request, 'headers')[this.header];
     const isForwarded = forwarded !== undefined && (peer.isProxy ??= this.isProxy(request, peer));
-    const client = isForwarded ? this.clientIn(String(forwarded), peer.address) : peer.address;
-    if (!peer.inspected && !this.hasWarnedOfHeader)
-      this.checkHeaders(request, peer.address, client);
-    peer.inspected = true;
-    return client;
+    return isForwarded ? this.clientIn(String(forwarded), peer.address) : peer.address;
   }
 
   comesThroughProxy(request: IncomingMessage): boolean {
@@ -116,8 +110,10 @@ export class ClientAddresses {
     // An open socket without an address is a Unix socket or a made-up one, which only this host can reach.
     const text = socket.remoteAddress || (socket.destroyed ? undefined : THIS_HOST);
     const address = text === undefined ? undefined : this.callers.address(text);
-    const peer = address && { address, isProxy: undefined, inspected: false };
-    if (peer) this.peers.set(socket, peer);
+    if (!address) return undefined;
+    const peer = { address, isProxy: undefined };
+    this.peers.set(socket, peer);
+    if (!this.hasWarnedOfHeader) this.checkHeaders(request, address);
     return peer;
   }
 
@@ -144,7 +140,9 @@ export class ClientAddresses {
   }
 
   /** Warns if a proxy names its client in a header that we do not read, or not in the one we do. */
-  private checkHeaders({ headers }: IncomingMessage, peer: Address, client: Address): void {
+  private checkHeaders(request: IncomingMessage, peer: Address): void {
+    const { headers } = request;
+    const client = this.clientOf(request);
     const ipHeader = this.callers.config.identify.ip?.header;
     const isTrusted = this.trusts(peer, 0);
     if (!isTrusted && peer.isPublic) return;
@@ -153,7 +151,7 @@ export class ClientAddresses {
     const unread = suspects.find(
       (name) =>
         headers[name] !== undefined &&
-        this.callers.address(String(headers[name]))?.id !== client.id,
+        this.callers.address(String(headers[name]))?.id !== client?.id,
     );
     const lacksAddress = ipHeader && isTrusted && client === peer;
     if (!unread && !lacksAddress) return;
