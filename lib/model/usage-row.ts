@@ -1,4 +1,5 @@
 import { UTC_MONTHS, type Periods } from '../calendar/periods.js';
+import type { Lot } from './credits.js';
 import { longestIn, type Rule } from './limit.js';
 
 /** What a caller has used in one day or one billing period, as a store keeps it. */
@@ -17,6 +18,8 @@ export interface StoredUsage extends Record<'day' | 'period', readonly UsageRow[
   readonly callerId: string;
   /** The caller's own text, if its id is a digest. */
   readonly label: string | undefined;
+  /** Its credits, soonest expiry first. Some may have expired. */
+  readonly lots?: readonly Lot[];
 }
 
 /** The position of the caller's own longest calendar limit, or -1. */

@@ -30,6 +30,8 @@ export class Counter {
   label: string | undefined = undefined;
   /** The share of its longest limit that was used when an alert was last considered, in millionths. */
   lastShare = -1;
+  /** Where the caller's present window began, for each sliding limit. Only `whatIf` uses it. */
+  windowMarks: number[] | undefined = undefined;
   /** The caller's plan, as it was last looked up. */
   lookup: { readonly neededUntil: number } | undefined = undefined;
 
