@@ -19,7 +19,7 @@ const SAMPLES_BETWEEN_PROBES = 12;
 /** A latency that is not worth shortening. */
 const SHORT_MS = 30;
 /** A limit that no request has waited for in this time is lifted. */
-export const UNUSED_MS = 2000;
+const UNUSED_MS = 2000;
 
 /** Little's law, with headroom. */
 function limitFor(rate: number, latencyMs: number): number {
@@ -39,7 +39,7 @@ function isLargeEnough(sample: Sample, size: number, ms: number): boolean {
 export class InFlightLimit {
   value: number;
   /** No request is shed for a limit that is on trial. */
-  state: 'trial' | 'proven' | 'failed' | 'unused' = 'trial';
+  state: 'trial' | 'proven' | 'failed' = 'trial';
   private phase: 'drain' | 'probe' | 'cruise' = 'drain';
   private rate: number;
   /** The throughput to expect while draining. */
@@ -53,7 +53,7 @@ export class InFlightLimit {
   private usedAt: number;
 
   constructor(
-    private readonly inFlight: InFlight,
+    private readonly inFlight: Pick<InFlight, 'limited'>,
     private readonly before: Saturation,
     now: number,
   ) {
@@ -62,19 +62,16 @@ export class InFlightLimit {
     this.queuedRate = before.queuedRate;
     this.usualMs = before.usualMs;
     this.usedAt = now;
-    inFlight.restartSample(now);
   }
 
-  /** @param hasWaiters Whether requests are waiting for this limit. */
-  tick(now: number, hasWaiters: boolean, isShedding: boolean): void {
+  /** Whether requests have lately waited for this limit. Call it at each tick. */
+  isNeeded(now: number, hasWaiters: boolean): boolean {
     if (hasWaiters) this.usedAt = now;
-    if (now - this.usedAt > UNUSED_MS) this.state = 'unused';
-    else if (this.adjust(this.inFlight.sampleAt(now), hasWaiters, isShedding))
-      this.inFlight.restartSample(now);
+    return now - this.usedAt <= UNUSED_MS;
   }
 
   /** Returns true when a new sample should start, as `drain` and `judgeTrial` do. */
-  private adjust(sample: Sample, hasWaiters: boolean, isShedding: boolean): boolean {
+  adjust(sample: Sample, hasWaiters: boolean, isShedding: boolean): boolean {
     if (this.phase === 'drain') return this.drain(sample);
     if (this.state === 'trial') return this.judgeTrial(sample);
     const isTimeUp = sample.ms > Math.max(SAMPLE.maxMs, sample.latencyMs * 2);

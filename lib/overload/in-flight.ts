@@ -39,8 +39,6 @@ export class InFlight {
   readonly requests = new Set<TrackedRequest>();
   /** The number of requests on limited routes, which is what the in-flight limit caps. */
   limited = 0;
-  /** The requests that have ever started. */
-  started = 0;
   private limitedRoutes: RouteStats[] = [];
   private sample = new Sample();
   private sampleStartedAt = 0;
@@ -50,7 +48,6 @@ export class InFlight {
   start(request: TrackedRequest, now: number): void {
     request.startedAt = now;
     this.requests.add(request);
-    this.started++;
     this.count(request.route, 1, now);
   }
 

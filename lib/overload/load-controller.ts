@@ -1,4 +1,4 @@
-import { InFlightLimit, UNUSED_MS } from './in-flight-limit.js';
+import { InFlightLimit } from './in-flight-limit.js';
 import { InFlight, type Interval, type TrackedRequest } from './in-flight.js';
 import type { Rank } from './priority.js';
 import { MAX_QUEUED, RequestQueue, type QueueEntry, type QueueOptions } from './queue.js';
@@ -82,15 +82,17 @@ export class LoadController<Request extends TrackedRequest> {
   }
 
   protected adjustLimit(now: number, limit: InFlightLimit): void {
-    const { backlog, limited } = this.queue;
-    limit.tick(now, limited.size > 0, backlog.overloaded);
-    if (limit.state === 'failed') {
-      const isRepeat = now - this.trialFailedAt < BACKOFF.resetMs;
-      this.backoffMs = isRepeat ? Math.min(this.backoffMs * 2, BACKOFF.maxMs) : BACKOFF.firstMs;
-      this.trialFailedAt = now;
-      if (!backlog.overloaded) backlog.reset();
-    }
-    if (limit.state === 'failed' || limit.state === 'unused') this.liftLimit();
+    const { inFlight, queue } = this;
+    const hasWaiters = queue.limited.size > 0;
+    if (!limit.isNeeded(now, hasWaiters)) return this.liftLimit();
+    if (limit.adjust(inFlight.sampleAt(now), hasWaiters, queue.backlog.overloaded))
+      inFlight.restartSample(now);
+    if (limit.state !== 'failed') return;
+    const isRepeat = now - this.trialFailedAt < BACKOFF.resetMs;
+    this.backoffMs = isRepeat ? Math.min(this.backoffMs * 2, BACKOFF.maxMs) : BACKOFF.firstMs;
+    this.trialFailedAt = now;
+    if (!queue.backlog.overloaded) queue.backlog.reset();
+    this.liftLimit();
   }
 
   protected liftLimit(): void {
@@ -104,6 +106,7 @@ export class LoadController<Request extends TrackedRequest> {
     if (!saturation) return;
     for (const route of saturation.routes) this.inFlight.limitRoute(route, now);
     this.limit = new InFlightLimit(this.inFlight, saturation, now);
+    this.inFlight.restartSample(now);
   }
 }
 
@@ -113,7 +116,6 @@ export class LoadController<Request extends TrackedRequest> {
  */
 export class ShadowController<Request extends TrackedRequest> extends LoadController<Request> {
   private readonly waiting = new Set<Request>();
-  private limitUsedAt: number | undefined;
 
   override get hasNext(): boolean {
     return this.waiting.size > 0;
@@ -140,13 +142,11 @@ export class ShadowController<Request extends TrackedRequest> extends LoadContro
     this.queue.expire(now, false);
   }
 
-  protected override adjustLimit(now: number): void {
+  protected override adjustLimit(now: number, limit: InFlightLimit): void {
     const { inFlight, queue } = this;
     for (let left = inFlight.sampleAt(now).responses; left > 0; left--) queue.take(true);
     inFlight.restartSample(now);
-    if (this.limitUsedAt === undefined || queue.backlog.since !== undefined) this.limitUsedAt = now;
-    if (now - this.limitUsedAt < UNUSED_MS) return;
-    this.limitUsedAt = undefined;
+    if (limit.isNeeded(now, queue.backlog.since !== undefined)) return;
     this.liftLimit();
     while (queue.size > 0) queue.take(true);
   }

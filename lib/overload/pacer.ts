@@ -2,7 +2,6 @@ import { performance } from 'node:perf_hooks';
 import { outsideRequests, runAfter, runEvery } from '../util/time.js';
 import type { TrackedRequest } from './in-flight.js';
 import type { LoadController } from './load-controller.js';
-import { LoopTotals } from './recent-load.js';
 import { StartBudget } from './start-budget.js';
 
 const TICK_MS = 25;
@@ -39,7 +38,6 @@ export const NODE_LOOP = {
  */
 export class Pacer<Request extends TrackedRequest> {
   private readonly budget = new StartBudget();
-  private readonly totals = new LoopTotals();
   private sliceEndsAt = 0;
   /** True from `wake` until the end of the slice that it leads to. */
   private isAwake = false;
@@ -62,7 +60,7 @@ export class Pacer<Request extends TrackedRequest> {
   tryStart(request: Request, isNewConnection: boolean): boolean {
     const { controller, loop } = this;
     const now = loop.now();
-    this.totals.arrived++;
+    this.budget.load.arrived++;
     this.idleTicks = 0;
     this.stopTicks ??= loop.every(TICK_MS, () => this.tick());
     if (isNewConnection) {
@@ -70,7 +68,7 @@ export class Pacer<Request extends TrackedRequest> {
       this.quietTurns = 0;
     }
     const starts = (controller.admits(request.route) && this.hasTime(now)) || controller.isFull;
-    if (starts) controller.inFlight.start(request, now);
+    if (starts) this.start(request, now);
     return starts;
   }
 
@@ -94,23 +92,24 @@ export class Pacer<Request extends TrackedRequest> {
     this.stopTicks = undefined;
   }
 
+  private start(request: Request, now: number): void {
+    this.budget.load.started++;
+    this.controller.inFlight.start(request, now);
+  }
+
   private hasTime(now: number): boolean {
     if (now < this.sliceEndsAt) return true;
     // A loop that has been idle since the last slice has read all that there was.
-    if (this.loop.idleMs() === this.totals.idleMs) return false;
+    if (this.loop.idleMs() === this.budget.last.idleMs) return false;
     this.refill(now, false);
     if (this.budget.pacedSince === undefined) this.sliceEndsAt = now + SLICE.maxMs;
     return now < this.sliceEndsAt;
   }
 
   private refill(now: number, isAccepting: boolean): void {
-    const { totals } = this;
     const { inFlight, queue } = this.controller;
-    totals.ms = now;
-    totals.idleMs = this.loop.idleMs();
-    totals.started = inFlight.started;
-    totals.ended = inFlight.started - inFlight.requests.size;
-    this.budget.refill(totals, queue.backlog.since !== undefined, isAccepting);
+    const reading = { now, idleMs: this.loop.idleMs(), inFlight: inFlight.requests.size };
+    this.budget.refill(reading, queue.backlog.since !== undefined, isAccepting);
   }
 
   private readonly afterReading = (): void => {
@@ -129,16 +128,16 @@ export class Pacer<Request extends TrackedRequest> {
   };
 
   private readonly startNext = (): void => {
-    const { controller, loop, budget, totals } = this;
+    const { controller, loop, budget } = this;
     const now = loop.now();
     const request = now < this.sliceEndsAt && budget.allows ? controller.next() : undefined;
     if (request) {
       budget.spend();
-      controller.inFlight.start(request, now);
+      this.start(request, now);
       loop.afterWork(this.startNext);
       return this.resume(request);
     }
-    totals.sliceMs += now - totals.ms;
+    budget.load.sliceMs += now - budget.last.now;
     this.sliceEndsAt = now;
     this.isAwake = false;
     this.quietTurns = 0;

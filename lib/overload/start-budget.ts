@@ -1,5 +1,5 @@
-import { RecentLoad, type LoopTotals } from './recent-load.js';
-
+/** In the moving sums, an event loses its weight over this time. */
+const MEMORY_MS = 200;
 /** Pacing begins with a turn this long in which this many requests ended. It ends once it is unused. */
 const PACING = { turnMs: 80, ended: 6, unusedMs: 1000 };
 /** Starts count a little in the price. So it is a little low, and finite while no request ends. */
@@ -11,6 +11,10 @@ const ACCEPTING_PACE = 0.7;
 /** If the cost per request grows by `ratio`, other work fills the loop. Then pacing pauses. */
 const OTHER_WORK = { ratio: 2.4, pauseMs: 400, doublingMs: 2000, minEnded: 4 };
 
+/** What the event loop has done in some period: times in milliseconds, and numbers of requests. */
+const NO_LOAD = { ms: 0, idleMs: 0, sliceMs: 0, laterMs: 0, arrived: 0, started: 0, ended: 0 };
+type Load = typeof NO_LOAD;
+
 /**
  * A token bucket of event loop time. A request pays when it starts for the work that follows its
  * awaits. Otherwise the app starts too many, works them off in one long turn, and then idles.
@@ -18,11 +22,15 @@ const OTHER_WORK = { ratio: 2.4, pauseMs: 400, doublingMs: 2000, minEnded: 4 };
 export class StartBudget {
   /** Unset unless starts are being paced. */
   pacedSince: number | undefined;
-  private readonly recent = new RecentLoad();
+  /** The time, the loop's total idle time and the requests in flight at the last refill. */
+  last = { now: 0, idleMs: 0, inFlight: 0 };
+  /** The load since then. The pacer adds its arrivals, its starts and the time of its slices. */
+  load = { ...NO_LOAD };
+  /** Moving sums of the load. */
+  private readonly recent = { ...NO_LOAD };
   private ms = 0;
   private priceMs = 0;
   private leastCostMs = Infinity;
-  private refilledAt = 0;
   private usedAt = -Infinity;
   private pausedUntil = 0;
 
@@ -32,22 +40,22 @@ export class StartBudget {
 
   /** How long until it allows a start. */
   waitMs(now: number): number {
-    return this.allows ? 0 : this.refilledAt - this.ms - now;
+    return this.allows ? 0 : this.last.now - this.ms - now;
   }
 
   spend(): void {
     if (this.pacedSince !== undefined) this.ms -= this.priceMs;
-    if (!this.allows) this.usedAt = this.refilledAt;
+    if (!this.allows) this.usedAt = this.last.now;
   }
 
   /**
    * @param isLate Whether requests have waited too long.
    * @param isAccepting Whether connections are waiting to be accepted.
    */
-  refill(totals: LoopTotals, isLate: boolean, isAccepting: boolean): void {
+  refill(reading: StartBudget['last'], isLate: boolean, isAccepting: boolean): void {
     const { recent } = this;
-    const now = (this.refilledAt = totals.ms);
-    const { ms, sliceMs, laterMs, ended } = recent.update(totals);
+    const { now } = reading;
+    const { ms, sliceMs, laterMs, ended } = this.endPeriod(reading);
     const isCrowded = laterMs > PACING.turnMs && ended >= PACING.ended;
     if (isLate || isAccepting || isCrowded) this.usedAt = now;
     this.priceMs = recent.laterMs / Math.max(recent.ended + recent.started * START_WEIGHT, 1);
@@ -58,10 +66,31 @@ export class StartBudget {
     this.ms = Math.min(this.ms + (ms - sliceMs) * pace, this.maxMs);
   }
 
+  /** Completes the load since the last refill, and adds it to the moving sums. */
+  private endPeriod(reading: StartBudget['last']): Load {
+    const { load, last, recent } = this;
+    const requests = last.inFlight + load.started;
+    load.ms = reading.now - last.now;
+    load.ended = requests - reading.inFlight;
+    // What ran while no request was in flight, such as the app's start-up, is no request's work.
+    load.idleMs = requests > 0 ? reading.idleMs - last.idleMs : load.ms - load.sliceMs;
+    // The loop neither idled nor started a request, so it did the work that follows awaits.
+    load.laterMs = load.ms - load.idleMs - load.sliceMs;
+    const age = load.ms / MEMORY_MS;
+    // The new events are taken to be spread evenly over their time.
+    const weight = age > 0 ? -Math.expm1(-age) / age : 1;
+    for (const field of Object.keys(load) as (keyof Load)[])
+      recent[field] = recent[field] * Math.exp(-age) + load[field] * weight;
+    this.last = reading;
+    this.load = { ...NO_LOAD };
+    return load;
+  }
+
   /** A long turn means that work has piled up. The time that it loses to this cap lets that work drain. */
   private get maxMs(): number {
-    const idle = Math.min(this.recent.idleShare, SAVINGS.maxIdleShare);
-    const served = this.recent.servedShare ** SAVINGS.servedPower;
+    const { ms, idleMs, arrived, ended } = this.recent;
+    const idle = Math.min(idleMs / ms || 0, SAVINGS.maxIdleShare);
+    const served = Math.min(ended / arrived || 0, 1) ** SAVINGS.servedPower;
     return SAVINGS.minMs + SAVINGS.idleMs * idle + SAVINGS.servedMs * served;
   }
 
