@@ -129,9 +129,8 @@ export class Engine {
     this.backend.startClosing?.();
     this.waitQueues.close();
     this.shedder?.close();
-    this.telemetry.close();
     await this.ledger.slots.close();
-    await this.ledger.flush();
+    await Promise.all([this.ledger.flush(), this.telemetry.close()]);
     await this.store.close();
     await this.fleet.close();
     this.nearLimit.clear();
@@ -163,7 +162,10 @@ export class Engine {
 
   private shedderObserver(): ShedderObserver {
     return {
-      shed: (describe) => this.events.shed.emitIfObserved(describe),
+      shed: (caller, event) => {
+        if (this.telemetry.enabled) this.telemetry.overload.countShed(caller);
+        this.events.shed.emitIfObserved(() => ({ ...event, caller: caller.toInfo() }));
+      },
       overloadChanged: (status) => {
         this.events.overload.emit(status);
         if (!status.overloaded) return;

@@ -78,6 +78,12 @@ export interface FleetEvents {
   changed: [];
 }
 
+/** Counts that the instances add up, by their index, with the time when counting began. */
+export interface SharedCounts {
+  readonly since: number;
+  readonly counts: [index: number, count: number][];
+}
+
 /** The instances that share a store, as one of them sees it. */
 export interface Fleet {
   readonly events: EventEmitter<FleetEvents>;
@@ -94,6 +100,9 @@ export interface Fleet {
   shareReport(report: string): void;
   /** The latest report of every other instance. */
   otherReports(): Promise<string[]>;
+  addCounts(name: string, counts: SharedCounts, ttlMs: number): Promise<unknown>;
+  /** Leaves out the names that have no counts. */
+  readCounts(names: readonly string[]): Promise<SharedCounts[]>;
   start(): Promise<void>;
   close(): Promise<void>;
 }

@@ -8,6 +8,7 @@ import {
   type PlatformResponse,
 } from '../http/exchange.js';
 import { isGone } from '../http/response-end.js';
+import type { Identity } from '../model/identity.js';
 import type { TrackedRequest } from './in-flight.js';
 import { LoadController, ShadowController } from './load-controller.js';
 import type { OverloadConfig } from './overload-options.js';
@@ -25,8 +26,7 @@ const SEEN = Symbol('nestjs-sluice:seen');
 type Proceed = (retryAfterMs?: number) => void;
 
 export interface ShedderObserver {
-  /** `describe` is costly, so call it only if somebody listens. */
-  shed(describe: () => ShedEvent): void;
+  shed(caller: Identity, event: Omit<ShedEvent, 'caller'>): void;
   overloadChanged(status: OverloadStatus): void;
 }
 
@@ -143,7 +143,7 @@ export class Shedder {
     if (priority !== 'critical') {
       retryAfterMs = 1000 * (1 + Math.floor(Math.random() * MAX_RETRY_AFTER_SECONDS));
       this.shedCounts[priority]++;
-      this.observer.shed(() => ({ priority, caller: caller.toInfo(), waitedMs, shadow }));
+      this.observer.shed(caller, { priority, waitedMs, shadow });
     }
     if (!shadow) request.context?.runInAsyncScope(request.proceed, undefined, retryAfterMs);
   }

@@ -1,4 +1,9 @@
+import type { Answer } from '../model/answer.js';
 import type { Identity } from '../model/identity.js';
+import type { Rule } from '../model/limit.js';
+import type { Binding } from '../policy/binding.js';
+import type { PolicyEntry } from '../policy/policy-entry.js';
+import type { Policy } from '../policy/policy.js';
 import { HeavyHitters, type StoredName } from './heavy-hitters.js';
 import {
   addResults,
@@ -12,9 +17,17 @@ import {
 
 export const MINUTE_MS = 60_000;
 
-interface CountedCheck extends Readonly<Record<'fits' | 'enforced' | 'isDegraded', boolean>> {
+/** What the statistics read of an answered check. */
+export interface CountedCheck extends Answer {
+  readonly binding: Binding;
+  readonly entry: PolicyEntry;
+  readonly policy: Policy;
+  readonly rule: Rule;
+  readonly cost: number;
+  readonly enforced: boolean;
+  readonly isDegraded: boolean;
   readonly identity: Identity;
-  readonly counter: StoredName;
+  readonly counter: StoredName & { readonly callerId: string; windowMarks?: number[] };
   readonly details: PlanDetails | undefined;
 }
 
@@ -45,8 +58,14 @@ export class PolicyStats {
     else this.totals[enforced ? 'refused' : 'shadow']++;
     (this.requests ??= new HeavyHitters()).add(identity, counter, details);
     if (fits) return;
+    if (isDegraded && enforced) this.totals.degradedRefusals++;
     const list = enforced ? 'refusals' : 'shadowRefusals';
     (this[list] ??= new HeavyHitters()).add(identity, counter, details);
+  }
+
+  countShed(identity: Identity): void {
+    this.totals.shed++;
+    (this.requests ??= new HeavyHitters()).add(identity, identity);
   }
 
   endMinute(now: number): void {
@@ -56,6 +75,11 @@ export class PolicyStats {
     this.requests = undefined;
     this.refusals = undefined;
     this.shadowRefusals = undefined;
+  }
+
+  clear(): void {
+    this.endMinute(0);
+    this.minutes = [];
   }
 
   forget(callerId: string): void {

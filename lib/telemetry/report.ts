@@ -9,8 +9,10 @@ const MAX_ALERTS = 50;
 /** `'shadow'` is a refusal that was not enforced, and `'degraded'` is any decision made without Redis. */
 export const RESULTS = ['allowed', 'refused', 'shadow', 'degraded'] as const;
 
-/** Decisions by result. */
-export type ResultCounts = Record<(typeof RESULTS)[number], number>;
+const COUNTS = [...RESULTS, 'degradedRefusals', 'shed'] as const;
+
+/** Decisions by result, the `degraded` ones that refused, and the requests shed under overload. */
+export type ResultCounts = Record<(typeof COUNTS)[number], number>;
 
 /** What chose the limits of a caller's latest request. Its id alone does not tell. */
 export interface ReportedPlanDetails {
@@ -78,21 +80,24 @@ export interface PolicyActivity extends TopCallers {
 export interface Report {
   readonly traffic: TrafficPoint[];
   readonly policies: PolicyActivity[];
+  /** The callers whose requests were shed, or in shadow mode would have been. */
+  readonly byShed: TopCaller[];
   /** The latest alert for each caller and limit, the newest first. */
   readonly nearLimit: (NearLimitEvent & ReportedPlanDetails)[];
 }
 
 export function noResults(): ResultCounts {
-  return { allowed: 0, refused: 0, shadow: 0, degraded: 0 };
+  return { allowed: 0, refused: 0, shadow: 0, degraded: 0, degradedRefusals: 0, shed: 0 };
 }
 
 export function addResults(sum: ResultCounts, more: ResultCounts, sign = 1): ResultCounts {
-  for (const result of RESULTS) sum[result] += sign * more[result];
+  // The report of a 0.2 instance lacks some counts.
+  for (const name of COUNTS) sum[name] += sign * (more[name] ?? 0);
   return sum;
 }
 
 export function totalOf(counts: ResultCounts): number {
-  return RESULTS.reduce((total, result) => total + counts[result], 0);
+  return RESULTS.reduce((total, result) => total + counts[result], counts.shed);
 }
 
 /** Sums the counts of each caller, and returns the most frequent. */
@@ -128,7 +133,7 @@ export function mergeTraffic(points: readonly TrafficPoint[], now: number): Traf
   const sums = new Map<number, TrafficPoint>();
   for (const point of points.filter(({ at }) => at > now - RECENT_MS)) {
     const sum = sums.get(point.at);
-    if (!sum) sums.set(point.at, { ...point });
+    if (!sum) sums.set(point.at, { ...noResults(), ...point });
     else {
       addResults(sum, point);
       sum.batches += point.batches;
@@ -149,6 +154,7 @@ export function mergeReports(one: Report, other: Report, now: number): Report {
   return {
     traffic: mergeTraffic([...one.traffic, ...other.traffic], now),
     policies: [...policies.values()],
+    byShed: topOf([...one.byShed, ...(other.byShed ?? [])]),
     nearLimit: [...one.nearLimit, ...other.nearLimit]
       .filter(({ at }) => at > now - RECENT_MS)
       .sort((a, b) => a.at - b.at)

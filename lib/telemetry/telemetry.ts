@@ -20,18 +20,21 @@ import {
   type ReportedPlanDetails,
   type TrafficPoint,
 } from './report.js';
+import { UsageLog } from './usage-log.js';
 
 /** An instance shares the activity of its busiest policies only, which bounds its report. */
 const MAX_SHARED_POLICIES = 100;
 const TICK_MS = 1000;
+const FLUSH_USAGE_MS = 5000;
 
 /** Keeps the figures that metrics, statistics and the admin page show, and shares them with the fleet. */
 export class Telemetry {
   /** A near-limit alert costs a call to the store, so alerts are looked for only if a module shows them. */
   showsAlerts = false;
+  readonly usage = new UsageLog(this.fleet);
+  /** The requests that were shed, which belong to no policy. */
+  readonly overload = new PolicyStats('');
   private readonly stats = new Map<string, PolicyStats>();
-  /** Caches the last look-up, since most decisions are under the same policy as the one before. */
-  private latest: PolicyStats | undefined;
   private traffic: TrafficPoint[] = [];
   private alerts: NearLimitEvent[] = [];
   /** The totals that `traffic` already includes. */
@@ -39,6 +42,7 @@ export class Telemetry {
   private minuteStartedAt = 0;
   private tickedAt = 0;
   private sharedAt = 0;
+  private flushedAt = 0;
   private needsSharing = false;
   private ticking = false;
   private timer: NodeJS.Timeout | undefined;
@@ -54,11 +58,8 @@ export class Telemetry {
   }
 
   statsOf(policy: string): PolicyStats {
-    if (this.latest?.policy === policy) return this.latest;
-    const known = this.stats.get(policy);
-    this.latest = known ?? new PolicyStats(policy);
-    if (!known) this.stats.set(policy, this.latest);
-    return this.latest;
+    if (!this.stats.has(policy)) this.stats.set(policy, new PolicyStats(policy));
+    return this.stats.get(policy) as PolicyStats;
   }
 
   addViewer(name: string): void {
@@ -75,12 +76,21 @@ export class Telemetry {
   }
 
   forget(callerId: string): void {
-    for (const stats of this.stats.values()) stats.forget(callerId);
+    for (const stats of [...this.all, this.overload]) stats.forget(callerId);
     this.alerts = this.alerts.filter(
       ({ caller, org, user, account }) =>
         ![caller.id, ...idsOfNames({ org, user, apiKey: account })].includes(callerId),
     );
     this.needsSharing = true;
+  }
+
+  /** Forgets the recent traffic, between tests. The totals stay, since a metric may only grow. */
+  clear(): void {
+    this.addToTraffic(this.fleet.clock());
+    for (const stats of [...this.all, this.overload]) stats.clear();
+    this.usage.clear();
+    this.traffic = [];
+    this.alerts = [];
   }
 
   start(): void {
@@ -90,8 +100,9 @@ export class Telemetry {
     this.timer = runEvery(TICK_MS, () => void this.tick());
   }
 
-  close(): void {
+  close(): Promise<void> {
     clearInterval(this.timer);
+    return this.usage.flush();
   }
 
   /** Covers all instances, or only this one while Redis is down. */
@@ -101,7 +112,7 @@ export class Telemetry {
       this.fleet.otherReports().catch(() => []),
     ]);
     const now = this.fleet.clock();
-    let sum = mergeReports({ traffic: [], policies: [], nearLimit: [] }, own, now);
+    let sum = mergeReports({ traffic: [], policies: [], byShed: [], nearLimit: [] }, own, now);
     for (const text of others) {
       try {
         sum = mergeReports(sum, JSON.parse(text) as Report, now);
@@ -124,7 +135,8 @@ export class Telemetry {
       await nextTurn();
     }
     this.addToTraffic(this.fleet.clock());
-    return { traffic: this.traffic, policies, nearLimit: this.alerts };
+    const byShed = this.overload.recent().byRequests;
+    return { traffic: this.traffic, policies, byShed, nearLimit: this.alerts };
   }
 
   private async tick(): Promise<void> {
@@ -134,11 +146,16 @@ export class Telemetry {
     this.addToTraffic(now);
     if (now - this.minuteStartedAt >= MINUTE_MS) {
       this.minuteStartedAt = now;
-      for (const stats of this.all.filter(({ recentDecisions }) => recentDecisions > 0)) {
+      for (const stats of [...this.all, this.overload]) {
+        if (stats.recentDecisions === 0) continue;
         stats.endMinute(now);
         this.needsSharing = true;
         await nextTurn();
       }
+    }
+    if (performance.now() - this.flushedAt >= FLUSH_USAGE_MS) {
+      this.flushedAt = performance.now();
+      void this.usage.flush();
     }
     const due = performance.now() - this.sharedAt >= 2 * TICK_MS;
     if (this.needsSharing && due && this.fleet.status.store === 'redis') {
@@ -151,7 +168,7 @@ export class Telemetry {
 
   /** Adds what has happened since the last call to the point in which that call fell. */
   private addToTraffic(now: number): void {
-    const totals = noResults();
+    const totals = { ...this.overload.totals };
     for (const stats of this.stats.values()) addResults(totals, stats.totals);
     const added = addResults({ ...totals }, this.counted, -1);
     const at = this.tickedAt - (this.tickedAt % POINT_MS);

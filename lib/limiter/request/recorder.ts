@@ -2,6 +2,7 @@ import type { CallerSource } from '../../callers/caller.js';
 import type { Callers } from '../../callers/callers.js';
 import { tightestOutcome } from '../../model/decision.js';
 import { customerIn, shortLabel, type Customer } from '../../model/identity.js';
+import type { PolicyStats } from '../../telemetry/policy-stats.js';
 import { reportedDetails } from '../../telemetry/report.js';
 import type { Telemetry } from '../../telemetry/telemetry.js';
 import { andThen, attempt, ignore, type MaybePromise } from '../../util/maybe-promise.js';
@@ -30,6 +31,9 @@ function refusedEvent(check: PolicyCheck): RefusedEvent {
 
 /** Feeds answered checks into the statistics and the event streams. */
 export class Recorder {
+  /** Most decisions are under the same policy as the one before. */
+  private stats: PolicyStats | undefined;
+
   constructor(
     private readonly telemetry: Telemetry,
     private readonly events: EventStreams,
@@ -39,13 +43,20 @@ export class Recorder {
 
   /** For a refused request, it records only the policies that refused. */
   record(checks: readonly PolicyCheck[], allowed: boolean, caller?: CallerSource): void {
+    const { telemetry } = this;
+    const wantsAlerts = telemetry.showsAlerts || this.events.nearLimit.subject.observed;
     for (let index = 0; index < checks.length; index++) {
       const check = checks[index];
       const { fits, planOrTier } = check;
       if (!allowed && fits) continue;
-      if (this.telemetry.enabled) this.telemetry.statsOf(check.entry.name).count(check);
-      if (fits) this.alertIfNearLimit(check, check.cost, caller);
-      else if (this.events.refused.subject.observed) this.emitRefusal(check, caller);
+      if (telemetry.enabled) {
+        const { name } = check.entry;
+        if (this.stats?.policy !== name) this.stats = telemetry.statsOf(name);
+        this.stats.count(check);
+        if (check.outcomes.length > 0 && !check.isDegraded) telemetry.usage.add(check);
+      }
+      if (fits && wantsAlerts) this.alertIfNearLimit(check, check.cost, caller);
+      if (!fits && this.events.refused.subject.observed) this.emitRefusal(check, caller);
       // A caller who has run out may be about to upgrade, so its plan is looked up again soon.
       if (planOrTier && (!fits || isUsedUp(check)))
         for (const lookup of planOrTier.lookups) lookup.recheck();

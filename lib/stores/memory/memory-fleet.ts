@@ -76,6 +76,8 @@ export function memoryFleet(clock: Clock): Fleet {
     forget: async (callerId) => void events.emit('forgotten', callerId),
     shareReport: () => {},
     otherReports: async () => [],
+    addCounts: async () => {},
+    readCounts: async () => [],
     start: async () => {},
     close: async () => {},
   };

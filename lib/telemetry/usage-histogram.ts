@@ -1,0 +1,70 @@
+/** Buckets end at each number with two significant digits, so that a round quota is exact. */
+const EXACT_UP_TO = 100;
+const BUCKETS_PER_DECADE = 90;
+
+function bucketOf(level: number): number {
+  let skipped = 0;
+  for (; level > EXACT_UP_TO; level = Math.ceil(level / 10)) skipped += BUCKETS_PER_DECADE;
+  return skipped + level;
+}
+
+/** The highest level in a bucket. */
+function endOf(bucket: number): number {
+  const decades = Math.max(0, Math.ceil((bucket - EXACT_UP_TO) / BUCKETS_PER_DECADE));
+  return (bucket - decades * BUCKETS_PER_DECADE) * 10 ** decades;
+}
+
+/** Counts decisions under one limit by their level: what the caller had used in its window. */
+export class UsageHistogram {
+  /**
+   * Two counts for each bucket: the requests at its levels, and how many more callers reached its
+   * end than that of the bucket before. Both add up over instances and hours.
+   */
+  readonly counts: number[] = [];
+
+  /** @param since The time of the first decision. */
+  constructor(public since: number) {}
+
+  /** @param admitted The part of `level` that this request has added. */
+  add(level: number, admitted: number): void {
+    const { counts } = this;
+    const [first, next] = [bucketOf(level - admitted + 1), bucketOf(level + 1)];
+    while (counts.length < 2 * next + 2) counts.push(0);
+    counts[2 * bucketOf(level)]++;
+    counts[2 * first + 1]++;
+    counts[2 * next + 1]--;
+  }
+
+  merge(since: number, counts: Iterable<[index: number, count: number]>): void {
+    this.since = Math.min(this.since, since);
+    for (const [index, count] of counts) {
+      while (this.counts.length <= index) this.counts.push(0);
+      this.counts[index] += count;
+    }
+  }
+
+  /** The requests whose level was above `quota`. Those of its own bucket count in proportion. */
+  requestsAbove(quota: number): number {
+    let requests = 0;
+    for (let bucket = bucketOf(quota + 1); 2 * bucket < this.counts.length; bucket++) {
+      const share = (endOf(bucket) - quota) / (endOf(bucket) - endOf(bucket - 1));
+      requests += this.counts[2 * bucket] * Math.min(1, share);
+    }
+    return Math.round(requests);
+  }
+
+  /** How often a caller reached `level`, rounded down to two digits, in one window. */
+  callersAt(level: number): number {
+    let callers = 0;
+    const last = bucketOf(Math.max(1, level) + 1) - 1;
+    for (let bucket = 0; bucket <= last; bucket++) callers += this.counts[2 * bucket + 1] ?? 0;
+    return callers;
+  }
+
+  /** The highest level that callers reached at least so many times, or 0. */
+  levelReachedBy(callers: number): number {
+    let bucket = this.counts.length >> 1;
+    while (bucket > 0 && this.callersAt(endOf(bucket)) < Math.max(1, callers)) bucket--;
+    return endOf(bucket);
+  }
+}

@@ -1,0 +1,162 @@
+import { DAY_MS } from '../calendar/time-zone.js';
+import type { LimitOutcome } from '../model/decision.js';
+import type { Fleet } from '../model/fleet.js';
+import { digest } from '../model/identity.js';
+import type { Limit, Rule } from '../model/limit.js';
+import type { Policy } from '../policy/policy.js';
+import { ignore } from '../util/maybe-promise.js';
+import type { CountedCheck } from './policy-stats.js';
+import { UsageHistogram } from './usage-histogram.js';
+
+const HOUR_MS = 3_600_000;
+/** The present hour, and a whole day before it. */
+const KEPT_HOURS = 25;
+
+/** The decisions under one limit of one tier. */
+interface Series {
+  readonly name: string;
+  readonly position: number;
+  readonly slides: boolean;
+  histogram: UsageHistogram;
+  /** When `histogram` ends: with its hour, or once it is sent. */
+  endsAt: number;
+}
+
+/** A token bucket's `used` falls as it refills, so it does not tell what a lower rate would do. */
+function countsWindow({ algorithm }: Limit): boolean {
+  return ['sliding-log', 'sliding-window', 'fixed-window'].includes(algorithm.name);
+}
+
+/** The limits that a policy itself has for a tier, and that have a histogram. */
+export function loggedLimits(policy: Policy, tier: string | undefined): Limit[] {
+  const rule = policy.choiceFor(tier);
+  return typeof rule === 'string' ? [] : rule.limits.filter(countsWindow);
+}
+
+function nameOf(policy: string, tier: string | undefined, { id }: Limit): string {
+  return digest(JSON.stringify([policy, tier, id]));
+}
+
+function hourOf(at: number): number {
+  return Math.floor(at / HOUR_MS);
+}
+
+/**
+ * Under a sliding window a steady caller's `used` stays high, yet a lower quota would refuse only
+ * the excess of each window. So its time is cut into windows, and this estimates the part of `used`
+ * that is left over from the one before. `marks` has three figures for each limit: the start of
+ * the caller's window, the usage then, and the time of the oldest use then.
+ */
+function leftOver(
+  marks: number[],
+  index: number,
+  outcome: LimitOutcome,
+  check: CountedCheck,
+): number {
+  const { windowMs, refillMs } = outcome;
+  const earlier = outcome.used - (check.fits ? check.cost : 0);
+  const oldestAt = check.at + refillMs - windowMs;
+  while (marks.length < index + 3) marks.push(-Infinity);
+  if (check.at >= marks[index] + windowMs) {
+    const start = (marks[index] = Math.max(marks[index] + windowMs, oldestAt));
+    marks[index + 1] = start > oldestAt ? earlier : 0;
+    marks[index + 2] = oldestAt;
+  }
+  const start = marks[index];
+  if (oldestAt >= start || marks[index + 1] === 0) return 0;
+  const shareLeft = (start - oldestAt) / (start - marks[index + 2]);
+  marks[index + 1] = Math.min(marks[index + 1], earlier / shareLeft);
+  return Math.round(marks[index + 1] * shareLeft);
+}
+
+/** Keeps a histogram of usage for each limit and hour, and adds it to the fleet's. */
+export class UsageLog {
+  private seriesByRule = new WeakMap<Rule, Series[]>();
+  /** What Redis does not have yet. Without Redis, that is the whole day. */
+  private unsent: { series: Series; histogram: UsageHistogram }[] = [];
+
+  constructor(private readonly fleet: Fleet) {}
+
+  /** Leaves out callers with a plan or an override, whom the policy's own limits do not touch. */
+  add(check: CountedCheck): void {
+    const { rule, counter, entry, cost, fits, at } = check;
+    if (check.details?.plan || check.binding.ruleChoice) return;
+    if (entry.overrides.size > 0 && entry.overrides.has(counter.callerId)) return;
+    const all = this.seriesByRule.get(rule) ?? this.addSeries(check);
+    for (let index = 0; index < all.length; index++) {
+      const series = all[index];
+      const outcome = check.outcomes[series.position];
+      if (at >= series.endsAt) this.startHistogram(series, at);
+      // Credits would pay for what a lower quota refuses.
+      if (outcome.credits !== undefined) series.histogram.add(0, 0);
+      else if (outcome.retryAfterMs > 0) series.histogram.add(outcome.used + cost, 0);
+      else {
+        let level = fits ? outcome.used : outcome.used + cost;
+        // Nothing can be left over while the oldest use is recent, so a rare caller gets no marks.
+        if (series.slides && outcome.used > cost) {
+          if (outcome.refillMs <= outcome.windowMs / 2) counter.windowMarks ??= [];
+          if (counter.windowMarks)
+            level -= leftOver(counter.windowMarks, 3 * index, outcome, check);
+        }
+        series.histogram.add(level, fits ? Math.min(cost, level) : 0);
+      }
+    }
+  }
+
+  /** The last day on all instances. It rejects while Redis is down. */
+  async read(policy: string, tier: string | undefined, limit: Limit): Promise<UsageHistogram> {
+    const name = nameOf(policy, tier, limit);
+    const now = this.fleet.clock();
+    const sum = new UsageHistogram(now);
+    for (const { series, histogram } of this.recentUnsent(now))
+      if (series.name === name) sum.merge(histogram.since, histogram.counts.entries());
+    const hours = Array.from({ length: KEPT_HOURS }, (_, age) => `${name}:${hourOf(now) - age}`);
+    for (const { since, counts } of await this.fleet.readCounts(hours)) sum.merge(since, counts);
+    return sum;
+  }
+
+  /** A histogram whose call fails is dropped, since Redis may have counted it. */
+  async flush(): Promise<void> {
+    const { store, state } = this.fleet.status;
+    this.unsent = this.recentUnsent(this.fleet.clock());
+    if (store !== 'redis' || state !== 'up') return;
+    const calls = this.unsent.splice(0).map(({ series, histogram: { since, counts } }) => {
+      series.endsAt = 0;
+      const shared = { since, counts: [...counts.entries()].filter(([, count]) => count !== 0) };
+      return this.fleet.addCounts(`${series.name}:${hourOf(since)}`, shared, DAY_MS + HOUR_MS);
+    });
+    await Promise.all(calls).catch(ignore);
+  }
+
+  clear(): void {
+    this.seriesByRule = new WeakMap();
+    this.unsent = [];
+  }
+
+  private recentUnsent(now: number): UsageLog['unsent'] {
+    return this.unsent.filter(
+      ({ histogram }) => hourOf(now) - hourOf(histogram.since) < KEPT_HOURS,
+    );
+  }
+
+  private addSeries({ rule, policy, details }: CountedCheck): Series[] {
+    const tier = policy.tierNames.find((name) => name === details?.tier);
+    const all = loggedLimits(policy, tier)
+      .map((limit) => ({
+        name: nameOf(rule.policy, tier, limit),
+        position: rule.limits.findIndex(({ id }) => id === limit.id),
+        slides: limit.algorithm.name !== 'fixed-window',
+        histogram: new UsageHistogram(0),
+        endsAt: 0,
+      }))
+      .filter(({ position }) => position >= 0 && !rule.unsure);
+    this.seriesByRule.set(rule, all);
+    return all;
+  }
+
+  private startHistogram(series: Series, at: number): void {
+    series.histogram = new UsageHistogram(at);
+    series.endsAt = (hourOf(at) + 1) * HOUR_MS;
+    this.unsent.push({ series, histogram: series.histogram });
+  }
+}
