@@ -1,12 +1,13 @@
 export const DAY_MS = 86_400_000;
 const MAX_DAYS = 1000;
-const OFFSET = /GMT(?:([+-])(\d+):(\d+)(?::(\d+))?)?$/;
+const OFFSET = /([+-])(\d\d):?(\d\d)?:?(\d\d)?$/;
 
 /** Keyed by the name in lower case, so it holds a few hundred zones at most. */
 const zones = new Map<string, TimeZone>();
 
-function offsetIn(format: Intl.DateTimeFormat, instant: number): number {
-  const [, sign, hours = 0, minutes = 0, seconds = 0] = OFFSET.exec(format.format(instant)) ?? [];
+/** The offset from UTC that a text ends with, such as `+02`, `+0200` or `GMT+02:00`. It is 0 for `Z`. */
+export function offsetIn(text: string): number {
+  const [, sign, hours = 0, minutes = 0, seconds = 0] = OFFSET.exec(text) ?? [];
   return (sign === '-' ? -1000 : 1000) * (+hours * 3600 + +minutes * 60 + +seconds);
 }
 
@@ -45,16 +46,17 @@ export class TimeZone {
   }
 
   private offsetAt(instant: number): number {
-    if (!this.format) return 0;
+    const { format } = this;
+    if (!format) return 0;
     const day = Math.floor(instant / DAY_MS);
-    const offset = this.offsetOn(day, this.format);
-    return offset === this.offsetOn(day + 1, this.format) ? offset : offsetIn(this.format, instant);
+    const offset = this.offsetOn(day, format);
+    return offset === this.offsetOn(day + 1, format) ? offset : offsetIn(format.format(instant));
   }
 
   /** The offset at the start of a UTC day. It is cached, since Intl takes microseconds. */
   private offsetOn(day: number, format: Intl.DateTimeFormat): number {
     if (this.offsets.size >= MAX_DAYS) this.offsets.clear();
-    if (!this.offsets.has(day)) this.offsets.set(day, offsetIn(format, day * DAY_MS));
+    if (!this.offsets.has(day)) this.offsets.set(day, offsetIn(format.format(day * DAY_MS)));
     return this.offsets.get(day) as number;
   }
 }

@@ -45,25 +45,18 @@ export class EventStreams {
 /** What the limiter does, as rxjs streams. A subscriber that throws affects no request. */
 export class RateLimitEvents {
   /** One event for each policy that refuses a request, in shadow mode too. */
-  readonly refused$: Observable<RefusedEvent>;
+  readonly refused$: Observable<RefusedEvent> = this.parts.events.refused.events$;
   /** Once for each caller, limit, threshold and window, on one of the instances. */
-  readonly nearLimit$: Observable<NearLimitEvent>;
+  readonly nearLimit$: Observable<NearLimitEvent> = this.parts.events.nearLimit.events$;
   /** Each time Redis goes down or comes back. A new subscriber gets the latest change. */
-  readonly store$: Observable<StoreStatus>;
+  readonly store$: Observable<StoreStatus> = this.parts.events.store.events$;
   /** On every instance, for each live change and override. */
-  readonly policyChanged$: Observable<PolicyChangedEvent>;
+  readonly policyChanged$: Observable<PolicyChangedEvent> = this.parts.events.policyChanged.events$;
   /** One event for each request that is shed under overload, in shadow mode too. */
-  readonly shed$: Observable<ShedEvent>;
+  readonly shed$: Observable<ShedEvent> = this.parts.events.shed.events$;
   /** Each time an overload of this instance begins or ends. A new subscriber gets the latest change. */
-  readonly overload$: Observable<OverloadStatus>;
+  readonly overload$: Observable<OverloadStatus> = this.parts.events.overload.events$;
 
   /** @internal */
-  constructor({ events: streams }: { readonly events: EventStreams }) {
-    this.refused$ = streams.refused.events$;
-    this.nearLimit$ = streams.nearLimit.events$;
-    this.store$ = streams.store.events$;
-    this.policyChanged$ = streams.policyChanged.events$;
-    this.shed$ = streams.shed.events$;
-    this.overload$ = streams.overload.events$;
-  }
+  constructor(private readonly parts: { readonly events: EventStreams }) {}
 }

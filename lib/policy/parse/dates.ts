@@ -1,5 +1,5 @@
 import { MEAN_MONTH_MS, Periods } from '../../calendar/periods.js';
-import { DAY_MS, TimeZone } from '../../calendar/time-zone.js';
+import { DAY_MS, offsetIn, TimeZone } from '../../calendar/time-zone.js';
 import { mistake } from '../../util/errors.js';
 import { formatDuration, MAX_DURATION_MS, parseDuration } from './duration.js';
 
@@ -9,11 +9,6 @@ const LAST_YEAR = Date.UTC(3000, 0);
 const SECONDS = /^\s*\d+(?:\.\d+)?\s*$/;
 /** All three forms of an HTTP date start with the day of the week, and are in GMT. */
 const HTTP_DATE = /^\s*(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? .* \d\d:\d\d:\d\d /i;
-
-function offsetMs(offset: string): number {
-  const digits = offset.slice(1).replace(':', '').padEnd(4, '0');
-  return (offset[0] === '-' ? -60_000 : 60_000) * (+digits.slice(0, 2) * 60 + +digits.slice(2));
-}
 
 /** Reads a Date or ISO text as a wall time in `zone`, or gives NaN. Text without an offset is local. */
 function wallTimeOf(value: unknown, zone: TimeZone): number {
@@ -26,7 +21,7 @@ function wallTimeOf(value: unknown, zone: TimeZone): number {
   // Date.parse takes 30 February for a day in March.
   if (!(written >= 0 && written < LAST_YEAR) || !new Date(written).toJSON().startsWith(day))
     return NaN;
-  return offset === undefined ? written : zone.wallTimeAt(written - offsetMs(offset));
+  return offset === undefined ? written : zone.wallTimeAt(written - offsetIn(offset));
 }
 
 function parseTimeZone(value: unknown, place: string): TimeZone {

@@ -56,11 +56,8 @@ export function durationWithin(minMs: number, maxMs: number): Parser<number> {
   return (value, place) => {
     const ms = parseDuration(value, place);
     if (ms >= minMs && ms <= maxMs) return ms;
-    throw mistake(
-      place,
-      value,
-      `use from '${formatDuration(minMs)}' to '${formatDuration(maxMs)}'.`,
-    );
+    const fix = `use from '${formatDuration(minMs)}' to '${formatDuration(maxMs)}'.`;
+    throw mistake(place, value, fix);
   };
 }
 
