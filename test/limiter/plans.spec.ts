@@ -113,6 +113,7 @@ describe.each(STORES)('a plan on the %s store', (store) => {
       await limiter.pause('api', ACME, '1h');
       expect((await consume(1, ACME)).reason).toBe('denied');
       if (banner === 'an override') expect(await limiter.usage(ACME)).toMatchObject([{ used: 37 }]);
+      expect(await limiter.usage(ACME)).toMatchObject([{ degraded: false }]);
 
       plan = '100/calendar-month';
       await Promise.all([limiter.refresh(ACME), policies.removeOverride('api', ACME)]);

@@ -6,6 +6,7 @@ import { isCalendar, longestIn, ruleLike, type Limit } from '../../model/limit.j
 import type { Binding } from '../../policy/binding.js';
 import type { Store } from '../../stores/store.js';
 import type { Engine } from '../engine.js';
+import { hasNoAnswer } from '../request/check-factory.js';
 import type { PolicyCheck } from '../request/policy-check.js';
 import { TrackedDecision } from '../request/tracked-decision.js';
 
@@ -61,7 +62,7 @@ function endOfUnused(limit: Limit, now: number): number {
   return isCalendar(limit) ? boundsAt(now, limit)[1] : now;
 }
 
-function usagesIn({ source, outcomes, credits, unsure, rule }: PolicyCheck): Usage[] {
+function usagesIn({ source, outcomes, credits, planOrTier, rule }: PolicyCheck): Usage[] {
   if (!source) return [];
   const shown = rule.limits.slice(0, rule.limits.length - rule.unshown);
   return shown.map((limit, position) => {
@@ -77,7 +78,7 @@ function usagesIn({ source, outcomes, credits, unsure, rule }: PolicyCheck): Usa
       creditsUsed: own?.used ?? 0,
       debt: own?.debt ?? 0,
       resetAt: used > 0 ? resetAt : endOfUnused(limit, resetAt),
-      degraded: unsure || source !== 'store',
+      degraded: source !== 'store' || (planOrTier?.lookups.some(hasNoAnswer) ?? false),
     };
   });
 }

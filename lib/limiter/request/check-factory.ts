@@ -169,7 +169,8 @@ function keepingUsage(
   return choice === 'unlimited' ? onlyCounting(policy) : choice;
 }
 
-function hasNoAnswer({ failed, value }: PlanOrTier['lookups'][number]): boolean {
+/** A look-up has failed, and has no earlier answer to fall back on. */
+export function hasNoAnswer({ failed, value }: PlanOrTier['lookups'][number]): boolean {
   return failed && value === undefined;
 }
 
