@@ -5,7 +5,7 @@ import { mistake } from '../util/errors.js';
 
 type Parts = Pick<
   Engine,
-  'config' | 'store' | 'fleet' | 'ledger' | 'callers' | 'nearLimit' | 'waitQueues'
+  'config' | 'store' | 'fleet' | 'ledger' | 'callers' | 'telemetry' | 'nearLimit' | 'waitQueues'
 >;
 
 /** A clock that moves only when a test advances it. */
@@ -39,12 +39,16 @@ export class RateLimitTester {
    * statistics and cached look-ups. The clock and `disable` stay as they are.
    */
   async reset(): Promise<void> {
-    await this.parts.ledger.flush();
-    await this.parts.fleet.settings.erase('', '');
-    await this.parts.store.clear();
-    this.parts.callers.forgetLookups();
-    this.parts.nearLimit.clear();
-    this.parts.waitQueues.wakeAll();
+    const { ledger, fleet, store, callers, telemetry, nearLimit, waitQueues } = this.parts;
+    // A held slot would be renewed, and a late settlement charged, after the counters are gone.
+    await ledger.slots.releaseAll();
+    await ledger.flush();
+    await fleet.settings.erase('', '');
+    await store.clear();
+    callers.forgetLookups();
+    telemetry.clear();
+    nearLimit.clear();
+    waitQueues.wakeAll();
   }
 
   /** Lets every request through, uncounted, until `enable`. */

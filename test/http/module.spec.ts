@@ -3,7 +3,7 @@ import { Test } from '@nestjs/testing';
 import { RateLimit, RateLimitModule } from 'nestjs-sluice';
 import { RateLimitTester, RateLimitTestingModule } from 'nestjs-sluice/testing';
 import supertest from 'supertest';
-import { captureLogs, statuses, STORES, storeOptions } from '../support/app';
+import { captureLogs, servicesOf, statuses, STORES, storeOptions } from '../support/app';
 import { afterTest } from '../support/cleanup';
 import { as, AuthGuard, controllerWith, serveRoute } from '../support/routes';
 
@@ -153,6 +153,45 @@ describe("an app's own tests", () => {
     expect(await statuses(2, () => call())).toEqual([200, 429]);
     await tester.reset();
     await call().expect(200);
+  });
+
+  it.each(STORES)('leave nothing for the next test after a reset, with %s', async (store) => {
+    const policies = {
+      api: { limit: '1/h' },
+      tokens: { by: 'user', limit: '10/d', keepUsage: true, block: '1h' },
+      jobs: { by: 'user', limit: { concurrent: 1 } },
+    };
+    const started = await start({ ...storeOptions(store), policies });
+    const { call, tester } = started;
+    const { limiter, policies: live, stats } = servicesOf(started.module);
+    const ann = { user: 'ann' };
+    const state = async () => ({
+      policies: live.list(),
+      bans: live.overrides('api'),
+      history: await live.history(),
+      usage: (await limiter.usage(ann)).map(({ used, remaining }) => [used, remaining]),
+      past: await limiter.pastUsage('tokens', ann),
+      top: await stats.topCallers('tokens'),
+    });
+    const fresh = await state();
+    const leaveTraces = async () => {
+      await live.set('api', { limit: '9/h' });
+      await live.override('api', { ip: '127.0.0.1' }, { limit: 'deny' });
+      await limiter.grant('tokens', ann, 5, { id: 'order-1' });
+      expect((await limiter.consume('tokens', ann, { cost: 15 })).allowed).toBe(true);
+      expect((await limiter.consume('tokens', ann)).allowed).toBe(false);
+      expect((await limiter.consume('jobs', ann)).allowed).toBe(true);
+      await call().expect(403);
+      for (const [name, value] of Object.entries(await state()))
+        expect([name, value]).not.toEqual([name, fresh[name]]);
+    };
+    await leaveTraces();
+    await tester.reset();
+    expect(await state()).toEqual(fresh);
+    expect(await statuses(2, () => call())).toEqual([200, 429]);
+    // A slot that was still held would be renewed by now.
+    tester.advance('10s');
+    await leaveTraces();
   });
 
   it('are told of a time that is none', async () => {

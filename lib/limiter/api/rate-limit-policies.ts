@@ -19,7 +19,7 @@ import type {
   PolicyMode,
   PolicyOptions,
 } from '../../policy/policy-options.js';
-import { mistake, RateLimitConfigError } from '../../util/errors.js';
+import { RateLimitConfigError } from '../../util/errors.js';
 import { isRecord, optional, parseCount, parseFields } from '../../util/parse-values.js';
 import type { Engine } from '../engine.js';
 import { requireNoMore } from './arguments.js';
@@ -67,15 +67,9 @@ export interface HistoryQuery {
 function requireOwnCounter({ name }: PolicyEntry, { kind }: Identity, caller: Caller): void {
   if (!['global', 'server', 'country'].includes(kind)) return;
   const fields = ['user', 'org', 'apiKey', 'account', 'ip'] as const;
-  const named =
-    typeof caller === 'object'
-      ? fields.filter((field) => caller?.[field] !== undefined)
-      : ['a key of your own'];
-  if (named.length === 0) return;
-  throw mistake(
-    'The caller',
-    named,
-    `'${name}' counts it by '${kind}', so the override would hold for others too. Use a policy that counts single callers, or give {} to mean everyone.`,
+  if (typeof caller === 'object' && fields.every((field) => caller?.[field] === undefined)) return;
+  throw new RateLimitConfigError(
+    `Policy '${name}' has one counter for ${kind === 'global' ? 'everyone' : `each ${kind}`}, so the override would hold for others too. Use a policy that counts single callers, or give {} to mean everyone.`,
   );
 }
 

@@ -1,8 +1,8 @@
 import type { AnyPolicyName } from '../../model/declared-types.js';
 import type { Binding } from '../../policy/binding.js';
 import { withChanges } from '../../policy/changes.js';
+import { BETWEEN_LIMITS } from '../../policy/parse/limits.js';
 import type {
-  CallerKey,
   ConcurrencyOptions,
   PolicyMode,
   PolicyOptions,
@@ -56,18 +56,14 @@ export interface RouteInfo {
   readonly policies: readonly RoutePolicy[];
 }
 
-function keyName(key: CallerKey): string | CallerKey {
-  return typeof key === 'object' ? `field:${key.field}` : key;
-}
-
 /** Gives a copy in plain JSON. */
 export function describePolicy({ entry, cost }: Binding, isEdge: boolean): RoutePolicy {
   const options = withChanges(entry.declared, entry.changes);
   const onRoute = { ...options, cost: cost ?? options.cost };
   const described = {
     name: entry.name,
-    by: entry.current.by.map(keyName),
-    limits: listOf(options.limit, /(?<=[a-z]\s*)[,;]/i),
+    by: entry.current.by.map((key) => (typeof key === 'object' ? `field:${key.field}` : key)),
+    limits: listOf(options.limit, BETWEEN_LIMITS),
     mode: entry.current.mode,
     edge: isEdge || undefined,
     ...Object.fromEntries(DETAILS.map((name) => [name, onRoute[name]])),
