@@ -17,7 +17,8 @@ export interface CallerFacts {
   account?: Id;
   ip?: string;
   country?: string;
-  tier?: string;
+  /** `null` says that the caller has none. */
+  tier?: string | null;
   /** In place of the others: the `id` of a caller as an event or `topCallers` shows it. */
   id?: string;
 }
@@ -73,6 +74,8 @@ export interface CallerSource {
   readonly address: Address | undefined;
   /** A tier that needs no look-up. */
   readonly tier: string | undefined;
+  /** True for a call from code whose result depends on a tier, and that says nothing of one. */
+  readonly omitsTier?: boolean;
   /** An account that the app vouches for, in place of a key. */
   readonly account: string | undefined;
   /** Its cost may be settled on another instance, so alerts leave it out until then or until the next call. */

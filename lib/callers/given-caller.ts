@@ -75,11 +75,15 @@ export class GivenCaller implements CallerSource {
   /** The caller that `id` names. */
   private readonly known: Identity | undefined;
 
-  /** @param charging True if the call spends quota, which an unknown API key must not get. */
+  /**
+   * @param charging True if the call spends quota, which an unknown API key must not get.
+   * @param needsTier True if the call's result depends on the caller's limits.
+   */
   constructor(
     caller: Caller,
     private readonly callers: Callers,
     private readonly charging = false,
+    private readonly needsTier = charging,
   ) {
     this.key = caller?.constructor === Object ? undefined : idText(caller);
     if (this.key !== undefined || typeof caller !== 'object' || caller === null) return;
@@ -99,6 +103,10 @@ export class GivenCaller implements CallerSource {
     const name = tierName(tier);
     if (name !== undefined || isNothing(tier)) return name;
     throw mistake("The caller's tier", tier, "give a tier's name.");
+  }
+
+  get omitsTier(): boolean {
+    return this.needsTier && !('tier' in this.facts);
   }
 
   get account(): string | undefined {

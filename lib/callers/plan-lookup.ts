@@ -3,6 +3,7 @@ import { tierName } from '../policy/parse/policy-fields.js';
 import { Plan } from '../policy/plan.js';
 import type { PolicyEntry } from '../policy/policy-entry.js';
 import type { KnownCaller } from '../policy/policy-options.js';
+import { RateLimitConfigError } from '../util/errors.js';
 import { allOf, andThen, type MaybePromise } from '../util/maybe-promise.js';
 import type { Account } from './accounts.js';
 import type { CallerSource } from './caller.js';
@@ -91,11 +92,12 @@ export class PlanLookup {
     const asksTier = hasTiers && config.identify.tier && source.tier === undefined;
     const lookups: Lookup<unknown>[] = verified ? [verified] : [];
     return andThen(verified ? verified.value : accounts.of(source), (account) => {
-      const withTier = (tier = source.tier ?? account?.tier): PlanOrTier => ({
-        plan: undefined,
-        tier,
-        lookups,
-      });
+      const withTier = (tier = source.tier ?? account?.tier): PlanOrTier => {
+        // A look-up that has failed is no guess: its caller's credits wait for the answer.
+        if (hasTiers && !verified && source.omitsTier && !lookups.some(({ failed }) => failed))
+          this.requireNoTierInKey(entry, identity);
+        return { plan: undefined, tier, lookups };
+      };
       if (!hasPlan && !asksTier) return withTier();
 
       return andThen(this.factsOf(source, identity, account), (caller) =>
@@ -109,6 +111,15 @@ export class PlanLookup {
         ),
       );
     });
+  }
+
+  /** Requests with a key share this counter. Under a guessed base limit, credits would be spent early. */
+  private requireNoTierInKey({ name }: PolicyEntry, { kind }: Identity): void {
+    const { tier, apiKey } = this.callers.config.identify;
+    if (tier || !apiKey.verify || (kind !== 'org' && kind !== 'apiKey')) return;
+    throw new RateLimitConfigError(
+      `Policy '${name}' has tiers, and only an API key can tell this caller's. Give its apiKey or its tier too, or tier: null if it has none.`,
+    );
   }
 
   private factsOf(

@@ -53,7 +53,7 @@ const CALLER_FACTS = {
   ip: text(),
   id: text('In place of the others: a caller as an event shows it.'),
   country: text('A two-letter ISO 3166 code.'),
-  tier: text(),
+  tier: typed(['string', 'null'])('null says that the caller has none.'),
 };
 
 const SCHEMAS = {

@@ -16,7 +16,7 @@ describe('a caller that is named in code', () => {
     const madeUp = (index) => limiter.consume('api', { apiKey: `key${index}`, ip: '192.0.2.1' });
     expect(passed(await inTurn(5, madeUp))).toBe(2);
     expect((await limiter.consume('api', { apiKey: 'good' })).remaining).toBe(1);
-    expect((await limiter.consume('api', { account: 42 })).remaining).toBe(0);
+    expect((await limiter.consume('api', { account: 42, tier: null })).remaining).toBe(0);
   });
 
   it('cannot be banned by a key while its look-up fails', async () => {
@@ -116,4 +116,58 @@ it("keeps an API key out of the log when a plan's look-up fails", async () => {
   const { limiter, logs } = await start({}, { ...TIERED, plan });
   await limiter.consume('api', { apiKey: 'sk_secret' });
   expect(logs.join()).toContain('no row for ***');
+});
+
+describe('a tier that only verify knows', () => {
+  const apiKey = { verify: async () => ({ id: 'a1', org: 'acme', tier: 'pro' }) };
+  const api = { by: 'org', limit: '10/calendar-month', tiers: { pro: '1000/calendar-month' } };
+  const ACME = { org: 'acme' };
+  const ASKS = 'Give its apiKey or its tier too, or tier: null';
+
+  it.each([
+    ['consume', (limiter, caller) => limiter.consume('api', caller)],
+    ['acquire', (limiter, caller) => limiter.acquire('api', caller)],
+    ['charge', (limiter, caller) => limiter.charge('api', caller, 50)],
+  ])('is not guessed by %s, which spends no credits', async (_name, call) => {
+    const { limiter } = await start({ apiKey }, api);
+    await limiter.grant('api', ACME, 100);
+    for (const caller of [ACME, { id: 'o:acme' }, { ...ACME, account: 'a1' }])
+      await expect(call(limiter, caller)).rejects.toThrow(ASKS);
+    await call(limiter, { apiKey: 'key' });
+    await call(limiter, { ...ACME, tier: 'pro' });
+    expect(await limiter.usage({ apiKey: 'key' })).toMatchObject([{ quota: 1000, credits: 100 }]);
+  });
+
+  it.each([
+    ['an account', { by: 'apiKey' }, { account: 'a1' }],
+    ['a caller whose plan gives nothing', { plan: async () => undefined }, ACME],
+  ])('is not guessed for %s', async (_name, policy, caller) => {
+    const { limiter } = await start({ apiKey }, { ...api, ...policy });
+    await expect(limiter.consume('api', caller)).rejects.toThrow(ASKS);
+  });
+
+  it.each([
+    ['the caller has tier: null', {}, {}, { tier: null }, 10],
+    ["the caller's tier is an empty column", {}, {}, { tier: undefined }, 10],
+    ['a plan answers', {}, { plan: () => '7/m' }, {}, 7],
+    ['a plan fails', {}, { plan: () => Promise.reject(new Error('down')) }, {}, 10],
+    ['identify.tier is asked', { tier: () => undefined }, {}, {}, 10],
+    ['keys are not verified', { apiKey: { verify: false } }, {}, {}, 10],
+    ['a user is counted', {}, { by: 'user' }, { user: 'ann' }, 10],
+  ])('is not asked for if %s', async (_name, identify, policy, facts, quota) => {
+    const { limiter } = await start({ apiKey, ...identify }, { ...api, ...policy });
+    expect((await limiter.consume('api', { ...ACME, ...facts })).quota).toBe(quota);
+  });
+
+  it('is not needed to manage a caller', async () => {
+    const { limiter } = await start({ apiKey }, { ...api, keepUsage: '30d' });
+    await limiter.charge('api', { apiKey: 'key' }, 1010);
+    await limiter.grant('api', ACME, 100);
+    await limiter.revoke('api', ACME, 1);
+    await limiter.pause('api', ACME, '1m');
+    expect(await limiter.pastUsage('api', ACME)).toMatchObject([{ used: 1010 }]);
+    await limiter.reset('api', ACME);
+    await limiter.refresh(ACME);
+    await limiter.forget(ACME);
+  });
 });
