@@ -5,6 +5,7 @@
 --               earlier version of the policy
 --   blocked_ms  the time left of a block, which is a pause if `paused` is set
 --   now         the counter's own time, which is Redis's time plus the skew
+--   [id]        the live segments from STREAK_ID to SHORT_RESET_ID
 --
 -- A counter gets a skew when the clock steps back behind its last change. Its own time then carries
 -- on as if there had been no step.
@@ -91,6 +92,8 @@ local function take_apart(counter, rule)
     if segment.expires_at > extras.now then
       if segment.id == BLOCK_ID then
         extras.blocked_ms, extras.paused = segment.expires_at - extras.now, segment.count > 0
+      elseif segment.id <= SHORT_RESET_ID then
+        extras[segment.id] = segment
       elseif own[segment.id] then
         own[segment.id] = segment
       else
@@ -102,14 +105,15 @@ local function take_apart(counter, rule)
 
   local plain = { sub(counter, 1, FIRST_SEGMENT_AT - 1) }
   for position, limit in ipairs(rule) do
-    plain[position + 1] = packed(with_usage_carried(limit.without_credits or limit, own[limit.id], former, extras.now))
+    local segment = with_usage_carried(limit.without_credits or limit, own[limit.id], former, extras.now, extras[SHORT_RESET_ID])
+    plain[position + 1] = packed(segment)
   end
   return table.concat(plain), extras
 end
 
 -- Appends the extras to `updated`, which `apply` has made from `plain`. Returns the TTL and the counter.
 local function put_together(plain, extras, ttl, updated)
-  if not extras.former and extras.blocked_ms == 0 then
+  if not extras.former and extras.blocked_ms == 0 and not extras[STREAK_ID] and not extras[TRIAL_ID] then
     return ttl, updated
   end
   local parts = { updated or sub(plain, 1, FIRST_SEGMENT_AT - 1) }
@@ -121,6 +125,12 @@ local function put_together(plain, extras, ttl, updated)
   if extras.blocked_ms > 0 then
     parts[#parts + 1] = pack(HEADER, BLOCK_ID, extras.now + extras.blocked_ms, 0, extras.paused and 1 or 0, 0)
     ttl = math.max(ttl, extras.blocked_ms)
+  end
+  for id = STREAK_ID, SHORT_RESET_ID do
+    local segment = extras[id]
+    if segment and segment.expires_at > extras.now then
+      parts[#parts + 1], ttl = packed(segment), math.max(ttl, segment.expires_at - extras.now)
+    end
   end
   if not updated and #parts == 1 then
     return 0, false

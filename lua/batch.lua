@@ -15,15 +15,16 @@
 --            that it corrects. Then, each with its size, the lots that it refunds, and the time and cost
 --            of the uses that it is made of.
 --   rule     the block's length, the position of the limit that credits extend or 0, the kind, the count of
---            limits. If it keeps usage: for how long, the position of its calendar limit or 0, then four
---            boundaries of days and four of periods.
+--            limits. If its block grows: the count of its lengths, and each. If it keeps usage: for how long,
+--            the position of its calendar limit or 0, then four boundaries of days and four of periods.
 --   limit    the id, quota, burst, most entries, slice and kind. Then four boundaries, if it has billing periods.
 --   names    after the rules, for callers whose key has only a digest: the key's index, and the name with its size
 --
 -- Reply    Doubles: the batch's number, Redis's time, the time used (or LATE), then the answers.
 --   check    the generation plus flags. Then for each limit: remaining (negative in debt), reset, refill.
 --              WITH_WAITS    each limit's wait comes before its other figures
---              WITH_BLOCK    the time left of the block follows
+--              WITH_BLOCK    the time left of the block follows. Under a rule that has a streak, so do the count
+--                            of streaks and the six fields of each, from which an outage carries on
 --              WITH_TIME     then the time at which the charge was counted
 --              WITH_CREDITS  then the balance, and the credits used in this period
 --              WITH_LOT      then a lot that was spent from, for each time that this is added
@@ -31,14 +32,14 @@
 --              WITH_STAMP    then the charge's stamp
 --              IS_REPEAT     a settlement's id has been seen before, so nothing has changed
 --   adjust   a result code, the credits that were added or taken, and 1 if the caller is in debt: see driver.lua
---   reset, clear, tidy    nothing
+--   reset, reset short, clear, tidy    nothing
 --   An operation that fails has the single answer FAILED. A repeated one has one answer, for its
 --   last repeat, or else ONE_BY_ONE and then an answer for each repeat.
 --
 -- A batch with no number and no checks is a health probe.
 
 -- A WRITE_BACK is a settlement that only adds usage.
-local CONSUME, WRITE_BACK, PEEK, SETTLE, RESET, CLEAR, ADJUST, TIDY = 1, 2, 3, 4, 5, 6, 7, 8
+local CONSUME, WRITE_BACK, PEEK, SETTLE, RESET, CLEAR, ADJUST, TIDY, RESET_SHORT = 1, 2, 3, 4, 5, 6, 7, 8, 9
 local CHECK_SIZE = 7
 local WITH_WAITS, WITH_BLOCK, WITH_TIME, WITH_CREDITS = 65536, 131072, 262144, 524288
 local WITH_STAMP, IS_REPEAT, WITH_DEBT, WITH_LOT = 1048576, 2097152, 4194304, 8388608

@@ -40,14 +40,16 @@ local function usage_under(limit, segment)
   return window > limit.window and math.min(used, limit.burst) or used
 end
 
--- Returns a limit's own segment, raised to the highest usage of the former limits that were charged after it.
-local function with_usage_carried(limit, own, former, now)
+-- Returns a limit's own segment, raised to the highest usage of the former limits that were charged after it,
+-- and after any `short_reset` that has cleared it.
+local function with_usage_carried(limit, own, former, now, short_reset)
   if limit.concurrent or own.expires_at > 0 and not counts_cost(limit.id) then
     return own
   end
   local used, at = 0, nil
+  local since = math.max(own.time, now - limit.window, short_reset and limit.window < DAY and short_reset.time or 0)
   for _, other in ipairs(former) do
-    if counts_cost(other.id) and other.time > own.time and other.time > now - limit.window then
+    if counts_cost(other.id) and other.time > since then
       local usage = usage_under(limit, other)
       if usage > used then
         used, at = usage, math.min(other.time, now)

@@ -57,7 +57,7 @@ local function with_credits(rule, held, refunded_now, paid_before)
   if rule.credited == 0 or balance + refunded == 0 then
     return rule
   elseif not rule.with_credits then
-    rule.with_credits = { block = rule.block, unpack(rule) }
+    rule.with_credits = { block = rule.block, blocks = rule.blocks, unpack(rule) }
     rule.with_credits[rule.credited] = extended(rule[rule.credited])
   end
   return rule.with_credits

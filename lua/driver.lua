@@ -96,6 +96,22 @@ local function reset(at)
   ttls[key], counters[key] = without_limits(counters[key], redis_now)
 end
 
+-- Keeps the account, the generation and the limits of a day or more, so that those can still refund an earlier charge.
+local function reset_short(at)
+  local key = check_at(at)
+  local generation, segments = load_books().take(counters[key], now)
+  local head, extras = take_apart(blank({}, generation) .. segments, {})
+  local reset = { id = SHORT_RESET_ID, expires_at = extras.now + DAY, time = extras.now, count = 0, data = '' }
+  local kept = { now = extras.now, blocked_ms = 0, former = {}, [SHORT_RESET_ID] = reset }
+  for _, segment in ipairs(extras.former or {}) do
+    if segment.id % WINDOWS >= DAY then
+      table.insert(kept.former, segment)
+    end
+  end
+  local ttl, counter = put_together(head, kept, 0, false)
+  ttls[key], counters[key] = books.put(ttl, unpack_at(GENERATION, head), sub(counter, FIRST_SEGMENT_AT))
+end
+
 -- A reset that stores no time. One that is written back is skipped if the counter has changed since it was made.
 local function clear(at)
   local key, rule, operand = check_at(at)
@@ -151,7 +167,7 @@ end
 
 local actions = {
   [CONSUME] = consume, [WRITE_BACK] = settle, [PEEK] = peek, [SETTLE] = settle,
-  [RESET] = reset, [CLEAR] = clear, [ADJUST] = adjust, [TIDY] = tidy,
+  [RESET] = reset, [RESET_SHORT] = reset_short, [CLEAR] = clear, [ADJUST] = adjust, [TIDY] = tidy,
 }
 
 -- Returns false, and leaves no answer, if the operation raises an error.

@@ -7,7 +7,7 @@
 --   account to books         only for the rarer changes of credits and past usage: account, usage, filing, books
 --   credits, quick-account   only for counters with credits or past usage
 --   apply, fast-path         running a cost through one counter, and the operations that simply fit
---   carry-over to driver     every other operation: carry-over, arrange, counter, debt, with-account, driver
+--   carry-over to driver     every other operation: carry-over, arrange, blocks, counter, debt, with-account, driver
 --   write                    writing the keys, and returning the reply
 --
 -- A file can use the top-level locals of those before it, such as `now` and `reply` from batch.lua.
@@ -26,7 +26,10 @@ local FIRST_HEADER, FIRST_SEGMENT = '<I2I6I6I6I6I2', '<I2I6I6I6I6I2c0'
 -- The id of a limit's segment is its algorithm's code times WINDOWS, plus its window.
 local WINDOWS, FIRST_CUSTOM_ID = 2 ^ 36, 2 ^ 40
 local SLIDING_LOG, SLIDING_WINDOW, CONCURRENCY = 1, 2, 5
-local BLOCK_ID, SKEW_ID = 0, 1
+local BLOCK_ID, SKEW_ID, STREAK_ID, TRIAL_ID, SHORT_RESET_ID = 0, 1, 2, 3, 4
+-- The time of a streak or a trial is when its latest block began, and its count is the blocks in a row. Its data
+-- is 1 if the caller has been served since that block, and its expiry time before that block: see blocks.lua.
+local STREAK = '<I6I6'
 -- The segments of an account. Their ids end in the same unusual bytes, so a search rules out most counters.
 local CREDITS_ID, ACCOUNT_ID, USAGE_ID, DEBT_ID = 206360949, 206360950, 206360951, 206360952
 local ACCOUNT_MARK = '\209\76\12\0\0'

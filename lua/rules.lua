@@ -1,5 +1,6 @@
 -- Reads the batch's rules into `rules`. A rule is a list of limits, with `block` and `credited`. It has `unsure`
--- if the caller's plan could not be looked up, and `keep`, `calendar` and `bounds_at` if it keeps usage.
+-- if the caller's plan could not be looked up, `blocks` if its block grows, and `keep`, `calendar` and `bounds_at`
+-- if it keeps usage.
 --
 -- A limit's `decide` is its algorithm, which `algorithm(code)` builds. Each is a pure function:
 --
@@ -14,7 +15,7 @@
 -- A limit's kind is 0, MONTHLY, CONCURRENT or WITH_PERIODS, plus the flags SOFT and PROVISIONAL.
 local MONTHLY, CONCURRENT, WITH_PERIODS, SOFT, PROVISIONAL = 1, 2, 3, 4, 8
 -- A rule's kind is the sum of these flags.
-local KEEPS_USAGE, UNSURE = 1, 2
+local KEEPS_USAGE, UNSURE, GROWS = 1, 2, 4
 
 -- The `false` reserves room for the first item, which makes filling the table much faster.
 local rules, cursor = { false }, rules_at
@@ -26,6 +27,10 @@ do
     block, credited, flags, limit_count, cursor = unpack_at('<dBBB', batch, cursor)
     local rule = { false, block = block, credited = credited }
     if flags > 0 then
+      if flags >= GROWS then
+        flags, rule.blocks = flags - GROWS, { unpack_at('<' .. string.rep('d', batch:byte(cursor)), batch, cursor + 1) }
+        cursor = table.remove(rule.blocks)
+      end
       rule.unsure = flags >= UNSURE or nil
       if flags % UNSURE == KEEPS_USAGE then
         rule.keep, rule.calendar, rule.bounds_at = unpack_at('<dB', batch, cursor)

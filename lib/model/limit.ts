@@ -50,7 +50,10 @@ export interface Rule {
   /** The most that Redis has to do for one check, in log entries read. */
   readonly weight: number;
   readonly holdsSlot: boolean;
+  /** The length of a first block, or 0. */
   readonly blockMs: number;
+  /** Set if the block grows: the length of each block in a row. */
+  readonly blocks: readonly number[] | undefined;
   readonly outage: OutageMode;
   readonly lease: Lease | undefined;
   readonly sync: Sync | undefined;
@@ -94,6 +97,16 @@ export function isCalendar({ algorithm, window, monthly, periods }: Limit): bool
   );
 }
 
+/** Whether a short reset clears a limit. A calendar window is never under a day. */
+export function isShort({ window }: Pick<Limit, 'window'>): boolean {
+  return window < DAY_MS;
+}
+
+/** Whether a rule is provisional, as in shadow mode. Its blocks then refuse nobody under any other rule. */
+export function isTrial({ limits }: Rule): boolean {
+  return limits.length > 0 && limits[0].provisional;
+}
+
 /** The position of the rate, or of the calendar limit, with the longest window. It is -1 if there is none. */
 export function longestIn(limits: readonly Limit[], onCalendar = false): number {
   let longest = -1;
@@ -132,6 +145,7 @@ export function ruleOf(policy: string, limits: readonly Limit[], base?: Partial<
     weight: weightOf(limits),
     holdsSlot: limits.some((limit) => limit.concurrent),
     blockMs: base?.blockMs ?? 0,
+    blocks: base?.blocks,
     outage: base?.outage ?? 'local',
     lease: base?.lease,
     sync: base?.sync,

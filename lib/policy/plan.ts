@@ -64,9 +64,9 @@ function fillIn(template: Template, quota: number, anchor: number): Limit[] {
 
 /** Two templates have the same key if either, filled in, gives the other's rule. */
 function keyOf(template: Template): string {
-  const { blockMs, lease, sync } = template.rule;
+  const { blockMs, blocks, lease, sync } = template.rule;
   const limits = fillIn(template, -1, -1).map((limit) => ({ ...limit, algorithm: undefined }));
-  return `template ${JSON.stringify([template.text, limits, blockMs, lease, sync])}`;
+  return `template ${JSON.stringify([template.text, limits, blockMs, blocks, lease, sync])}`;
 }
 
 /** A ring of the plans whose limits are built. */
@@ -139,6 +139,10 @@ export class Plan implements Rule {
 
   get blockMs(): number {
     return this.template.rule.blockMs;
+  }
+
+  get blocks(): Rule['blocks'] {
+    return this.template.rule.blocks;
   }
 
   get outage(): Rule['outage'] {

@@ -95,7 +95,7 @@ export interface KnownCaller {
 export interface PlanOptions {
   limit: LimitOptions;
   /** Default: the policy's. */
-  block?: Duration | null;
+  block?: Duration | readonly Duration[] | null;
   /** Default: the policy's. A policy that is off asks for no plan. */
   mode?: PolicyMode | null;
 }
@@ -128,8 +128,11 @@ export interface PolicyOptions {
   failed?: (outcome: RequestOutcome, request: AppRequest) => unknown;
   /** With `count: 'failures'`, a success clears the caller's failures. */
   resetOnSuccess?: boolean;
-  /** A caller who is refused stays refused for this long. */
-  block?: Duration;
+  /**
+   * A caller who is refused stays refused for this long. With a list of up to 10, each block in a row
+   * takes the next length, and the last repeats. A day after a block's end, it starts over.
+   */
+  block?: Duration | readonly Duration[];
   /** Default `'enforce'`. */
   mode?: PolicyMode;
   /** Default: the module's `outage`, else `'split'` when `by` is `'global'`, else `'local'`. */

@@ -14,19 +14,20 @@ import { parseObject } from '../util/parse-object.js';
 import { asGiven, isRecord, matchChoice } from '../util/parse-values.js';
 import { leaseFor, syncFor } from './allowances.js';
 import { parseCountry } from './parse/countries.js';
-import { parseDuration } from './parse/duration.js';
 import { combineLimits, parseAlgorithm, parseLimits, type LimitContext } from './parse/limits.js';
 import {
+  parseBlock,
   parseBy,
   parseEntries,
   parseMode,
   POLICY_FIELDS,
   tierName,
+  type Block,
 } from './parse/policy-fields.js';
 import type { CallerKey, PolicyMode, PolicyOptions } from './policy-options.js';
 
 const MAX_CACHED = 10_000;
-const PLAN_FIELDS = { limit: asGiven, block: parseDuration, mode: parseMode };
+const PLAN_FIELDS = { limit: asGiven, block: parseBlock, mode: parseMode };
 
 /** What a policy has for one caller. */
 export type RuleChoice = Rule | 'unlimited' | 'deny';
@@ -63,7 +64,7 @@ export class Policy {
   readonly keepMs = this.options.keepUsage;
   readonly perRoute = this.options.perRoute;
   readonly events = this.options.events;
-  readonly blockMs = this.options.block ?? 0;
+  readonly blockMs = this.options.block?.blockMs ?? 0;
   readonly hasTiers: boolean;
   readonly hasCountries: boolean;
   /** True if the policy has a concurrency limit for any caller. */
@@ -167,13 +168,13 @@ export class Policy {
     return value;
   }
 
-  private parseChoice(limit: unknown, place: string, blockMs?: number): RuleChoice {
-    return matchChoice(limit, ['deny']) ?? this.parseRule(limit, place, blockMs);
+  private parseChoice(limit: unknown, place: string, block?: Block): RuleChoice {
+    return matchChoice(limit, ['deny']) ?? this.parseRule(limit, place, block);
   }
 
-  private parseRule(limit: unknown, place: string, blockMs?: number): Rule | 'unlimited' {
+  private parseRule(limit: unknown, place: string, block?: Block): Rule | 'unlimited' {
     if (matchChoice(limit, ['unlimited'])) return 'unlimited';
-    return this.ruleWith(parseLimits(limit, place, this.limitContext), blockMs);
+    return this.ruleWith(parseLimits(limit, place, this.limitContext), block);
   }
 
   private withCountryLimits(own: Rule, extra: readonly Limit[]): Rule {
@@ -181,18 +182,19 @@ export class Policy {
     // Credits extend the caller's own quota, and never a country's.
     const { id, quota } = own.limits[own.credited] ?? {};
     const credited = limits.findIndex((limit) => limit.id === id && limit.quota === quota);
-    return { ...this.ruleWith(limits, own.blockMs || undefined), credited };
+    return { ...this.ruleWith(limits, own.blockMs > 0 ? own : undefined), credited };
   }
 
-  private ruleWith(limits: readonly Limit[], blockMs = this.blockMs): Rule {
+  private ruleWith(limits: readonly Limit[], block = this.options.block): Rule {
     const { outage, lease, sync } = this.options;
     return ruleOf(this.context.name, limits, {
-      blockMs,
+      blockMs: block?.blockMs,
+      blocks: block?.blocks,
       keepMs: this.keepMs,
       outage: outage ?? this.context.outage ?? (this.by[0] === 'global' ? 'split' : 'local'),
       // A plan can bring a block to a policy with `lease` or `sync`. Redis then decides each request.
-      lease: lease && blockMs === 0 ? leaseFor(limits, lease) : undefined,
-      sync: sync && blockMs === 0 ? syncFor(limits, sync) : undefined,
+      lease: lease && !block ? leaseFor(limits, lease) : undefined,
+      sync: sync && !block ? syncFor(limits, sync) : undefined,
     });
   }
 

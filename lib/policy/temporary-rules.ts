@@ -72,7 +72,7 @@ export function underOverride(override: RuleChoice, own: RuleChoice): RuleChoice
   return combined(own)(override === 'unlimited' ? NO_RULE : override);
 }
 
-/** Marks a rule that may not be the caller's own. It spends no credits, and sets no billing date. */
+/** Marks a rule that may not be the caller's own. It spends no credits, sets no billing date, and leaves no block. */
 export const provisional = memoize((rule: Rule) => {
   const limits = rule.limits.map((limit) => ({ ...limit, provisional: true }));
   return ruleLike(rule, { limits, credited: -1 });
@@ -87,7 +87,7 @@ export function onlyCounting(policy: Policy): Rule {
 
 const asUnsure = memoize((rule: Rule) => {
   const billed = longestIn(rule.limits.slice(0, rule.limits.length - rule.unshown), true);
-  return ruleLike(rule, { blockMs: 0, unsure: true, billed });
+  return ruleLike(rule, { blockMs: 0, blocks: undefined, unsure: true, billed });
 });
 
 /** The rule while a caller's plan or tier cannot be looked up. None of its effects outlasts the failure. */

@@ -3,6 +3,7 @@ import { splitSpending, sumOf, withBeyond, type Credits } from '../model/credits
 import type { LimitOutcome } from '../model/decision.js';
 import type { Rule } from '../model/limit.js';
 import type { Counter } from './counters/counter.js';
+import type { Segment } from './memory/segments.js';
 import type { PendingWrite } from './redis/write-back/pending-write.js';
 
 const NO_OUTCOMES: readonly LimitOutcome[] = [];
@@ -11,6 +12,10 @@ const NO_OUTCOMES: readonly LimitOutcome[] = [];
 export class Check implements Answer {
   /** Set by a settlement whose id has been seen before, so that it has changed nothing. */
   declare isRepeat?: true;
+  /** Set by the in-process store if this refusal has started a block. */
+  declare startsBlock?: true;
+  /** Set by Redis under a rule whose block grows or is on trial. An outage carries on from them. */
+  declare streaks?: readonly Segment[];
   fits = true;
   outcomes = NO_OUTCOMES;
   blockedMs = 0;

@@ -24,6 +24,8 @@ export interface Store {
    * not cancel what other instances have yet to write back.
    */
   reset(check: Check, mayWait?: boolean): MaybePromise<void>;
+  /** Clears only a counter's short limits, its block and its pause. It needs Redis. */
+  resetShort(check: Check): MaybePromise<void>;
   pastUsage(counter: Counter): MaybePromise<StoredUsage>;
   /** The past usage of every counter with this prefix. */
   allUsage(prefix: string): AsyncIterable<StoredUsage> | Iterable<StoredUsage>;

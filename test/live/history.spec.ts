@@ -27,7 +27,7 @@ describe.each(STORES)('on the %s store', (store) => {
     const ofAnn = { ...later, caller: CALLER };
     const ban = { limit: 'deny', expiresAt: START + 3_601_000 };
     expect(await policies.history()).toEqual([
-      { ...ofAnn, ...signed, action: 'reset' },
+      { ...ofAnn, ...signed, action: 'reset', before: [{ name: 'api-1m', used: 0 }] },
       { ...ofAnn, note: 'Paid', action: 'removeOverride', before: { limit: '7/m' } },
       { ...ofAnn, action: 'override', before: ban, after: { limit: '7/m' } },
       { ...ofAnn, ...signed, action: 'override', after: ban },

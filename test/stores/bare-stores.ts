@@ -39,6 +39,7 @@ export function byKeys({ store, counters }) {
     adjust: (asked, adjustment) => store.adjust(checkOf(asked), adjustment),
     pastUsage: (asked) => store.pastUsage(checkOf(asked).counter),
     reset: (asked) => store.reset(checkOf(asked)),
+    resetShort: (asked) => store.resetShort(checkOf(asked)),
     clear: () => store.clear(),
   };
 }
@@ -65,8 +66,9 @@ export async function bareStore(kind, clock = testClock()) {
   return { store: byKeys(backend), clock, prefix };
 }
 
-export function rule(limit, blockMs = 0, keepMs = 0) {
-  return ruleOf('test', parseLimits(limit, 'limit', { catalog }), { blockMs, keepMs });
+export function rule(limit, block = 0, keepMs = 0) {
+  const [blockMs, blocks] = Array.isArray(block) ? [block[0], block] : [block];
+  return ruleOf('test', parseLimits(limit, 'limit', { catalog }), { blockMs, blocks, keepMs });
 }
 
 let counters = 0;

@@ -1,5 +1,5 @@
 import fc from 'fast-check';
-import { whileUnsure } from '../../lib/policy/temporary-rules';
+import { provisional as inShadow, whileUnsure } from '../../lib/policy/temporary-rules';
 import { atOnce, testClock } from '../support/app';
 import {
   ALGORITHMS,
@@ -55,6 +55,7 @@ const action = fc.oneof(
   },
   { weight: 1, arbitrary: fc.record({ peek: target }) },
   { weight: 1, arbitrary: fc.record({ reset: target }) },
+  { weight: 1, arbitrary: fc.record({ resetShort: target }) },
   {
     weight: 2,
     arbitrary: fc.record({
@@ -69,8 +70,8 @@ const action = fc.oneof(
 function scenarios(limit) {
   const rules = fc.record({
     limits: fc.array(limit, { minLength: 1, maxLength: 3 }),
-    blockMs: fc.constantFrom(0, 0, 150, 3_600_000),
-    provisional: fc.constantFrom(false, false, true),
+    blockMs: fc.constantFrom(0, 0, 0, 150, 3_600_000, [20, 150, 700], [1, 60_000]),
+    provisional: fc.constantFrom(false, false, false, 'unsure', 'shadow'),
   });
   return fc.record({
     start: startTimes,
@@ -84,6 +85,7 @@ function scenarios(limit) {
 async function play({ store, clock }, scenario, keys) {
   const rules = scenario.rules.map(({ limits, blockMs, provisional }) => {
     const own = rule(limits, blockMs, scenario.keepMs);
+    if (provisional === 'shadow') return inShadow(own);
     return provisional ? whileUnsure(own, { overriddenBy: (text) => rule(JSON.parse(text)) }) : own;
   });
   const sized = (amount, whole) =>
@@ -128,6 +130,8 @@ async function play({ store, clock }, scenario, keys) {
       answers.push(await store.peek(checkOf(step.peek)));
     } else if (step.reset) {
       await store.reset(checkOf(step.reset));
+    } else if (step.resetShort) {
+      await store.resetShort(checkOf(step.resetShort));
     } else if (charged.length > 0) {
       const [receipt] = charged.splice(step.settle % charged.length, 1);
       const change = sized(step.actual, receipt.cost) - receipt.cost;
@@ -173,6 +177,10 @@ describe('Lua and its TypeScript twin', () => {
         window: fc.constantFrom('calendar-day', 'calendar-month', 'calendar-year'),
         soft: fc.constant(false),
       }),
+    ],
+    [
+      'small quotas, which are blocked often',
+      rates('sliding-log', fc.constantFrom(1, 2), fc.constantFrom(30, 200)),
     ],
     [
       'soft limits',

@@ -4,7 +4,7 @@ import { ACCOUNT_MS } from '../../model/credits.js';
 import type { Decision } from '../../model/decision.js';
 import type { AnyPolicyName, PolicyName } from '../../model/declared-types.js';
 import { digest } from '../../model/identity.js';
-import { MAX_QUOTA, NO_RULE } from '../../model/limit.js';
+import { isShort, MAX_QUOTA, NO_RULE } from '../../model/limit.js';
 import type { Binding } from '../../policy/binding.js';
 import { parseChangeOptions, type ChangeOptions } from '../../policy/history.js';
 import { parsePause } from '../../policy/parse/dates.js';
@@ -13,7 +13,7 @@ import type { Count, Duration } from '../../policy/policy-options.js';
 import { Check } from '../../stores/check.js';
 import { mistake, redisDidNot } from '../../util/errors.js';
 import { allOf } from '../../util/maybe-promise.js';
-import { optional, parseCount, parseFields } from '../../util/parse-values.js';
+import { optional, parseChoice, parseCount, parseFields } from '../../util/parse-values.js';
 import type { Engine } from '../engine.js';
 import { Admission, type AdmissionParts } from '../request/admission.js';
 import type { PolicyCheck } from '../request/policy-check.js';
@@ -56,6 +56,26 @@ type Parts = AdmissionParts &
     | 'clock'
     | 'waitQueues'
   >;
+
+/** Options of `RateLimiter.reset`. */
+export interface ResetOptions extends ChangeOptions {
+  /** With `'short'`, limits of a day or more keep their usage, and so does a billing period. */
+  only?: 'short' | null;
+}
+
+/** What each limit holds, over all of a caller's routes. */
+function usedIn(checks: readonly PolicyCheck[], only?: 'short'): { name: string; used: number }[] {
+  const byId = new Map<number, { name: string; used: number }>();
+  for (const { rule, outcomes } of checks) {
+    outcomes.forEach(({ name, used }, position) => {
+      const limit = rule.limits[position];
+      const isShown = position < outcomes.length - rule.unshown;
+      if ((only && !isShort(limit)) || (!isShown && used === 0)) return;
+      byId.set(limit.id, { name, used: used + (byId.get(limit.id)?.used ?? 0) });
+    });
+  }
+  return [...byId.values()];
+}
 
 /** Applies policies from code. A refusal is a value, never a rejected promise. */
 export class RateLimiter {
@@ -220,16 +240,30 @@ export class RateLimiter {
   }
 
   /** Forgets a caller's usage, block and pause, on every route. Credits and past usage stay. It needs Redis. */
-  async reset(policy: AnyPolicyName, caller: Caller, options?: ChangeOptions): Promise<void> {
-    const { registry, counters, ledger, history } = this.parts;
-    const signed = parseChangeOptions(options);
-    const entry = registry.get(policy);
-    const identity = await this.given(caller).identityUnder({ entry });
-    const resets = [entry.prefix, ...entry.routePrefixes].map(async (prefix) =>
-      ledger.reset(new Check(counters.of(prefix, identity), NO_RULE, 0)),
-    );
+  async reset(policy: AnyPolicyName, caller: Caller, options: ResetOptions = {}): Promise<void> {
+    const { checkFactory, counters, store, ledger, history } = this.parts;
+    const given = parseFields(options, 'the options of reset', ['only', 'author', 'note']);
+    const only = optional(given.only, (value) => parseChoice(value, 'only', ['short'] as const));
+    const signed = parseChangeOptions({ author: given.author, note: given.note });
+    const binding = { ...this.bind(policy, { cost: 0 }), ignoresBans: true };
+    const { entry } = binding;
+    const source = this.given(caller);
+    const identity = await source.identityUnder({ entry });
+    const checks = await checkFactory.forAllRoutes(binding, source);
+    await Promise.all(checks.map(async (check) => check.deniedMs || store.peek(check)));
+    const resets = [entry.prefix, ...entry.routePrefixes].map(async (prefix) => {
+      const check = new Check(counters.of(prefix, identity), NO_RULE, 0);
+      return ledger.track(only ? store.resetShort(check) : store.reset(check));
+    });
     await Promise.all(resets).catch(redisDidNot('confirm the reset'));
-    await history.add({ ...signed, action: 'reset', policy, caller: identity.toInfo() });
+    const figures = { before: usedIn(checks, only), after: only && { only } };
+    await history.add({
+      ...signed,
+      action: 'reset',
+      policy,
+      caller: identity.toInfo(),
+      ...figures,
+    });
   }
 
   /**

@@ -1,5 +1,5 @@
 import { DAY_MS } from '../../calendar/time-zone.js';
-import { MAX_QUOTA } from '../../model/limit.js';
+import { MAX_QUOTA, type Rule } from '../../model/limit.js';
 import { mistake } from '../../util/errors.js';
 import { orBoolean, withDefault } from '../../util/parse-object.js';
 import {
@@ -23,6 +23,7 @@ import { parseRanges } from './ranges.js';
 
 export const OUTAGE_MODES = ['local', 'split', 'allow', 'deny'] as const;
 const CALLER_KINDS = ['user', 'org', 'apiKey', 'ip', 'country', 'server', 'global'] as const;
+const MAX_BLOCKS = 10;
 const MAX_ENTRIES = 1000;
 const MAX_SYNC_INTERVAL_MS = 60_000;
 const MAX_OVERSHOOT = 0.5;
@@ -122,6 +123,31 @@ function parseOvershoot(value: unknown, place: string): number {
   throw mistake(place, value, "give a share of the quota up to a half, such as 0.05 or '5%'.");
 }
 
+export type Block = Pick<Rule, 'blockMs' | 'blocks'>;
+
+/** Reads one length or several. A comma after a digit belongs to a number, as in `'1,500ms'`. */
+export function parseBlock(value: unknown, place: string): Block {
+  const items = listOf(value, /;|(?<!\d),/);
+  if (items.length === 0 || items.length > MAX_BLOCKS)
+    throw mistake(
+      place,
+      value,
+      `give from 1 to ${MAX_BLOCKS} lengths, such as ['1m', '10m', '1h'].`,
+    );
+  const lengths = items.map((item, index) => {
+    const at = Array.isArray(value) ? `${place}[${index}]` : place;
+    const length = parseDuration(item, at);
+    // '1h 30m' is one length, but '1m 10m' is a list that lacks its commas.
+    const [first, second] = (item as string).match(/\d[\d.,_]*\s*[a-z]+/gi) ?? [];
+    if (second && parseDuration(first, at) <= parseDuration(second, at))
+      throw mistake(at, item, "put commas between the lengths, as in '1m, 10m, 1h'.");
+    return length;
+  });
+  if (lengths.some((length, index) => length < lengths[index - 1]))
+    throw mistake(place, value, 'a block can only grow, so put the shortest length first.');
+  return { blockMs: lengths[0], blocks: lengths.length > 1 ? lengths : undefined };
+}
+
 export const parseMode = oneOf(['enforce', 'shadow', 'off']);
 
 /** The options of a policy. `Policy` itself parses those that depend on others. */
@@ -133,7 +159,7 @@ export const POLICY_FIELDS = {
   by: asGiven,
   cost: parseCost,
   exempt: parseRanges,
-  block: parseDuration,
+  block: parseBlock,
   mode: withDefault(parseMode, 'enforce'),
   outage: oneOf(OUTAGE_MODES),
   lease: orBoolean({ size: wholeNumber(2, MAX_QUOTA), ttl: parseDuration }),

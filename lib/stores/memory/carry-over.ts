@@ -43,18 +43,20 @@ function usageUnder(limit: Limit, segment: Segment): number {
   return window > limit.window ? Math.min(used, limit.burst) : used;
 }
 
-/** Raises a limit's own segment to the highest usage of the former limits that were charged after it. */
+/** Raises a limit's own segment to the highest usage of the former limits that were charged after it and `resetAt`. */
 export function withUsageCarried(
   limit: Limit,
   own: Segment,
   former: readonly Segment[],
   now: number,
+  resetAt: number,
 ): Segment {
   if (limit.concurrent || (own.expiresAt > 0 && !countsCost(limit.id))) return own;
+  const since = Math.max(own.time, now - limit.window, resetAt);
   let used = 0;
   let at = now;
   for (const other of former) {
-    if (!countsCost(other.id) || other.time <= Math.max(own.time, now - limit.window)) continue;
+    if (!countsCost(other.id) || other.time <= since) continue;
     const usage = usageUnder(limit, other);
     if (usage <= used) continue;
     used = usage;

@@ -2,16 +2,18 @@
 import type { AlgorithmResult, Taken } from '../../model/algorithm.js';
 import { NO_GENERATION, outcomeOf, type ChargeRef, type Settlement } from '../../model/answer.js';
 import type { LimitOutcome } from '../../model/decision.js';
+import { isShort } from '../../model/limit.js';
 import type { Check } from '../check.js';
 import { arrange, skewIn } from './arrange.js';
+import { blockedFor, lifted, nextBlock, served, withBlock, withHold } from './blocks.js';
 import { Booking } from './booking.js';
 import {
   blankSegment,
-  blockAt,
   decide,
+  find,
+  Id,
   isPlain,
   update,
-  withBlock,
   type Segment,
   type Segments,
 } from './segments.js';
@@ -32,7 +34,7 @@ export class Draft {
   private segments: Segments;
   private readonly generation: number;
   private readonly skew: number = 0;
-  private block: Segment | undefined = undefined;
+  private readonly isArranged: boolean = false;
   private results: AlgorithmResult[] | undefined = undefined;
 
   /** @param booking By default only a counter that has an account, or needs one, gets one. */
@@ -56,19 +58,21 @@ export class Draft {
     } else if (!isPlain(segments, limits, now)) {
       this.segments = arrange(segments, limits, now);
       this.skew = skewIn(this.segments);
-      this.block = blockAt(this.segments, now + this.skew);
+      this.isArranged = true;
     }
   }
 
-  /** A block is ignored if the rule has lost its `block` option since. A pause always applies. */
   private get blockedMs(): number {
-    const { block, check } = this;
-    const applies = block && (check.rule.blockMs > 0 || block.count > 0);
-    return applies ? block.expiresAt - this.now - this.skew : 0;
+    return blockedFor(this.segments, this.check.rule, this.now + this.skew);
+  }
+
+  /** When a short reset has last cleared the counter, or 0. */
+  private get resetAt(): number {
+    return find(this.segments, Id.shortReset)?.time ?? 0;
   }
 
   fits(): boolean {
-    if (this.block && this.blockedMs > 0) return false;
+    if (this.isArranged && this.blockedMs > 0) return false;
     this.results = this.decideAll(this.check.cost, 1, this.now + this.skew);
     for (let position = 0; position < this.results.length; position++)
       if (this.results[position].retryAfterMs > 0) return false;
@@ -78,6 +82,8 @@ export class Draft {
   /** Makes the charge that `fits` has worked out. */
   charge(): void {
     const at = this.now + this.skew;
+    if (this.isArranged && this.check.cost > 0)
+      this.segments = served(this.segments, this.check.rule, at);
     const outcomes = this.commit(this.results as AlgorithmResult[], at);
     if (this.booking) this.booking.answer(outcomes, 0, this.generation, at, this.skew);
     else this.check.answer(outcomes, 0, this.now, this.generation, at);
@@ -96,15 +102,18 @@ export class Draft {
     const { check, now, skew } = this;
     const { counter, rule, fits, blockedMs, outcomes } = check;
     const earnsBlock = rule.blockMs > 0 && !fits && blockedMs === 0 && outcomes.every(canFitLater);
+    const blockMs = earnsBlock ? nextBlock(this.segments, rule) : 0;
     const segments = this.booking?.segments ?? counter.segments;
-    const isChanged = this.stretch(segments) || earnsBlock || skew > skewIn(segments);
+    const isChanged = this.stretch(segments) || blockMs > 0 || skew > skewIn(segments);
     this.booking?.keepCollected(outcomes, skew, isChanged);
     if (!isChanged) return;
     counter.generation = this.generation;
     counter.segments = arrange(counter.segments, [], now);
-    if (!earnsBlock) return;
-    counter.segments = withBlock(counter.segments, now + skew + rule.blockMs);
-    check.blockedMs = rule.blockMs;
+    if (blockMs === 0) return;
+    const at = now + skew;
+    counter.segments = withBlock(counter.segments, rule, [at, at + blockMs], at);
+    check.blockedMs = blockMs;
+    check.startsBlock = true;
   }
 
   /** Corrects an earlier charge, or writes back one that was made elsewhere. It needs a booking. */
@@ -113,19 +122,22 @@ export class Draft {
     const booking = this.booking as Booking;
     const { blockedUntil = 0, pauses = false } = settlement;
     let [cost, slots] = [booking.cost - booking.uncounted, settlement.slots];
+    const [at, present] = [booking.usedAt + skew, now + skew];
 
-    const wasPaused = this.block?.count === 1;
     if (generation !== this.generation) {
       // The counter has been reset since the charge, so it holds nothing to refund.
       cost = Math.max(0, cost);
       slots = Math.max(0, slots);
-    } else if (!wasPaused && cost < 0 && cost === -check.cost && this.causedBlock(chargedAt)) {
-      this.setBlock(0, false);
+    } else if (cost < 0 && cost === -check.cost && chargedAt >= this.resetAt) {
+      this.segments = lifted(this.segments, check.rule, chargedAt, present);
     }
-    if (blockedUntil > now)
-      this.setBlock(Math.max(blockedUntil + skew, this.block?.expiresAt ?? 0), pauses || wasPaused);
+    if (cost > 0) this.segments = served(this.segments, check.rule, at);
+    if (blockedUntil > 0 && at >= this.resetAt) {
+      this.segments = pauses
+        ? withHold(this.segments, blockedUntil + skew, true, present)
+        : withBlock(this.segments, check.rule, [at, blockedUntil + skew], present);
+    }
 
-    const at = booking.usedAt + skew;
     const outcomes = this.commit(
       this.decideAll(cost, slots, at, { at: chargedAt, cost: check.cost }),
       at,
@@ -156,26 +168,15 @@ export class Draft {
     return this.stretch(segment.next) || isStretched;
   }
 
-  /** Whether a charge was inside every window when the block began. Its full refund lifts the block. */
-  private causedBlock(chargedAt: number): boolean {
-    if (!this.block) return false;
-    const { limits, blockMs } = this.check.rule;
-    const ageAtRefusal = this.block.expiresAt - blockMs - chargedAt;
-    return limits.every((limit) => ageAtRefusal < limit.window);
-  }
-
-  private setBlock(endsAt: number, isPause: boolean): void {
-    this.segments = withBlock(this.segments, endsAt, isPause);
-    this.block = blockAt(this.segments, this.now + this.skew);
-  }
-
   private decideAll(cost: number, slots: number, at: number, taken?: Taken): AlgorithmResult[] {
     const { limits, credited } = this.check.rule;
     const results = new Array<AlgorithmResult>(limits.length);
     let segment = this.segments as Segment;
     for (let position = 0; position < limits.length; position++) {
       const limit = limits[position];
-      const amount = limit.concurrent ? slots : cost;
+      let amount = limit.concurrent ? slots : cost;
+      // A short limit neither refunds nor counts what came before a short reset.
+      if (taken && isShort(limit) && (amount < 0 ? taken.at : at) < this.resetAt) amount = 0;
       results[position] =
         this.booking && position === credited
           ? this.booking.account.decide(segment, at, limit, amount, taken)

@@ -1,4 +1,6 @@
+import { WINDOWS } from '../../algorithms/algorithm-catalog.js';
 import { MAX_COUNT } from '../../algorithms/arithmetic.js';
+import { DAY_MS } from '../../calendar/time-zone.js';
 import type { Settlement } from '../../model/answer.js';
 import {
   GRANT_ID_MS,
@@ -8,6 +10,7 @@ import {
   type Adjustment,
 } from '../../model/credits.js';
 import type { Fleet } from '../../model/fleet.js';
+import { isShort } from '../../model/limit.js';
 import type { StoredUsage } from '../../model/usage-row.js';
 import { lruCache } from '../../util/caches.js';
 import { Check } from '../check.js';
@@ -15,9 +18,10 @@ import { callerIn, type CounterTable } from '../counters/counter-table.js';
 import type { Counter } from '../counters/counter.js';
 import type { Store } from '../store.js';
 import { Account } from './account.js';
+import { arrange, skewIn } from './arrange.js';
 import { Booking } from './booking.js';
 import { Draft, newGeneration } from './draft.js';
-import { expiryOf } from './segments.js';
+import { expiryOf, Id, replaced, toArray, toList } from './segments.js';
 
 const MAX_IDS = 1_000_000;
 
@@ -103,8 +107,24 @@ export class MemoryStore implements Store {
     this.fleet.events.emit('freed', counter.key, true);
   }
 
+  resetShort(check: Check): void {
+    const counter = this.counterOf(check);
+    const now = this.fleet.clock();
+    if (!counter.segments && !counter.account) counter.generation = newGeneration();
+    const all = arrange(counter.segments, [], now);
+    const kept = toArray(all).filter(
+      ({ id }) => id === Id.skew || !isShort({ window: id % WINDOWS }),
+    );
+    const time = now + skewIn(all);
+    const reset = { expiresAt: time + DAY_MS, time };
+    counter.segments = replaced(toList(kept), Id.shortReset, reset, time);
+    this.table.list(counter);
+    this.fleet.events.emit('freed', counter.key);
+  }
+
   pastUsage({ callerId, label, account }: Counter): StoredUsage {
-    return { callerId, label, day: account?.rows?.day ?? [], period: account?.rows?.period ?? [] };
+    const { day = [], period = [] } = account?.rows ?? {};
+    return { callerId, label, day, period, lots: account?.lots };
   }
 
   *allUsage(prefix: string): Iterable<StoredUsage> {

@@ -16,8 +16,8 @@ export interface Segment {
 /** A counter's first segment, or undefined if it has none. */
 export type Segments = Segment | undefined;
 
-/** The segment of a block, which ends when it expires. A `count` of 1 makes it a pause. */
-export const BLOCK_ID = 0;
+/** The segments that are not a limit's. A block ends when it expires, and a `count` of 1 makes it a pause. */
+export const Id = { block: 0, skew: 1, streak: 2, trial: 3, shortReset: 4 };
 /** A segment that is further in the future than this was written before the clock stepped back. */
 export const CLOCK_JITTER_MS = 50;
 const NO_DATA: number[] = [];
@@ -41,9 +41,21 @@ export function toList(segments: readonly Segment[]): Segments {
   return next;
 }
 
-/** The block or pause that is in force at `at`. */
-export function blockAt(first: Segments, at: number): Segment | undefined {
-  return toArray(first).find(({ id, expiresAt }) => id === BLOCK_ID && expiresAt > at);
+export function find(segment: Segments, id: number | undefined): Segments {
+  while (segment && segment.id !== id) segment = segment.next;
+  return segment;
+}
+
+/** Gives the segment with this id new fields, or removes it if those have expired. */
+export function replaced(
+  first: Segments,
+  id: number,
+  fields: Partial<Segment>,
+  now: number,
+): Segments {
+  const others = toArray(first).filter((other) => other.id !== id);
+  const segment = { ...blankSegment(id), ...fields, id };
+  return toList(segment.expiresAt > now ? [...others, segment] : others);
 }
 
 export function expiryOf(segment: Segments): number {
@@ -58,11 +70,6 @@ export function isPlain(segment: Segments, limits: readonly Limit[], now: number
     segment = segment.next;
   }
   return segment === undefined;
-}
-
-export function withBlock(first: Segments, endsAt: number, isPause = false): Segments {
-  const block = { ...blankSegment(BLOCK_ID), expiresAt: endsAt, count: Number(isPause) };
-  return toList([...toArray(first).filter(({ id }) => id !== BLOCK_ID), block]);
 }
 
 /** Runs a limit's algorithm on its segment. A soft limit is charged like a settlement, so it never refuses. */

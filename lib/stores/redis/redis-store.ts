@@ -22,6 +22,9 @@ import { Journal } from './write-back/journal.js';
 import { PendingWrite } from './write-back/pending-write.js';
 import { WriteBack } from './write-back/write-back.js';
 
+/** A short reset is announced as the reset of its counter's key plus this, which 0.2 passes over. */
+const SHORT = '~short';
+
 /** Whether a settlement may let a refused caller in. A released slot does so only if none was free before. */
 function makesRoom({ cost, slots }: Settlement, { outcomes }: Check): boolean {
   if (cost < 0) return true;
@@ -61,7 +64,10 @@ export class RedisStore implements Store {
       isPinned: (counter) => counter.pending !== undefined || this.leases.byCounter.has(counter),
       evicted: (counter) => this.sync.evicted(counter),
     };
-    channel.on('freed', (key, wasReset) => this.onFreed(table.find(key), wasReset));
+    channel.on('freed', (key, wasReset) => {
+      if (key.endsWith(SHORT)) this.onShortReset(table.find(key.slice(0, -SHORT.length)));
+      else this.onFreed(table.find(key), wasReset);
+    });
     channel.on('forgotten', (callerId) => table.ofCaller(callerId).forEach(this.drop));
     channel.on('manyFreed', () => this.refusals.forgetAll());
   }
@@ -161,6 +167,18 @@ export class RedisStore implements Store {
       this.writeBack.add(counter, write, failure);
     };
     return this.send(new Operation(mayWait ? Action.clear : Action.reset, [check], onEnd));
+  }
+
+  resetShort(check: Check): Promise<void> {
+    const counter = this.list(check);
+    this.refusals.forget(counter);
+    this.leases.refundAll(counter);
+    const onEnd = ({ failure }: Operation): void => {
+      if (failure) throw failure;
+      this.link.channel.announceFreed(counter.key + SHORT, true);
+      this.link.channel.announceFreed(counter.key);
+    };
+    return this.send(new Operation(Action.resetShort, [check], onEnd));
   }
 
   async pastUsage(counter: Counter): Promise<StoredUsage> {
@@ -307,6 +325,16 @@ export class RedisStore implements Store {
     this.tracker.forget(counter);
     this.journal.afterReset(counter);
     this.writeBack.send(counter);
+  }
+
+  /** The kept limits still need the pending writes. They go now, or a later use could merge with them. */
+  private onShortReset(counter: Counter | undefined): void {
+    const rule = counter?.lastRule ?? counter?.pending?.[0].rule;
+    if (!counter || !rule) return;
+    this.refusals.forget(counter);
+    this.leases.refundAll(counter);
+    counter.staleUntil = counter.expiresAt;
+    this.peek(new Check(counter, rule, 0)).catch(ignore);
   }
 
   private readonly drop = (counter: Counter): void => {

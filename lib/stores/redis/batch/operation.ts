@@ -17,6 +17,7 @@ export const Action = {
   clear: 6,
   adjust: 7,
   tidy: 8,
+  resetShort: 9,
 } as const;
 
 /** The script has a quicker way for a settlement that corrects no charge and brings no block. */

@@ -25,7 +25,7 @@ const CHECK_SIZE = 7;
 const LOT_SIZE = 12;
 const USE_SIZE = 16;
 const LimitKind = { plain: 0, monthly: 1, concurrent: 2, withPeriods: 3, soft: 4, provisional: 8 };
-const RuleKind = { keepsUsage: 1, unsure: 2 };
+const RuleKind = { keepsUsage: 1, unsure: 2, grows: 4 };
 const OperandKind = { plain: 0, settlement: 1, pause: 2 };
 const NO_TEST_TIME = -1;
 
@@ -41,11 +41,18 @@ function appendDouble(value: number): void {
 }
 
 function appendRule(rule: Rule, now: number): void {
-  const { limits, keepMs } = rule;
+  const { limits, keepMs, unsure, blocks } = rule;
   appendDouble(rule.blockMs);
   buffer[end++] = rule.credited + 1;
-  buffer[end++] = (keepMs ? RuleKind.keepsUsage : 0) + (rule.unsure ? RuleKind.unsure : 0);
+  buffer[end++] =
+    (keepMs ? RuleKind.keepsUsage : 0) +
+    (unsure ? RuleKind.unsure : 0) +
+    (blocks ? RuleKind.grows : 0);
   buffer[end++] = limits.length;
+  if (blocks) {
+    buffer[end++] = blocks.length;
+    blocks.forEach(appendDouble);
+  }
   if (keepMs) {
     const periods = billingPeriodsOf(rule);
     appendDouble(keepMs);
@@ -132,6 +139,7 @@ function indexAmong(rules: Rule[], wanted: Rule): number {
     if (known === wanted) return index;
     let isSame =
       known.blockMs === blockMs &&
+      known.blocks === wanted.blocks &&
       known.credited === credited &&
       known.keepMs === keepMs &&
       known.billed === wanted.billed &&

@@ -11,6 +11,8 @@ import {
 import type { LimitOutcome } from '../../../model/decision.js';
 import { RateLimitStoreError } from '../../../util/errors.js';
 import type { Check } from '../../check.js';
+import { streakId } from '../../memory/blocks.js';
+import type { Segment } from '../../memory/segments.js';
 
 const DOUBLE = 8;
 const GENERATION = 0xffff;
@@ -85,6 +87,7 @@ export class Reply {
       });
     }
     const blockedMs = head & WITH_BLOCK ? this.next() : 0;
+    if (head & WITH_BLOCK && streakId(rule)) check.streaks = this.streaks();
     const chargedAt = head & WITH_TIME ? this.next() : this.at;
     const credits = head & (WITH_CREDITS | WITH_DEBT) ? this.credits(head) : undefined;
     const stamp = head & WITH_STAMP ? this.next() : 0;
@@ -92,6 +95,15 @@ export class Reply {
     if (credits && cost) check.credits = withBeyond(credits, cost, outcomes[rule.credited]);
     if (head & IS_REPEAT) check.isRepeat = true;
     return true;
+  }
+
+  private streaks(): Segment[] {
+    const streaks: Segment[] = [];
+    for (let left = this.next(); left > 0; left--) {
+      const [id, expiresAt, time, count, ...data] = Array.from({ length: 6 }, () => this.next());
+      streaks.push({ id, expiresAt, time, count, data, next: undefined });
+    }
+    return streaks;
   }
 
   private credits(head: number): Credits | undefined {

@@ -4,7 +4,8 @@ import { ruleLike, withQuota, type Limit, type Rule } from '../../../model/limit
 import type { Counter } from '../../counters/counter.js';
 import { Field, LIMIT_SIZE } from '../../counters/last-answer.js';
 import { Account } from '../../memory/account.js';
-import { blankSegment, toList, withBlock, withUsage, type Segment } from '../../memory/segments.js';
+import { blockedFor, withHold } from '../../memory/blocks.js';
+import { blankSegment, toList, withUsage, type Segment } from '../../memory/segments.js';
 
 function shareOf(amount: number, instances: number): number {
   return Math.min(amount, Math.max(1, Math.floor(amount / instances)));
@@ -42,15 +43,13 @@ export function startFromLastAnswer(counter: Counter, instances: number): void {
     return segmentHolding(limit, limit.burst - left, last[Field.resetMs + offset], last[Field.at]);
   });
   counter.generation = last[Field.generation];
-  counter.segments = toList(segments);
-  if (last[Field.blockedMs] > 0)
-    counter.segments = withBlock(
-      counter.segments,
-      last[Field.at] + last[Field.blockedMs],
-      rule.blockMs === 0,
-    );
+  counter.segments = toList([...segments, ...(last.streaks ?? [])]);
+  const [at, blockedMs] = [last[Field.at], last[Field.blockedMs]];
+  // A trial accounts for its own block.
+  if (blockedMs > blockedFor(counter.segments, rule, at))
+    counter.segments = withHold(counter.segments, at + blockedMs, rule.blockMs === 0, at);
   if (!credits) return;
-  const [at, amount] = [last[Field.at], shareOf(credits.left, instances)];
+  const amount = shareOf(credits.left, instances);
   const lots = amount > 0 ? [{ expiresAt: NEVER_EXPIRES, amount }] : [];
   const limit = rule.limits[rule.credited];
   const account = new Account({ lots, expiresAt: NEVER_EXPIRES }, at);

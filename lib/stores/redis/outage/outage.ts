@@ -34,6 +34,7 @@ function isBlock({ blockedUntil, pauses }: PendingWrite): boolean {
 function answerDegraded(check: Check, local: Check): Check {
   check.answerAs(local);
   if (local.isRepeat) check.isRepeat = true;
+  if (local.startsBlock) check.startsBlock = true;
   check.source = 'fallback';
   check.outcomes = local.outcomes.map((outcome, position) => {
     const fitsQuota = Math.max(1, check.cost) <= check.rule.limits[position].burst;
@@ -100,7 +101,8 @@ export class Outage {
     const { journal } = this.writeBack;
     this.writeBack.markOverdue(counter);
     const settled = this.settleLocally(charge, settlement);
-    if (rule.blockMs > 0 && settled.blockedMs === 0) journal.remove(counter, isBlock);
+    if (rule.blockMs > 0 && settled.blockedMs === 0)
+      journal.remove(counter, (write) => isBlock(write) && write.blockedUntil > settled.at);
     if (settled.isRepeat) return settled;
     if (addsUsage(settlement)) {
       this.journalUse(settled, settlement, failure, charge.chargedAt);
@@ -172,9 +174,12 @@ export class Outage {
   }
 
   /** Records only a block that has just begun here. One that came from Redis may have been reset there. */
-  private journalBlock({ counter, rule, blockedMs, at }: Check): void {
-    if (blockedMs === 0 || blockedMs !== rule.blockMs) return;
-    this.writeBack.journal.remove(counter, isBlock);
+  private journalBlock({ counter, rule, blockedMs, at, startsBlock }: Check): void {
+    if (!startsBlock) return;
+    // Redis counts each as a step, so it needs no more of them than the rule has lengths.
+    const earlier = counter.pending?.filter((write) => isBlock(write) && write.rule === rule) ?? [];
+    if (earlier.length >= (rule.blocks?.length ?? 1))
+      this.writeBack.journal.remove(counter, (write) => write === earlier[0]);
     const block = { cost: 0, slots: 0, blockedUntil: at + blockedMs };
     this.writeBack.add(counter, new PendingWrite(rule, at, block));
   }
