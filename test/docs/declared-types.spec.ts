@@ -30,7 +30,7 @@ sluice.RateLimit({ limit: '1/m', by: (request) => request.usr });
 `;
 
 it('makes a mistyped name or request fail to compile, once they are declared', () => {
-  const declared = examplesIn('docs/plans.md').find((code) => code.includes('declare module'));
+  const declared = examplesIn('docs/options.md').find((code) => code.includes('declare module'));
   const folder = join(ROOT, '.cache/declared-types');
   mkdirSync(folder, { recursive: true });
   const files = ['app.mts', 'app.cts'];

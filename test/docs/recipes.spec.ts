@@ -1,14 +1,17 @@
 import { once } from 'node:events';
 import { get } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { TerminusModule } from '@nestjs/terminus';
 import { Queue, Worker } from 'bullmq';
 import { Redis } from 'ioredis';
 import initSqlJs from 'sql.js';
 import {
   inTurn,
   passed,
+  PLATFORMS,
   startApp,
   startLimiter,
+  statuses,
   storeOptions,
   STORES,
   testClock,
@@ -17,8 +20,8 @@ import { afterTest, forThisTest } from '../support/cleanup';
 import { startRedis, until } from '../support/redis.cjs';
 import { examplesIn, runExample } from './examples';
 
-const recipe = (name) =>
-  runExample(examplesIn('docs/recipes.md').find((example) => example.includes(name)));
+const recipe = (name, page = 'docs/recipes.md') =>
+  runExample(examplesIn(page).find((example) => example.includes(name)));
 
 describe.each(STORES)('the recipes on the %s store', (store) => {
   it('read a plan from a database', async () => {
@@ -26,11 +29,18 @@ describe.each(STORES)('the recipes on the %s store', (store) => {
     afterTest(() => db.close());
     db.run(`CREATE TABLE subscriptions (org, calls, started_at, pays_overage);
       INSERT INTO subscriptions VALUES ('acme', 3, '2029-05-20 08:00:00', 0)`);
-    const policies = { api: recipe('apiOn').apiOn(db) };
+    globalThis.subscriptions = {
+      async of(org) {
+        const row = db.exec('SELECT * FROM subscriptions WHERE org = ?', [org])[0]?.values[0];
+        return row && { calls: row[1], startedAt: row[2], paysOverage: row[3] === 1 };
+      },
+    };
+    afterTest(() => delete globalThis.subscriptions);
+    const { api } = recipe('subscriptions', 'docs/plans.md').limits.policies;
     const { limiter } = await startLimiter({
       ...storeOptions(store),
       clock: testClock(),
-      policies,
+      policies: { api },
     });
     const consume = (org) => limiter.consume('api', { org });
     expect(passed(await inTurn(5, () => consume('acme')))).toBe(3);
@@ -68,6 +78,18 @@ describe.each(STORES)('the recipes on the %s store', (store) => {
     expect(made).toBeLessThan(999);
     expect(logs.filter((line) => line.startsWith('error'))).toEqual([]);
   });
+});
+
+it.each(PLATFORMS)('the health route answers a flooding address on %s', async (platform) => {
+  const { limits, HealthController } = recipe('HealthController', 'docs/production.md');
+  const { http, limiter } = await startApp(
+    { platform, imports: [TerminusModule], controllers: [HealthController] },
+    { ...limits, clock: testClock() },
+  );
+  await limiter.consume('flood', { ip: '127.0.0.1' }, { cost: 299 });
+  expect(await statuses(2, () => http.get('/health'))).toEqual([200, 200]);
+  expect(await statuses(2, () => http.get('/healthy'))).toEqual([404, 429]);
+  await http.get('/health').expect(200, /"rateLimit":{"status":"up"/);
 });
 
 it('have a BullMQ worker wait its turn, and put a job back for a long pause', async () => {

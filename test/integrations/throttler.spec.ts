@@ -1,9 +1,10 @@
 // One app, limited once by @nestjs/throttler and once by us, as docs/from-throttler.md maps them.
 import { applyDecorators, Controller, Get } from '@nestjs/common';
-import { APP_GUARD } from '@nestjs/core';
+import { APP_GUARD, NestFactory } from '@nestjs/core';
 import { SkipThrottle, Throttle, ThrottlerGuard, ThrottlerModule } from '@nestjs/throttler';
 import { RateLimit, SkipRateLimit } from 'nestjs-sluice';
-import { textOf } from '../docs/examples';
+import supertest from 'supertest';
+import { examplesIn, runExample, textOf } from '../docs/examples';
 import { inTurn, PLATFORMS, startApp, testClock } from '../support/app';
 import { afterTest } from '../support/cleanup';
 
@@ -13,13 +14,14 @@ const POLICY = { limit: '2/m', block: '1m', perRoute: true };
 const everywhere = (policy) => ({ policies: { default: policy }, global: ['default'] });
 
 /** The decorators that the page gives for `@Throttle`, with another limit. */
-function documented(limit) {
+function documented(limit, shared = POLICY) {
   const [row] = /^\| `@Throttle\(.*/m.exec(textOf('docs/from-throttler.md'));
   const calls = row
     .match(/(?<=`@)(?:Skip)?RateLimit[^`]+/g)
     .join()
     .replace('3/m', limit);
-  return new Function('RateLimit', 'SkipRateLimit', `return [${calls}]`)(RateLimit, SkipRateLimit);
+  const decorators = new Function('RateLimit', 'SkipRateLimit', 'shared', `return [${calls}]`);
+  return decorators(RateLimit, SkipRateLimit, shared);
 }
 
 function controllerWith({ onClass = [], onCats = [] }) {
@@ -50,6 +52,23 @@ function common(answer) {
     ? { status: 429, retryAfter: answer.headers['retry-after'] }
     : { status: answer.status, ...limitHeaders(answer) };
 }
+
+it("keeps the tracker on a route with its own limit, in the page's two apps", async () => {
+  const [before, after] = await inTurn(2, async (index) => {
+    const { AppModule } = runExample(examplesIn('docs/from-throttler.md')[index]);
+    const app = await NestFactory.create(AppModule, { logger: false });
+    afterTest(() => app.close());
+    app.use((request, _response, next) => {
+      request.user = { id: request.headers['x-user'] };
+      next();
+    });
+    const http = supertest((await app.init()).getHttpServer());
+    const users = ['ann', 'ann', 'ann', 'ann', 'bob'];
+    return inTurn(users.length, (turn) => http.get('/search').set('x-user', users[turn]));
+  });
+  expect(statusesOf(before)).toEqual([200, 200, 200, 429, 200]);
+  expect(statusesOf(after)).toEqual(statusesOf(before));
+});
 
 describe.each(PLATFORMS)('beside @nestjs/throttler on %s', (platform) => {
   /** Runs the steps against each library. A step is a path, `[path, headers]`, or a wait in ms. */
@@ -150,6 +169,19 @@ describe.each(PLATFORMS)('beside @nestjs/throttler on %s', (platform) => {
       ours: { options: everywhere({ ...POLICY, by: byTenant }) },
       steps: [...thrice(tenant('a')), tenant('b')],
       expected: [200, 200, 429, 200],
+    },
+    {
+      name: 'a tracker, and a handler with a limit of its own',
+      theirs: {
+        options: [{ ...THROTTLER, getTracker: byTenant }],
+        onCats: [Throttle({ default: { ttl: MINUTE, limit: 1 } })],
+      },
+      ours: {
+        options: everywhere({ ...POLICY, by: byTenant }),
+        onCats: documented('1/m', { ...POLICY, by: byTenant }),
+      },
+      steps: [tenant('a'), tenant('a'), tenant('b')],
+      expected: [200, 429, 200],
     },
     {
       name: 'a key that all handlers share',
