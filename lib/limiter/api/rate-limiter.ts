@@ -189,14 +189,14 @@ export class RateLimiter {
 
   /** Where a caller stands, and whether a call would pass. Under `perRoute`, on its fullest route. */
   async peek(policy: AnyPolicyName, caller: Caller, options?: ConsumeOptions): Promise<Decision> {
-    const [decision] = await peekAt([this.bind(policy, options)], this.given(caller), this.parts);
+    const [decision] = await peekAt([this.bind(policy, options)], this.reading(caller), this.parts);
     return decision;
   }
 
   /** One entry for each limit of each named policy that counts by something that the caller has. */
   async usage(caller: Caller, ...more: []): Promise<Usage[]> {
     requireNoMore('usage', more);
-    return usageOf(this.given(caller), this.parts);
+    return usageOf(this.reading(caller), this.parts);
   }
 
   /** What a caller has used by day or by billing period, oldest first, under a policy with `keepUsage`. */
@@ -332,6 +332,11 @@ export class RateLimiter {
 
   private given(caller: Caller): GivenCaller {
     return new GivenCaller(caller, this.parts.callers);
+  }
+
+  /** Like `consume`, a read asks for a tier that only `verify` knows. */
+  private reading(caller: Caller): GivenCaller {
+    return new GivenCaller(caller, this.parts.callers, false, true);
   }
 
   private admit(caller: Caller): Admission {
