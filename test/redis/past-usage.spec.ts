@@ -113,3 +113,16 @@ it('sweeps by itself, a minute after start-up and then every hour', async () => 
   expect([0, 60_000, 3_000_000, 3_700_000].map(sweepsAfter)).toEqual([0, 1, 1, 2]);
   await until(async () => !(await server.admin.exists('rl:1:~expiries')));
 });
+
+it('reads the lots of credits of a counter that has no past usage', async () => {
+  const settings = options();
+  const { limiter, module } = await onOwnRedis(settings);
+  await limiter.grant('api', 'bob', 7, { expires: '90d' });
+  await limiter.grant('api', 'bob', 5, { expires: '2d' });
+  const { store } = module.get(ENGINE);
+  const [counter] = store.table.all();
+  expect((await store.pastUsage(counter)).lots).toEqual([
+    { expiresAt: settings.clock() + 2 * DAY, amount: 5 },
+    { expiresAt: settings.clock() + 90 * DAY, amount: 7 },
+  ]);
+});

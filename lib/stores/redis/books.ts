@@ -1,6 +1,7 @@
 // Reads, expires and erases the keys that have no TTL. lua/filing.lua writes them.
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { DAY_MS } from '../../calendar/time-zone.js';
+import type { Lot } from '../../model/credits.js';
 import { NO_RULE } from '../../model/limit.js';
 import type { StoredUsage, UsageRow } from '../../model/usage-row.js';
 import { ignore } from '../../util/maybe-promise.js';
@@ -16,8 +17,8 @@ import { ARCHIVE, CALLERS_KEY, EXPIRIES_KEY } from './key-layout.js';
 import type { RedisLink } from './link.js';
 
 /** As in lua/format.lua. */
-const USAGE_ID = 206_360_951;
-const [FIRST_SEGMENT_AT, HEADER_SIZE, ROW_SIZE, FILED_ROW_SIZE] = [2, 26, 43, 37];
+const [CREDITS_ID, USAGE_ID] = [206_360_949, 206_360_951];
+const [FIRST_SEGMENT_AT, HEADER_SIZE, ROW_SIZE, FILED_ROW_SIZE, LOT_SIZE] = [2, 26, 43, 37, 12];
 /** Decisions share the connection. A page of callers with a year of days each is under a megabyte. */
 const PAGE_SIZE = 50;
 const KEYS_PER_SCAN = 1000;
@@ -26,19 +27,19 @@ const SWEEP_INTERVAL_MS = 3_600_000;
 /** How long a grant relies on Redis's word that it evicts no credits. */
 const EVICTION_CHECK_MS = 10_000;
 
-function rowsIn(counter: Buffer): Buffer | undefined {
-  for (let at = FIRST_SEGMENT_AT; at + HEADER_SIZE <= counter.length;) {
+/** The data of a counter's segment, if it has that one. */
+function dataOf(counter: Buffer | null, id: number): Buffer | undefined {
+  for (let at = FIRST_SEGMENT_AT; counter && at + HEADER_SIZE <= counter.length;) {
     const end = at + HEADER_SIZE + counter.readUInt16LE(at + HEADER_SIZE - 2);
-    if (counter.readUIntLE(at, 6) === USAGE_ID) return counter.subarray(at + HEADER_SIZE, end);
+    if (counter.readUIntLE(at, 6) === id) return counter.subarray(at + HEADER_SIZE, end);
     at = end;
   }
-  return undefined;
 }
 
 function parseUsage(key: string, counter: Buffer | null, archive: Buffer | null): StoredUsage {
   const [day, period]: UsageRow[][] = [[], []];
-  const read = (bytes: Buffer, from: number, size: number): void => {
-    for (let at = from; at + size <= bytes.length; at += size) {
+  const read = (bytes: Buffer | null | undefined, from: number, size: number): void => {
+    for (let at = from; bytes && at + size <= bytes.length; at += size) {
       (bytes[at] % 2 === 0 ? day : period).push({
         start: bytes.readUIntLE(at + 1, 6),
         end: bytes.readUIntLE(at + 7, 6),
@@ -50,12 +51,16 @@ function parseUsage(key: string, counter: Buffer | null, archive: Buffer | null)
     }
   };
   const nameEnd = archive ? 2 + archive.readUInt16LE() : 0;
-  if (archive) read(archive, nameEnd, FILED_ROW_SIZE);
-  const recent = counter && rowsIn(counter);
-  if (recent) read(recent, 0, ROW_SIZE);
+  read(archive, nameEnd, FILED_ROW_SIZE);
+  read(dataOf(counter, USAGE_ID), 0, ROW_SIZE);
   for (const rows of [day, period]) rows.sort((one, other) => one.start - other.start);
+
+  const credits = dataOf(counter, CREDITS_ID);
+  const lots: Lot[] = [];
+  for (let at = 0; credits && at + LOT_SIZE <= credits.length; at += LOT_SIZE)
+    lots.push({ expiresAt: credits.readUIntLE(at, 6), amount: credits.readUIntLE(at + 6, 6) });
   const label = archive?.toString('utf8', 2, nameEnd) || undefined;
-  return { callerId: callerIn(key) as string, label, day, period };
+  return { callerId: callerIn(key) as string, label, day, period, lots };
 }
 
 export class Books {

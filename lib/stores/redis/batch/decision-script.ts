@@ -41,6 +41,7 @@ export function decisionScript(catalog: AlgorithmCatalog): string {
     LUA.arithmetic,
     LUA['carry-over'],
     LUA.arrange,
+    LUA.blocks,
     LUA.counter,
     LUA.debt,
     LUA['with-account'],

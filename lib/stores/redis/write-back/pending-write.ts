@@ -113,11 +113,11 @@ export class PendingWrite {
     return this.mergedInto?.current ?? this;
   }
 
-  /** When no limit counts it any more. */
+  /** When no limit counts it any more. A growing block counts as a step for a day after its end. */
   get countsUntil(): number {
-    return (
-      this.blockedUntil || Math.max(...this.rule.limits.map((limit) => expiryUnder(limit, this)))
-    );
+    const { rule, blockedUntil, pauses } = this;
+    if (blockedUntil) return blockedUntil + (rule.blocks && !pauses ? DAY_MS : 0);
+    return Math.max(...rule.limits.map((limit) => expiryUnder(limit, this)));
   }
 
   /** When it is no longer worth sending. Money must reach Redis however long that takes. */
