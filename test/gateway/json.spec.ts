@@ -36,6 +36,16 @@ describe.each(SETUPS)('the JSON routes on $platform and the $store store', (setu
     expect([await left(), (await limiter.peek('calls', ANN)).remaining]).toEqual([300, 2]);
   });
 
+  it('ask for a tier that only a key can tell, and take null for none', async () => {
+    const { post } = await start(setup, {
+      identify: { apiKey: { verify: () => ({ id: 'a1', org: 'acme', tier: 'pro' }) } },
+      policies: { tokens: { ...policies.tokens, by: 'org' } },
+    });
+    const consume = (caller) => post('consume', { policy: 'tokens', caller });
+    await consume({ org: 'acme' }).expect(400, /apiKey or its tier/);
+    expect((await consume({ org: 'acme', tier: null }).expect(200)).body.quota).toBe(1000);
+  });
+
   it('refuse an id that JSON has rounded', async () => {
     const { post } = await start(setup);
     const { body } = await post('consume', { policy: 'calls', caller: { user: 2 ** 60 } }).expect(

@@ -128,6 +128,8 @@ describe('a tier that only verify knows', () => {
     ['consume', (limiter, caller) => limiter.consume('api', caller)],
     ['acquire', (limiter, caller) => limiter.acquire('api', caller)],
     ['charge', (limiter, caller) => limiter.charge('api', caller, 50)],
+    ['peek', (limiter, caller) => limiter.peek('api', caller)],
+    ['usage', (limiter, caller) => limiter.usage(caller)],
   ])('is not guessed by %s, which spends no credits', async (_name, call) => {
     const { limiter } = await start({ apiKey }, api);
     await limiter.grant('api', ACME, 100);
