@@ -25,7 +25,7 @@ import { RouteList } from './nest/routes/route-list.js';
 import { RouteTable } from './nest/routes/route-table.js';
 import { providedAs } from './nest/setup/container.js';
 import { Lifecycle } from './nest/setup/lifecycle.js';
-import { ENGINE, OPTIONS, ROUTE_LIST, ROUTES, TEST_OPTIONS } from './nest/tokens.js';
+import { ENGINE, OPTIONS, ROUTE_LIST, TEST_OPTIONS } from './nest/tokens.js';
 import { mistake, RateLimitConfigError } from './util/errors.js';
 import { parseFields, parseRecord } from './util/parse-values.js';
 
@@ -86,7 +86,7 @@ const PROVIDERS: Provider[] = [
     ],
     useFactory: engineFor,
   },
-  { provide: ROUTES, useClass: RouteTable },
+  RouteTable,
   { provide: ROUTE_LIST, useClass: RouteList },
   Lifecycle,
   RateLimitGuard,
@@ -99,14 +99,9 @@ const PROVIDERS: Provider[] = [
 ];
 
 function optionsProviders(given: RateLimitAsyncOptions): Provider[] {
-  const place = 'the argument of forRootAsync';
-  const { useFactory, inject, useClass, useExisting } = parseFields(given, place, [
-    'imports',
-    'useFactory',
-    'inject',
-    'useClass',
-    'useExisting',
-  ]);
+  const fields = ['imports', 'useFactory', 'inject', 'useClass', 'useExisting'] as const;
+  const options = parseFields(given, 'the argument of forRootAsync', fields);
+  const { useFactory, inject, useClass, useExisting } = options;
   if ([useFactory, useClass, useExisting].filter(Boolean).length !== 1) {
     const fix = 'give one of useFactory, useClass and useExisting.';
     throw mistake('The argument of forRootAsync', Object.keys(given), fix);
@@ -119,27 +114,23 @@ function optionsProviders(given: RateLimitAsyncOptions): Provider[] {
   ];
 }
 
-function moduleWith(options: Provider[], imports: DynamicModule['imports'] = []): DynamicModule {
-  return {
-    module: RateLimitModule,
-    global: true,
-    imports: [...imports, EventGateModule],
-    providers: [...options, ...PROVIDERS],
-    exports: [...SERVICES, RateLimitGuard, RateLimitInterceptor, ENGINE],
-  };
-}
-
 /** Import it once, in the root module. It reaches the handlers of every transport by itself. */
 @Module({})
 export class RateLimitModule {
   /** Without options, it counts in the process and applies the `@RateLimit()` decorators. */
   static forRoot(options: RateLimitOptions = {}): DynamicModule {
     // Nest would inspect and serialise a `useValue`, which may hold a Redis client or a password.
-    return moduleWith([{ provide: OPTIONS, useFactory: () => options }]);
+    return RateLimitModule.forRootAsync({ useFactory: () => options });
   }
 
   /** For options that come from other providers. */
   static forRootAsync(options: RateLimitAsyncOptions): DynamicModule {
-    return moduleWith(optionsProviders(options), options.imports);
+    return {
+      module: RateLimitModule,
+      global: true,
+      providers: [...optionsProviders(options), ...PROVIDERS],
+      imports: [...(options.imports ?? []), EventGateModule],
+      exports: [...SERVICES, RateLimitGuard, RateLimitInterceptor, ENGINE],
+    };
   }
 }

@@ -3,8 +3,7 @@ import { SwaggerModule, type OpenAPIObject, type SwaggerDocumentOptions } from '
 import { PROBLEM_TYPE, problemDetails } from '../http/refusal.js';
 import type { Engine } from '../limiter/engine.js';
 import type { RouteList } from '../nest/routes/route-list.js';
-import type { RouteTable } from '../nest/routes/route-table.js';
-import { ENGINE, ROUTE_LIST, ROUTES } from '../nest/tokens.js';
+import { ENGINE, ROUTE_LIST } from '../nest/tokens.js';
 import { routeFinder } from './route-finder.js';
 import { describeLimits, PROBLEM_SCHEMA, REFUSAL_SCHEMA, SCHEMA_NAME } from './responses.js';
 
@@ -20,7 +19,7 @@ export function createRateLimitedDocument(
   const engine = app.get<Engine>(ENGINE);
   const routeList = app.get<RouteList>(ROUTE_LIST);
   const create = (): OpenAPIObject => SwaggerModule.createDocument(app, config, options);
-  const findRoute = routeFinder(app.get<RouteTable>(ROUTES).all, create);
+  const findRoute = routeFinder(routeList.table.all, create);
   const isProblem = engine.config.refusal === problemDetails;
   const mediaType = isProblem ? PROBLEM_TYPE : 'application/json';
   const schemas = { [SCHEMA_NAME]: isProblem ? PROBLEM_SCHEMA : REFUSAL_SCHEMA };

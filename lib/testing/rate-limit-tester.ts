@@ -1,24 +1,24 @@
+import { Inject } from '@nestjs/common';
 import type { Engine } from '../limiter/engine.js';
+import { ENGINE } from '../nest/tokens.js';
 import { parseWait } from '../policy/parse/duration.js';
 import type { Duration } from '../policy/policy-options.js';
 import { mistake } from '../util/errors.js';
+
+/** Provides a clock that moves only when a test advances it. */
+export const CLOCK = Symbol('clock');
 
 type Parts = Pick<
   Engine,
   'config' | 'store' | 'fleet' | 'ledger' | 'callers' | 'telemetry' | 'nearLimit' | 'waitQueues'
 >;
 
-/** A clock that moves only when a test advances it. */
-export interface StoppedClock {
-  now: number;
-}
-
 /** A test's handle on the limiter. Get it with `app.get(RateLimitTester)`. */
 export class RateLimitTester {
   /** @internal */
   constructor(
-    private readonly parts: Parts,
-    private readonly clock: StoppedClock,
+    @Inject(ENGINE) private readonly parts: Parts,
+    @Inject(CLOCK) private readonly clock: { now: number },
   ) {}
 
   /** The limiter's time, in milliseconds since the epoch. */

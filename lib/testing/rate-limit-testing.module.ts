@@ -1,11 +1,8 @@
 import { Module, type DynamicModule } from '@nestjs/common';
 import { mistake } from '../util/errors.js';
-import type { Engine } from '../limiter/engine.js';
 import type { RateLimitOptions } from '../limiter/options/options.js';
-import { ENGINE, TEST_OPTIONS } from '../nest/tokens.js';
-import { RateLimitTester, type StoppedClock } from './rate-limit-tester.js';
-
-const CLOCK = Symbol('clock');
+import { TEST_OPTIONS } from '../nest/tokens.js';
+import { CLOCK, RateLimitTester } from './rate-limit-tester.js';
 
 /** Laid over the app's own options. */
 export interface RateLimitTestingOptions extends Omit<RateLimitOptions, 'clock'> {
@@ -21,32 +18,23 @@ export interface RateLimitTestingOptions extends Omit<RateLimitOptions, 'clock'>
 export class RateLimitTestingModule {
   /** `forRoot({ enabled: false })` turns limiting off. */
   static forRoot({ now, ...options }: RateLimitTestingOptions = {}): DynamicModule {
-    const stopClock = (): StoppedClock => {
+    const stopClock = (): { now: number } => {
       const start = new Date(now ?? Date.now()).getTime();
-      if (Number.isNaN(start))
-        throw mistake('now', now, "give a date, such as '2030-01-31T23:59:00Z'.");
-      return { now: start };
+      if (!Number.isNaN(start)) return { now: start };
+      throw mistake('now', now, "give a date, such as '2030-01-31T23:59:00Z'.");
     };
+    const optionsWith = (clock: { now: number }): RateLimitOptions => ({
+      redis: undefined,
+      ...options,
+      clock: () => clock.now,
+    });
     return {
       module: RateLimitTestingModule,
       global: true,
       providers: [
         { provide: CLOCK, useFactory: stopClock },
-        {
-          provide: TEST_OPTIONS,
-          inject: [CLOCK],
-          useFactory: (clock: StoppedClock): RateLimitOptions => ({
-            redis: undefined,
-            ...options,
-            clock: () => clock.now,
-          }),
-        },
-        {
-          provide: RateLimitTester,
-          inject: [ENGINE, CLOCK],
-          useFactory: (engine: Engine, clock: StoppedClock): RateLimitTester =>
-            new RateLimitTester(engine, clock),
-        },
+        { provide: TEST_OPTIONS, inject: [CLOCK], useFactory: optionsWith },
+        RateLimitTester,
       ],
       exports: [TEST_OPTIONS, RateLimitTester],
     };

@@ -29,6 +29,16 @@ function requireCountry(entry: PolicyEntry, { country }: IdentifyConfig): void {
   });
 }
 
+/** Throws if one script call could not decide these policies together. `where` is such as `' in edge'`. */
+export function requireFit(entries: readonly PolicyEntry[], where = ''): void {
+  if (entries.length > MAX_CHECKS_PER_REQUEST) {
+    const fix = `use at most ${MAX_CHECKS_PER_REQUEST}, the global ones included.`;
+    throw mistake(`The number of policies${where}`, entries.length, fix);
+  }
+  const policies = entries.map(({ current }) => current);
+  requireLightEnough(policies, `The policies${where}`);
+}
+
 export function bindToRequests(entry: PolicyEntry, identify: IdentifyConfig): void {
   entry.limitsRequests = true;
   requireCountry(entry, identify);
@@ -58,8 +68,7 @@ export function bindOption(
     if (option === 'edge') requireEdgeFit(entry, config.identify);
     return entry;
   });
-  const policies = entries.map(({ current }) => current);
-  if (option === 'edge') requireLightEnough(policies, 'The policies in edge');
+  if (option === 'edge') requireFit(entries, ' in edge');
   return entries.map((entry) => bind(entry, Level[option]));
 }
 
@@ -70,10 +79,6 @@ export function bindNamed(
   cost?: Cost,
 ): Binding[] {
   const names = [...new Set(listOf(policies, /,/))];
-  if (names.length + config.global.length > MAX_CHECKS_PER_REQUEST) {
-    const fix = `use at most ${MAX_CHECKS_PER_REQUEST}, the global ones included.`;
-    throw mistake('The number of policies', names.length, fix);
-  }
   const bindings = names.map((name) => {
     if (typeof name !== 'string')
       throw mistake('The policy', name, 'put it in the policies option, and give its name.');
@@ -81,7 +86,6 @@ export function bindNamed(
     requireCountry(entry, config.identify);
     return bind(entry, Level.method, cost);
   });
-  const all = [...new Set([...config.global, ...names])].map((name) => registry.get(name).current);
-  requireLightEnough(all, 'The policies');
+  requireFit([...new Set([...config.global, ...names])].map((name) => registry.get(name)));
   return bindings;
 }

@@ -4,8 +4,9 @@ import {
   type ExternalContextCreator,
   type ModulesContainer,
 } from '@nestjs/core';
-import { classesIn, methodsOf } from '../routes/discovery.js';
+import { classesIn, methodsOf, patternsOf } from '../routes/discovery.js';
 import type { RouteTable } from '../routes/route-table.js';
+import type { Route } from '../routes/route.js';
 import { containerOf } from '../setup/container.js';
 import { unsupportedNest } from '../setup/enhancer-hook.js';
 import { deliveryOf, type EventGate } from './event-gate.js';
@@ -80,9 +81,11 @@ function wrapServer(server: MessageServer, gate: EventGate, routes: RouteTable):
     return isEvent ? gate.call(handler, args, events.get(context)) : handler(...args);
   };
   const keyOf = (pattern: unknown): string => String(server.normalizePattern(pattern));
+  const keysOf = ({ needsGuard, type, method }: Route): string[] =>
+    needsGuard ? patternsOf(type.prototype[method]).map(keyOf) : [];
   let limited: Set<string> | undefined;
   server.addHandler = (pattern, handler, ...rest): void => {
-    limited ??= new Set(routes.limitedPatterns().map(keyOf));
+    limited ??= new Set(routes.all.flatMap(keysOf));
     // A proxy, unlike a wrapper, lets Nest link the handlers of a pattern by their `next`.
     const followed = limited.has(keyOf(pattern)) ? new Proxy(handler, { apply }) : handler;
     addHandler.call(server, pattern, followed, ...rest);

@@ -35,15 +35,15 @@ const GRAPHQL_ROOTS = new Map<unknown, HandlerKind>([
 const EVENT_HANDLER = 2;
 const GRPC_TRANSPORT = 4;
 
-export function patternsOf(handler: object): unknown[] | undefined {
-  return Reflect.getMetadata('microservices:pattern', handler);
+export function patternsOf(handler: object): unknown[] {
+  return Reflect.getMetadata('microservices:pattern', handler) ?? [];
 }
 
 export function kindsOf(handler: object, isController: boolean): HandlerKind[] {
   const read = (key: string): unknown => Reflect.getMetadata(key, handler);
   const kinds: HandlerKind[] = [];
   if (isController && read('path') !== undefined) kinds.push('http');
-  if (isController && patternsOf(handler)) {
+  if (isController && patternsOf(handler).length > 0) {
     const replying = read('microservices:transport') === GRPC_TRANSPORT ? 'grpc' : 'rpc';
     kinds.push(read('microservices:handler_type') === EVENT_HANDLER ? 'event' : replying);
   }
@@ -67,7 +67,7 @@ export function addressesOf(type: Type, name: string, kind: HandlerKind): Addres
   if (kind === 'ws') return [{ method: 'message', path: patternText(read('message'), kind) }];
   if (kind === 'rpc' || kind === 'grpc' || kind === 'event') {
     const method = kind === 'rpc' ? 'message' : kind;
-    return (patternsOf(handler) ?? []).map((one) => ({ method, path: patternText(one, kind) }));
+    return patternsOf(handler).map((one) => ({ method, path: patternText(one, kind) }));
   }
   const parent =
     read('graphql:resolver_type') ?? Reflect.getMetadata('graphql:resolver_type', type);

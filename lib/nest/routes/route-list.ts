@@ -3,10 +3,10 @@ import { ApplicationConfig, ModulesContainer } from '@nestjs/core';
 import { describePolicy, type RouteInfo, type RoutePolicy } from '../../limiter/api/route-info.js';
 import { RateLimitConfigError } from '../../util/errors.js';
 import { providedAs } from '../setup/container.js';
-import { BEYOND_EDGE, ROUTES } from '../tokens.js';
+import { BEYOND_EDGE } from '../tokens.js';
 import { addressesOf } from './discovery.js';
 import { httpAddressesOf } from './endpoints.js';
-import type { RouteTable } from './route-table.js';
+import { RouteTable } from './route-table.js';
 import type { Route } from './route.js';
 
 /** Edge policies count HTTP requests and handshakes, and not what is then sent over a socket. */
@@ -27,7 +27,7 @@ function isForgotten({ method, skipped, policies }: RouteInfo): boolean {
 /** Describes the app's routes with the policies that they have now. */
 export class RouteList {
   constructor(
-    @Inject(ROUTES) private readonly table: RouteTable,
+    @Inject(RouteTable) readonly table: RouteTable,
     @Inject(ModulesContainer) private readonly modules: ModulesContainer,
     @Inject(ApplicationConfig) private readonly config: ApplicationConfig,
   ) {}

@@ -1,7 +1,6 @@
 import type { Type } from '@nestjs/common';
-import { bindToRequests } from '../../limiter/options/requirements.js';
-import { MAX_CHECKS_PER_REQUEST, requireLightEnough } from '../../model/limit.js';
-import { Level, type Binding } from '../../policy/binding.js';
+import { bindToRequests, requireFit } from '../../limiter/options/requirements.js';
+import { bind, Level, type Binding } from '../../policy/binding.js';
 import { parseCost } from '../../policy/parse/policy-fields.js';
 import type { PolicyEntry } from '../../policy/policy-entry.js';
 import { mistake, RateLimitConfigError } from '../../util/errors.js';
@@ -86,8 +85,7 @@ export class RoutePlanner {
       bindToRequests(entry, this.parts.config.identify);
       const ownCost = optional(given.cost, (value) => parseCost(value, `${place}: cost`));
       const cost = ownCost ?? bindings.get(entry)?.cost;
-      const level = origin.method ? Level.method : Level.class;
-      bindings.set(entry, { entry, prefix: entry.prefix, cost, level });
+      bindings.set(entry, bind(entry, origin.method ? Level.method : Level.class, cost));
     }
     return [...bindings.values()];
   }
@@ -100,12 +98,8 @@ export class RoutePlanner {
     const bindings = all
       .filter((binding) => reaches(kind, binding))
       .map(({ entry, cost, level }) => ({ entry, prefix: entry.prefixFor(id), cost, level }));
-    if (bindings.length > MAX_CHECKS_PER_REQUEST) {
-      const fix = `use at most ${MAX_CHECKS_PER_REQUEST}.`;
-      throw mistake(`The number of policies on ${place}`, bindings.length, fix);
-    }
-    const policies = bindings.map(({ entry }) => entry.current);
-    requireLightEnough(policies, `The policies on ${place}`);
+    const entries = bindings.map(({ entry }) => entry);
+    requireFit(entries, ` on ${place}`);
     const isSkipped = bindings.length === 0 && this.isLeftOut(type, method);
     return new Route(type, method.name, kind, bindings, isSkipped, this.parts);
   }

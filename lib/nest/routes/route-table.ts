@@ -1,36 +1,34 @@
 import { Inject } from '@nestjs/common';
-import { ModulesContainer } from '@nestjs/core';
+import { MetadataScanner, ModulesContainer } from '@nestjs/core';
 import { RateLimitConfigError } from '../../util/errors.js';
 import { ENGINE } from '../tokens.js';
-import { classesIn, methodsOf, patternsOf, type AppClass } from './discovery.js';
+import { classesIn, methodsOf, type AppClass } from './discovery.js';
 import { InlinePolicies } from './inline-policies.js';
 import { RoutePlanner } from './route-planner.js';
 import type { Route, RouteParts } from './route.js';
 
 const METHOD_NAME = Symbol.for('nestjs-sluice:method-name');
 
-type RoutesByMethod = ReadonlyMap<string, readonly Route[]>;
-
 /**
  * Finds which method Nest is binding. The callback may be a wrapper: a tracer's copies the method's
  * metadata, and one that a constructor makes is a property of the instance.
  */
-function nameOf(callback: object, instance: object, methods: RoutesByMethod): string | undefined {
+function nameOf(callback: object, instance: object, names: string[]): string | undefined {
   const holds = (name: string): boolean =>
     Reflect.get(instance, name) === callback || Object.getPrototypeOf(instance)[name] === callback;
   const marked: string = Reflect.getMetadata(METHOD_NAME, callback);
-  if (methods.has(marked) && holds(marked)) return marked;
+  if (names.includes(marked) && holds(marked)) return marked;
   const ownName = (callback as { name?: string }).name?.replace(/^(bound )+/, '') ?? '';
-  return [...methods.keys()].find(holds) ?? [marked, ownName].find((name) => methods.has(name));
+  return names.find(holds) ?? [marked, ownName].find((name) => names.includes(name));
 }
 
 /** The routes of an app's handlers. */
 export class RouteTable {
-  private readonly routes: Route[] = [];
-  /** A class without limits has an entry too, which is `undefined`. */
-  private readonly byPrototype = new Map<object, RoutesByMethod | undefined>();
+  private readonly byPrototype = new Map<object, readonly Route[]>();
   private readonly inline = new InlinePolicies(this.parts.registry);
   private readonly planner = new RoutePlanner(this.parts, this.inline);
+  /** It caches, which matters because Nest binds a request-scoped handler on each request. */
+  private readonly scanner = new MetadataScanner();
 
   constructor(
     @Inject(ENGINE) private readonly parts: RouteParts,
@@ -44,29 +42,22 @@ export class RouteTable {
   /** Scans on first use, because an app may ask before it has started. */
   get all(): readonly Route[] {
     if (this.byPrototype.size === 0) this.scan();
-    return this.routes;
+    return [...this.byPrototype.values()].flat();
   }
 
   /** Finds no routes for a handler without limits, or of an unknown kind such as a bot's. */
   find(instance: object, callback: object): readonly Route[] {
-    if (this.all.length === 0) return [];
+    if (this.byPrototype.size === 0) this.scan();
     let prototype = Object.getPrototypeOf(instance);
     while (prototype && !this.byPrototype.has(prototype))
       prototype = Object.getPrototypeOf(prototype);
-    const methods = this.byPrototype.get(prototype);
-    if (!methods) return [];
-    const routes = methods.get(nameOf(callback, instance, methods) as string);
-    if (routes) return routes;
-    const limited = [...methods.values()].flat().map(({ place }) => place);
+    const limited = this.byPrototype.get(prototype)?.filter((route) => route.needsGuard) ?? [];
+    if (limited.length === 0) return limited;
+    const name = nameOf(callback, instance, this.scanner.getAllMethodNames(prototype));
+    if (name) return limited.filter(({ method }) => method === name);
     throw new RateLimitConfigError(
-      `The limits of ${limited.join(', ')} cannot reach their handlers: something has replaced a method of ${prototype.constructor.name} with a function that has neither its name nor its metadata. Have that wrapper copy the metadata.`,
+      `The limits of ${limited.map(({ place }) => place).join(', ')} cannot reach their handlers: something has replaced a method of ${prototype.constructor.name} with a function that has neither its name nor its metadata. Have that wrapper copy the metadata.`,
     );
-  }
-
-  /** The patterns of the microservice handlers that have limits. */
-  limitedPatterns(): unknown[] {
-    const limited = this.all.filter((route) => route.needsGuard);
-    return limited.flatMap(({ type, method }) => patternsOf(type.prototype[method]) ?? []);
   }
 
   /** Plans the classes that are new since the last scan. */
@@ -80,21 +71,9 @@ export class RouteTable {
       for (const appClass of classes) {
         // A controller may be a provider too, and as that it has no routes.
         if (!appClass.isController && controllers.includes(appClass.type)) continue;
-        if (isNew(appClass)) this.add(appClass);
+        if (isNew(appClass))
+          this.byPrototype.set(appClass.type.prototype, this.planner.plan(appClass));
       }
     }
-  }
-
-  private add(appClass: AppClass): void {
-    const routes = this.planner.plan(appClass);
-    this.routes.push(...routes);
-    const limited = routes.filter((route) => route.needsGuard);
-    const methods = methodsOf(appClass).map(
-      ({ name }) => [name, limited.filter(({ method }) => method === name)] as const,
-    );
-    this.byPrototype.set(
-      appClass.type.prototype,
-      limited.length > 0 ? new Map(methods) : undefined,
-    );
   }
 }

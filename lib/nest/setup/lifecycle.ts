@@ -17,8 +17,7 @@ import { RateLimitInterceptor } from '../rate-limit.interceptor.js';
 import { endpointsOf } from '../routes/endpoints.js';
 import { declarePriorities } from '../routes/priorities.js';
 import type { RouteList } from '../routes/route-list.js';
-import type { RouteTable } from '../routes/route-table.js';
-import { BEYOND_EDGE, ENGINE, ROUTE_LIST, ROUTES } from '../tokens.js';
+import { BEYOND_EDGE, ENGINE, ROUTE_LIST } from '../tokens.js';
 import { onGatewayServer } from '../transports/ws.js';
 import { enhancerIn, modulesProviding, providedAs, provideFilter } from './container.js';
 import { hookEnhancers, verifyHook } from './enhancer-hook.js';
@@ -35,11 +34,11 @@ import { ModuleCheck } from './module-check.js';
 @UseInterceptors(RateLimitInterceptor)
 export class Lifecycle {
   private readonly edge = new EdgeGate(this.engine);
+  private readonly routes = this.routeList.table;
 
   /** Nest calls this before it binds any handler. */
   constructor(
     @Inject(ENGINE) private readonly engine: Engine,
-    @Inject(ROUTES) private readonly routes: RouteTable,
     @Inject(ROUTE_LIST) private readonly routeList: RouteList,
     @Inject(ExternalContextCreator) private readonly nest: ExternalContextCreator,
     @Inject(ModulesContainer) private readonly modules: ModulesContainer,
@@ -54,13 +53,13 @@ export class Lifecycle {
 
     provideFilter(modules, new ModuleCheck(engine));
     hookEnhancers(nest, (instance, callback) => {
-      const found = routes.find(instance, callback);
+      const found = this.routes.find(instance, callback);
       if (found.length === 0) return undefined;
       const guard = enhancerIn(ownModule, RateLimitGuard);
       const interceptor = enhancerIn(ownModule, RateLimitInterceptor);
       return new HandlerEnhancers(found, guard, interceptor, events, nest['guardsConsumer']);
     });
-    connectMessageServers(nest, modules, events, routes);
+    connectMessageServers(nest, modules, events, this.routes);
     onGatewayServer(config, (server) => {
       if (engine.edge.length > 0) guardGateway(server, this.edge);
     });
