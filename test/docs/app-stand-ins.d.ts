@@ -6,6 +6,7 @@ declare const model: {
   stream(options: { maxTokens: number }): AsyncIterable<string>;
 };
 declare class AppModule {}
+declare const app: import('@nestjs/common').INestApplication;
 declare const subscriptions: {
   of(org: string): Promise<{ calls: number; startedAt: Date; paysOverage: boolean } | undefined>;
 };

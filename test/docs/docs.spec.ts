@@ -90,6 +90,17 @@ describe('the docs', () => {
     expect(await statuses(6, () => http.get('/'))).toEqual([200, 200, 200, 200, 200, 429]);
   });
 
+  it('get a reader from a shadow trial to a limit', async () => {
+    const { limits } = runExample(examplesIn('docs/choosing-limits.md')[0]);
+    const { review } = runExample(examplesIn('docs/choosing-limits.md')[1]);
+    const { limiter, stats } = await startLimiter({ ...limits, clock: testClock() });
+    await inTurn(200, (user) => limiter.consume('api', { user }, { cost: 1 + (user % 40) }));
+    expect(await review(stats)).toMatchObject({
+      windows: [{ limit: '50/s' }, { window: '1h', max: 40, limit: '50/h' }],
+      trial: { requests: 200, refused: 0, callers: 0 },
+    });
+  });
+
   it.each(STORES)('show a custom algorithm that works on the %s store', async (store) => {
     const clock = testClock();
     const { options } = runExample(`${examplesIn('docs/algorithms.md')[0]} export { options };`);
