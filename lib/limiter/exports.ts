@@ -19,11 +19,12 @@ export {
   type OverrideOptions,
   type PolicyInfo,
 } from './api/rate-limit-policies.js';
-export { RateLimitStats, type StatsSnapshot } from './api/rate-limit-stats.js';
+export { RateLimitStats, type StatsSnapshot, type TierOption } from './api/rate-limit-stats.js';
+export type { Suggestion, WhatIf } from './api/what-if.js';
 export type { AcquireOptions, ChargeOptions, ConsumeOptions } from './api/arguments.js';
 export type { GrantOptions, RevokeOptions } from './api/credits.js';
 export type { PastUsage, ReportedUsage, UsageQuery } from './api/past-usage.js';
-export { RateLimiter } from './api/rate-limiter.js';
+export { RateLimiter, type ResetOptions } from './api/rate-limiter.js';
 export type { RouteInfo, RoutePolicy } from './api/route-info.js';
 export type { Usage } from './api/usage.js';
 export type { PolicyName, RateLimitTypes } from '../model/declared-types.js';

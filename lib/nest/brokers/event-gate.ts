@@ -75,7 +75,8 @@ export class EventGate {
         await this.giveBack(delivery, decision.reason);
         const warning = `An event for ${route.place} runs past its limit, or it would be lost.`;
         this.parts.warn(warning, 'late event');
-        await this.shutdownQueue.turnOf(runIn(host.getArgs()));
+        const run = runIn(host.getArgs());
+        if (run) await this.shutdownQueue.turnOf(run);
         return true;
       }
       const queuesAreFull = awaitedKey(decision) !== undefined;

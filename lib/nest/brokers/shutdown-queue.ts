@@ -1,3 +1,4 @@
+import { memoize } from '../../util/caches.js';
 import type { EventRun } from './event-run.js';
 
 /** Runs, one at a time, the events that a shutdown would otherwise lose. */
@@ -5,17 +6,13 @@ export class ShutdownQueue {
   size = 0;
   startAll!: () => void;
   private readonly allStart = new Promise<void>((resolve) => (this.startAll = resolve));
-  /** The handlers of one event share its turn. */
-  private readonly turns = new WeakMap<EventRun, Promise<void>>();
   private lastEnd = Promise.resolve();
 
-  turnOf(run: EventRun | undefined): Promise<void> | undefined {
-    if (!run) return undefined;
-    if (!this.turns.has(run)) {
-      this.turns.set(run, Promise.race([this.lastEnd, this.allStart]));
-      this.size++;
-      this.lastEnd = run.ended.finally(() => this.size--);
-    }
-    return this.turns.get(run);
-  }
+  /** The handlers of one event share its turn. */
+  readonly turnOf = memoize((run: EventRun): Promise<void> => {
+    const turn = Promise.race([this.lastEnd, this.allStart]);
+    this.size++;
+    this.lastEnd = run.ended.finally(() => this.size--);
+    return turn;
+  });
 }

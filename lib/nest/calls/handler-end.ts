@@ -15,12 +15,12 @@ import {
 import { followCallbacks, isGone } from '../../http/response-end.js';
 import type { Admission } from '../../limiter/request/admission.js';
 import type { RequestEnd } from '../../limiter/request/request-end.js';
+import { memoize } from '../../util/caches.js';
 import { isThenable } from '../../util/maybe-promise.js';
 import { admissionIn } from './call-state.js';
 
 const CLIENT_CLOSED_REQUEST = 499;
 
-const resultKinds = new WeakMap<object, Observable<boolean>>();
 /** The errors that have come out of a handler. Any other that reaches our inner interceptor is a pipe's. */
 const handlerErrors = new WeakSet<object>();
 
@@ -38,9 +38,7 @@ function rethrowNoted(error: unknown): never {
  * observable from a pending promise, nor a handler's error from a pipe's. So we replace the `apply`
  * through which Nest calls the handler.
  */
-function returnsObservable(handler: object): Observable<boolean> {
-  const known = resultKinds.get(handler);
-  if (known) return known;
+const returnsObservable = memoize((handler: object): Observable<boolean> => {
   const kinds = new BehaviorSubject(false);
   const noted = (result: unknown): unknown => {
     kinds.next(isObservable(result));
@@ -54,9 +52,8 @@ function returnsObservable(handler: object): Observable<boolean> {
       return rethrowNoted(error);
     }
   });
-  resultKinds.set(handler, kinds);
   return kinds;
-}
+});
 
 /** Wraps a subscription's events, to keep the call open until they end or the client unsubscribes. */
 function holdUntilDone(result: unknown, end: RequestEnd): unknown {
