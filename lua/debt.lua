@@ -6,6 +6,9 @@
 --   at         the time of the latest of these uses
 --   repaid     credits that have paid debts lately, and their expiry time. The refund of a charge up to `at` returns those
 
+-- An unsure debt waits 400 days for the caller's own limit.
+local UNSURE_DEBT_MS = 34560000000
+
 local function with_lot(lots, expires_at, amount)
   if expires_at <= now or amount == 0 then
     return lots

@@ -100,7 +100,7 @@ local function run_with_account(operation, key, rule, operand)
   if is_charged and cost > 0 and (is_settlement or rule.unsure and account.lots ~= '') then
     local part, amount = owed_for(rule, cost - spent, remaining_in(answer_at, rule.credited))
     if amount > 0 then
-      add_debt(account, part, amount, at, now + (part == 'unsure' and has_money and ACCOUNT_MS or longest))
+      add_debt(account, part, amount, at, now + (part == 'unsure' and has_money and UNSURE_DEBT_MS or longest))
     end
   end
   debt = account.debt

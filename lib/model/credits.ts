@@ -10,6 +10,8 @@ export const LOT_GRACE_MS = 86_400_000;
 export const GRANT_ID_MS = 400 * 86_400_000;
 /** How long a charge's id is remembered, and an account after its last credit has been spent. */
 export const ACCOUNT_MS = 35 * 86_400_000;
+/** How long a use under an unknown plan waits for the caller's own limit, which says whether it is owed. */
+export const UNSURE_DEBT_MS = 400 * 86_400_000;
 
 /** Credits that expire together. */
 export interface Lot {

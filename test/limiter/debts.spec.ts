@@ -18,6 +18,23 @@ describe.each(storesAndCluster())('on %s', (store) => {
   }
 
   describe('a debt', () => {
+    it.each([
+      ['bans the customer', () => 'deny'],
+      ['cannot be looked up', () => Promise.reject(new Error('no database'))],
+    ])('from a time when the plan %s is paid a year later', async (_name, absent) => {
+      let plan: () => unknown = absent;
+      const { consume, grant, charge, standing, limiter, clock } = await start('10/m', {
+        plan: () => plan(),
+      });
+      await grant(100);
+      await charge(50);
+      clock.advance(365 * DAY);
+      plan = () => '0/calendar-month';
+      await limiter.refresh('ann');
+      await consume(1);
+      expect(await standing()).toMatchObject({ credits: 49, debt: 0 });
+    });
+
     it('of a prepaid customer stays until grants have paid it', async () => {
       const { consume, grant, standing, limiter, clock } = await start('0/calendar-month');
       await grant(100);

@@ -3,7 +3,7 @@
 import { MAX_COUNT } from '../../algorithms/arithmetic.js';
 import { DAY_MS } from '../../calendar/time-zone.js';
 import type { ChargeRef, Settlement } from '../../model/answer.js';
-import { ACCOUNT_MS, afterRefund, sumOf, type Lot } from '../../model/credits.js';
+import { afterRefund, sumOf, UNSURE_DEBT_MS, type Lot } from '../../model/credits.js';
 import type { LimitOutcome } from '../../model/decision.js';
 import type { Limit } from '../../model/limit.js';
 import type { Check } from '../check.js';
@@ -66,7 +66,7 @@ export class Booking {
     const unpaid = cost - sumOf(spent);
 
     const hasMoney = hasCredits || rule.keepMs > 0;
-    const endsAt = rule.unsure && hasMoney ? now + ACCOUNT_MS : expiryOf(counter.segments);
+    const endsAt = rule.unsure && hasMoney ? now + UNSURE_DEBT_MS : expiryOf(counter.segments);
     const over = limit?.quota ? outcomes[rule.credited].used - limit.burst : unpaid;
     if (rule.unsure && (charge || hasCredits)) account.owe('unsure', unpaid, usedAt, endsAt);
     else if (charge && limit && !limit.soft)
