@@ -30,9 +30,10 @@ export const rateLimits: RateLimitOptions = {
       limit: '3/15m',
       count: 'failures',
       resetOnSuccess: true,
-      block: '15m',
+      block: ['15m', '1h', '1d'],
     },
   },
   edge: ['flood'],
   global: ['api'],
+  requireLimit: true,
 };

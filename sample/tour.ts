@@ -1,4 +1,5 @@
-import { ADMIN_PATH, ADMIN_TOKEN } from './admin-token.guard.js';
+import { adminLink } from './admin-page.js';
+import { ADMIN_TOKEN } from './admin-token.guard.js';
 import { ANONYMOUS_QUOTA } from './rate-limits.js';
 
 /** What to try, as lines to paste into a shell. */
@@ -38,7 +39,7 @@ What the organisation has used, by day:
 A socket.io gateway on the same port answers the message 'proverb', 3 times a minute.
 
 The admin page:
-  ${url}/${ADMIN_PATH}?token=${ADMIN_TOKEN}
+  ${adminLink(url)}
 
 For some traffic to look at there, in another terminal:
   ${port === '3000' ? '' : `PORT=${port} `}npm run traffic

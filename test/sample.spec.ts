@@ -149,6 +149,14 @@ describe('the sample', () => {
     await stats().expect(403);
   });
 
+  it('names the author of a change on the admin page', async () => {
+    const [query] = /\?token=\w{32}/.exec(sample.output);
+    const post = (path, body) => sample.http.post(`/rate-limits/api/${path}${query}`).send(body);
+    await post('policies/set', { policy: 'words', changes: { nearLimit: 0.9 } }).expect(200);
+    const { body } = await post('history', { policy: 'words' });
+    expect(body[0].author).toBe(process.env.USER || 'admin');
+  });
+
   it('shares its counters through REDIS_URL', async () => {
     const { url } = await forThisTest(startRedis());
     const both = await inTurn(2, () => startSample(afterTest, { REDIS_URL: url }));

@@ -72,7 +72,12 @@ export class Engine {
     this.log,
   );
 
-  readonly telemetry = new Telemetry(this.config.telemetry, this.fleet, this.observer.batches);
+  readonly telemetry = new Telemetry(
+    this.config.telemetry,
+    this.fleet,
+    this.observer.batches,
+    (id) => this.callers.accounts.latestOf(id)?.account.org,
+  );
   readonly nearLimit = new NearLimitWatch(this.store, this.counters, this.clock, this.warn);
   readonly recorder = new Recorder(this.telemetry, this.events, this.callers, this.nearLimit);
   readonly checkFactory = new CheckFactory(this.config, this.counters, this.callers, this.plans);

@@ -34,6 +34,8 @@ export function reportedDetails(details: PlanDetails | undefined): ReportedPlanD
 /** A caller and how often it was seen. The count never overstates. */
 export interface TopCaller extends CallerInfo, ReportedPlanDetails {
   readonly count: number;
+  /** Of an API key's account. */
+  org?: string;
 }
 
 /** The busiest callers of one policy, most frequent first. */

@@ -51,6 +51,8 @@ export class Telemetry {
     readonly enabled: boolean,
     private readonly fleet: Fleet,
     readonly batches: BatchStats,
+    /** An account's organisation, which only an instance that has verified its key knows. */
+    private readonly orgOf: (callerId: string) => string | undefined,
   ) {}
 
   get all(): PolicyStats[] {
@@ -131,7 +133,10 @@ export class Telemetry {
       .sort((a, b) => b.decisions - a.decisions);
     const policies: PolicyActivity[] = [];
     for (const { stats } of busiest.slice(0, maxPolicies)) {
-      policies.push(stats.recent());
+      const activity = stats.recent();
+      for (const caller of [...activity.byRequests, ...activity.byRefusals])
+        if (caller.kind === 'apiKey') caller.org = this.orgOf(caller.id);
+      policies.push(activity);
       await nextTurn();
     }
     this.addToTraffic(this.fleet.clock());

@@ -1,5 +1,6 @@
 import { Agent, get } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
+import type { INestApplication } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { CAPACITY, ShopModule } from './shop.module.js';
 
@@ -28,17 +29,18 @@ function call(url: string, key: string, agent: Agent): Promise<keyof Outcomes> {
   });
 }
 
-/** Starts the shop on a free port, overloads it, and gives what became of each visitor's requests. */
-export async function rush(
-  isProtected: boolean,
-  seconds: number,
-): Promise<Record<string, Outcomes>> {
+/** Starts the shop on a free port. */
+export async function openShop(isProtected: boolean): Promise<INestApplication> {
   const app = await NestFactory.create(ShopModule.with(isProtected), {
     logger: ['warn', 'error'],
     forceCloseConnections: true,
   });
   await app.listen(0, '127.0.0.1');
-  const url = await app.getUrl();
+  return app;
+}
+
+/** Overloads a shop, and gives what became of each visitor's requests. */
+export async function rush(url: string, seconds: number): Promise<Record<string, Outcomes>> {
   const agent = new Agent({ keepAlive: true });
   const begun = performance.now();
 
@@ -55,6 +57,5 @@ export async function rush(
   });
   const rows = await Promise.all(visits);
   agent.destroy();
-  await app.close();
   return Object.fromEntries(rows);
 }

@@ -2,6 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { Controller, Get, Module, type DynamicModule } from '@nestjs/common';
 import { RateLimitModule, RateLimitPriority } from 'nestjs-sluice';
 import { accountByKey } from '../accounts.js';
+import { adminPage } from '../admin-page.js';
 
 const CONNECTIONS = 4;
 const QUERY_MS = 20;
@@ -38,6 +39,6 @@ export class ShopModule {
       overload: isProtected && { tiers: { pro: 'high' } },
       identify: { apiKey: { verify: accountByKey } },
     });
-    return { module: ShopModule, imports: [limiter] };
+    return { module: ShopModule, imports: [limiter, adminPage()] };
   }
 }

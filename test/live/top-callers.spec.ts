@@ -1,7 +1,7 @@
 import { atOnce, inTurn, storeOptions, STORES } from '../support/app';
 import { forThisTest } from '../support/cleanup';
 import { startRedis, until } from '../support/redis.cjs';
-import { ANN, BOB, commandsForEach, fleetOf, startLive } from './live-limiter';
+import { ANN, BOB, commandsForEach, fleetOf, startLive, startApart } from './live-limiter';
 
 const ranking = (callers) => callers.map(({ label, count }) => [label, count]);
 
@@ -93,4 +93,14 @@ it('adds no Redis command to a request', async () => {
   const without = await commandsWith(false);
   expect(without.evalsha).toBe(1);
   expect(await commandsWith(true)).toEqual(without);
+});
+
+it('counts the refusals of an outage, and lists their callers', async () => {
+  const { far, setReachable } = await startApart();
+  setReachable(false);
+  await inTurn(13, () => far.call());
+  const { policies, traffic } = await far.stats.snapshot();
+  expect(policies[0].counts).toMatchObject({ degraded: 13, degradedRefusals: 3 });
+  expect(traffic).toMatchObject([{ degraded: 13, degradedRefusals: 3 }]);
+  expect(policies[0].byRefusals).toMatchObject([{ label: 'ann', count: 3 }]);
 });

@@ -1,10 +1,11 @@
 // The lists of callers. Each row opens the caller's dialog.
-import { useState } from 'preact/hooks';
+import { useContext, useState } from 'preact/hooks';
+import { Overview } from '../api.js';
 import { CallerDialog } from '../dialogs/caller.jsx';
 import { OverrideBadge } from '../dialogs/policy-status.jsx';
 import { count, KINDS, seconds } from '../format.js';
 import { openDialog } from '../ui/dialog.jsx';
-import { Select } from '../ui/form.jsx';
+import { Field } from '../ui/form.jsx';
 import { Badge, Bar, Line, ListPanel, Quiet } from '../ui/widgets.jsx';
 
 const MAX_TOP_ROWS = 20;
@@ -17,61 +18,72 @@ function CallerRow({ policy, caller: { kind, id, label }, children }) {
       <button class="btn btn-link text-decoration-none text-truncate px-0 py-1" onClick={open}>
         <bdi>{label}</bdi>
       </button>
-      <Quiet>{`${KINDS[kind]} · ${policy}`}</Quiet>
+      <Quiet>{policy ? `${KINDS[kind]} · ${policy}` : KINDS[kind]}</Quiet>
       <span class="ms-auto" />
       {children}
     </Line>
   );
 }
 
+function Ranking({ callers, tone, ...panel }) {
+  const top = callers.toSorted((a, b) => b.count - a.count).slice(0, MAX_TOP_ROWS);
+  const rows = top.map(({ policy, ...caller }) => (
+    <CallerRow key={`${policy} ${caller.id}`} policy={policy} caller={caller}>
+      <b>{count(caller.count)}</b>
+      <Bar value={caller.count} max={top[0].count} tone={tone} />
+    </CallerRow>
+  ));
+  return <ListPanel rows={rows} {...panel} />;
+}
+
 export function TopCallers({ stats, policies }) {
   const [chosen, setChosen] = useState('');
-  const activities = stats.policies.filter(({ policy }) => chosen === '' || chosen === policy);
-  function rowsOf(ranking, tone) {
-    const top = activities
-      .flatMap(({ policy, [ranking]: callers }) => callers.map((caller) => ({ policy, ...caller })))
-      .sort((a, b) => b.count - a.count)
-      .slice(0, MAX_TOP_ROWS);
-    return top.map(({ policy, ...caller }) => (
-      <CallerRow key={`${policy} ${caller.id}`} policy={policy} caller={caller}>
-        <b>{count(caller.count)}</b>
-        <Bar value={caller.count} max={top[0].count} tone={tone} />
-      </CallerRow>
-    ));
-  }
-  const filter = (
-    <Select
-      id="top-policy"
-      class="form-control w-50 py-0"
-      aria-label="Policy of the top callers"
-      options={[['', 'All policies'], ...policies.map(({ name }) => [name])]}
-      onChange={({ target }) => setChosen(target.value)}
+  const { overload } = useContext(Overview).data;
+  const width = overload ? 'half' : 'third';
+  const ranked = (ranking) =>
+    stats.policies
+      .filter(({ policy }) => chosen === '' || chosen === policy)
+      .flatMap(({ policy, [ranking]: callers }) =>
+        callers.map((caller) => ({ policy, ...caller })),
+      );
+  const under = chosen && ` under ${chosen}`;
+  const lists = [
+    ['by-requests', 'byRequests', 'primary', 'Top callers', 'Nobody has called'],
+    ['by-refusals', 'byRefusals', 'danger', 'Most refused', 'No limit has refused anyone'],
+    [
+      'by-shadow',
+      'byShadowRefusals',
+      'warning',
+      'Refused in shadow',
+      'Nobody was refused in shadow',
+    ],
+  ].map(([id, ranking, tone, title, empty]) => (
+    <Ranking
+      {...{ id, tone, width }}
+      title={title + under}
+      empty={`${empty}${under}.`}
+      callers={ranked(ranking)}
     />
-  );
+  ));
   return (
     <>
-      <ListPanel
-        id="by-requests"
-        title="Top callers"
-        width="third"
-        control={filter}
-        rows={rowsOf('byRequests', 'primary')}
-        empty="Nobody has called."
+      <Field
+        id="top-policy"
+        label="Show the top and the refused callers of"
+        options={[['', 'All policies'], ...policies.map(({ name }) => [name])]}
+        onChange={({ target }) => setChosen(target.value)}
       />
-      <ListPanel
-        id="by-refusals"
-        title="Most refused"
-        width="third"
-        rows={rowsOf('byRefusals', 'danger')}
-        empty="Nobody has been refused."
-      />
-      <ListPanel
-        id="by-shadow"
-        title="Refused in shadow only"
-        width="third"
-        rows={rowsOf('byShadowRefusals', 'warning')}
-        empty="No policy in shadow mode would have refused anyone."
-      />
+      {lists}
+      {overload && (
+        <Ranking
+          id="by-shed"
+          title={overload.mode === 'shadow' ? 'Shed in shadow' : 'Shed under overload'}
+          empty="No request has been shed."
+          callers={stats.byShed}
+          tone="primary"
+          width={width}
+        />
+      )}
     </>
   );
 }

@@ -1,4 +1,7 @@
-import { capitalised, RESULTS } from '../format.js';
+import { useContext } from 'preact/hooks';
+import { Overview } from '../api.js';
+import { capitalised } from '../format.js';
+import { resultsUnder } from '../results.js';
 import { Chart } from '../ui/chart.jsx';
 import { Panel, Quiet } from '../ui/widgets.jsx';
 
@@ -12,11 +15,12 @@ export function Charts({ at, traffic, status }) {
   const times = Array.from({ length: POINTS }, (_, index) => (end - POINTS + index) * POINT_MS);
   const points = times.map((time) => traffic.find((point) => point.at === time));
 
-  const rates = RESULTS.map(({ result, text, tone }) => {
-    const filled = result === 'allowed' || result === 'refused';
+  const rates = resultsUnder(useContext(Overview).data.overload).map((result) => {
+    const { text, tone } = result;
+    const filled = text === 'allowed' || text === 'refused';
     // The rarer results are not drawn at zero, where they would hide the line of refusals.
     const zero = filled ? 0 : null;
-    const values = points.map((point) => (point?.[result] * 1000) / POINT_MS || zero);
+    const values = points.map((point) => (point && (result.in(point) * 1000) / POINT_MS) || zero);
     return { label: capitalised(text), tone, filled, values };
   });
   const latencyOf = (read) => points.map((point) => (point?.batches ? read(point) : null));

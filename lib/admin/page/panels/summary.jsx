@@ -1,4 +1,7 @@
-import { capitalised, count, duration, plural, RESULTS } from '../format.js';
+import { useContext } from 'preact/hooks';
+import { Overview } from '../api.js';
+import { capitalised, count, duration, plural } from '../format.js';
+import { resultsUnder } from '../results.js';
 import { Badge, ErrorNotice, Line, Panel, Quiet } from '../ui/widgets.jsx';
 
 function StoreBadge({ store, state }) {
@@ -7,9 +10,9 @@ function StoreBadge({ store, state }) {
 }
 
 function OverloadBadge({ overloaded, mode }) {
-  if (!overloaded) return <Badge tone="success">Not overloaded</Badge>;
-  if (mode === 'shadow') return <Badge tone="warning">Would be shedding</Badge>;
-  return <Badge tone="danger">Shedding load</Badge>;
+  if (!overloaded) return <Badge tone="success">This instance is not overloaded</Badge>;
+  if (mode === 'shadow') return <Badge tone="warning">This instance would be shedding</Badge>;
+  return <Badge tone="danger">This instance is shedding load</Badge>;
 }
 
 function Health({ stats: { status, instances }, overload }) {
@@ -52,10 +55,11 @@ function Figure({ label, children }) {
 }
 
 export function Totals({ traffic }) {
-  const cards = RESULTS.map(({ result, text, tone }) => {
-    const total = traffic.reduce((sum, point) => sum + point[result], 0);
+  const cards = resultsUnder(useContext(Overview).data.overload).map((result) => {
+    const { text, tone } = result;
+    const total = traffic.reduce((sum, point) => sum + result.in(point), 0);
     return (
-      <div key={result}>
+      <div key={text} class="col-6 col-md">
         <div class="card card-body rounded-4 h-100">
           <Figure label={capitalised(text)}>
             <b class={`fs-2 text-${total ? tone : 'secondary'}-emphasis`}>{count(total)}</b>
@@ -64,7 +68,11 @@ export function Totals({ traffic }) {
       </div>
     );
   });
-  return <div class="row row-cols-2 row-cols-md-4 g-3">{cards}</div>;
+  return (
+    <div id="totals" class="row g-3">
+      {cards}
+    </div>
+  );
 }
 
 export function Load({ mode, queued, waitMs, inFlight, inFlightLimit, shed }) {
