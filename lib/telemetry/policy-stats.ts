@@ -27,7 +27,7 @@ export interface CountedCheck extends Answer {
   readonly enforced: boolean;
   readonly isDegraded: boolean;
   readonly identity: Identity;
-  readonly counter: StoredName & { readonly callerId: string; windowMarks?: number[] };
+  readonly counter: StoredName & { readonly callerId: string; windowMarks: number[] | undefined };
   readonly details: PlanDetails | undefined;
 }
 

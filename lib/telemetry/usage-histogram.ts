@@ -2,7 +2,7 @@
 const EXACT_UP_TO = 100;
 const BUCKETS_PER_DECADE = 90;
 
-function bucketOf(level: number): number {
+export function bucketOf(level: number): number {
   let skipped = 0;
   for (; level > EXACT_UP_TO; level = Math.ceil(level / 10)) skipped += BUCKETS_PER_DECADE;
   return skipped + level;
@@ -14,7 +14,7 @@ function endOf(bucket: number): number {
   return (bucket - decades * BUCKETS_PER_DECADE) * 10 ** decades;
 }
 
-/** Counts decisions under one limit by their level: what the caller had used in its window. */
+/** The decisions under one limit, by their level: what the caller had used in its window. */
 export class UsageHistogram {
   /**
    * Two counts for each bucket: the requests at its levels, and how many more callers reached its
@@ -24,16 +24,6 @@ export class UsageHistogram {
 
   /** @param since The time of the first decision. */
   constructor(public since: number) {}
-
-  /** @param admitted The part of `level` that this request has added. */
-  add(level: number, admitted: number): void {
-    const { counts } = this;
-    const [first, next] = [bucketOf(level - admitted + 1), bucketOf(level + 1)];
-    while (counts.length < 2 * next + 2) counts.push(0);
-    counts[2 * bucketOf(level)]++;
-    counts[2 * first + 1]++;
-    counts[2 * next + 1]--;
-  }
 
   merge(since: number, counts: Iterable<[index: number, count: number]>): void {
     this.since = Math.min(this.since, since);

@@ -6,7 +6,7 @@ import type { Limit, Rule } from '../model/limit.js';
 import type { Policy } from '../policy/policy.js';
 import { ignore } from '../util/maybe-promise.js';
 import type { CountedCheck } from './policy-stats.js';
-import { UsageHistogram } from './usage-histogram.js';
+import { bucketOf, UsageHistogram } from './usage-histogram.js';
 
 const HOUR_MS = 3_600_000;
 /** The present hour, and a whole day before it. */
@@ -17,8 +17,9 @@ interface Series {
   readonly name: string;
   readonly position: number;
   readonly slides: boolean;
-  histogram: UsageHistogram;
-  /** When `histogram` ends: with its hour, or once it is sent. */
+  /** As in `UsageHistogram`. */
+  counts: number[];
+  /** When `counts` ends: with its hour, or once it is sent. */
   endsAt: number;
 }
 
@@ -73,33 +74,39 @@ function leftOver(
 export class UsageLog {
   private seriesByRule = new WeakMap<Rule, Series[]>();
   /** What Redis does not have yet. Without Redis, that is the whole day. */
-  private unsent: { series: Series; histogram: UsageHistogram }[] = [];
+  private unsent: { series: Series; since: number; counts: number[] }[] = [];
 
   constructor(private readonly fleet: Fleet) {}
 
   /** Leaves out callers with a plan or an override, whom the policy's own limits do not touch. */
   add(check: CountedCheck): void {
-    const { rule, counter, entry, cost, fits, at } = check;
+    const { rule, counter, entry, cost, fits, at, credits } = check;
     if (check.details?.plan || check.binding.ruleChoice) return;
     if (entry.overrides.size > 0 && entry.overrides.has(counter.callerId)) return;
     const all = this.seriesByRule.get(rule) ?? this.addSeries(check);
+    const hasCredits = credits && (credits.left > 0 || credits.spent.length > 0);
     for (let index = 0; index < all.length; index++) {
       const series = all[index];
       const outcome = check.outcomes[series.position];
-      if (at >= series.endsAt) this.startHistogram(series, at);
+      const { used, retryAfterMs, refillMs, windowMs } = outcome;
+      let level = fits ? used : used + cost;
       // Credits would pay for what a lower quota refuses.
-      if (outcome.credits !== undefined) series.histogram.add(0, 0);
-      else if (outcome.retryAfterMs > 0) series.histogram.add(outcome.used + cost, 0);
-      else {
-        let level = fits ? outcome.used : outcome.used + cost;
+      if (hasCredits && series.position === rule.credited) level = 0;
+      else if (series.slides && used > cost && retryAfterMs === 0) {
         // Nothing can be left over while the oldest use is recent, so a rare caller gets no marks.
-        if (series.slides && outcome.used > cost) {
-          if (outcome.refillMs <= outcome.windowMs / 2) counter.windowMarks ??= [];
-          if (counter.windowMarks)
-            level -= leftOver(counter.windowMarks, 3 * index, outcome, check);
-        }
-        series.histogram.add(level, fits ? Math.min(cost, level) : 0);
+        if (refillMs <= windowMs / 2) counter.windowMarks ??= [];
+        if (counter.windowMarks) level -= leftOver(counter.windowMarks, 3 * index, outcome, check);
       }
+
+      if (at >= series.endsAt) this.startCounts(series, at);
+      const { counts } = series;
+      const [bucket, next] = [bucketOf(level), bucketOf(level + 1)];
+      while (counts.length < 2 * next + 2) counts.push(0);
+      counts[2 * bucket]++;
+      if (!fits || level === 0) continue;
+      // The caller has reached each level that this request's cost spans.
+      counts[2 * (cost === 1 ? bucket : bucketOf(Math.max(1, level - cost + 1))) + 1]++;
+      counts[2 * next + 1]--;
     }
   }
 
@@ -108,19 +115,19 @@ export class UsageLog {
     const name = nameOf(policy, tier, limit);
     const now = this.fleet.clock();
     const sum = new UsageHistogram(now);
-    for (const { series, histogram } of this.recentUnsent(now))
-      if (series.name === name) sum.merge(histogram.since, histogram.counts.entries());
+    for (const { series, since, counts } of this.recentUnsent(now))
+      if (series.name === name) sum.merge(since, counts.entries());
     const hours = Array.from({ length: KEPT_HOURS }, (_, age) => `${name}:${hourOf(now) - age}`);
     for (const { since, counts } of await this.fleet.readCounts(hours)) sum.merge(since, counts);
     return sum;
   }
 
-  /** A histogram whose call fails is dropped, since Redis may have counted it. */
+  /** Counts whose call fails are dropped, since Redis may have added them. */
   async flush(): Promise<void> {
     const { store, state } = this.fleet.status;
     this.unsent = this.recentUnsent(this.fleet.clock());
     if (store !== 'redis' || state !== 'up') return;
-    const calls = this.unsent.splice(0).map(({ series, histogram: { since, counts } }) => {
+    const calls = this.unsent.splice(0).map(({ series, since, counts }) => {
       series.endsAt = 0;
       const shared = { since, counts: [...counts.entries()].filter(([, count]) => count !== 0) };
       return this.fleet.addCounts(`${series.name}:${hourOf(since)}`, shared, DAY_MS + HOUR_MS);
@@ -134,9 +141,7 @@ export class UsageLog {
   }
 
   private recentUnsent(now: number): UsageLog['unsent'] {
-    return this.unsent.filter(
-      ({ histogram }) => hourOf(now) - hourOf(histogram.since) < KEPT_HOURS,
-    );
+    return this.unsent.filter(({ since }) => hourOf(now) - hourOf(since) < KEPT_HOURS);
   }
 
   private addSeries({ rule, policy, details }: CountedCheck): Series[] {
@@ -146,7 +151,7 @@ export class UsageLog {
         name: nameOf(rule.policy, tier, limit),
         position: rule.limits.findIndex(({ id }) => id === limit.id),
         slides: limit.algorithm.name !== 'fixed-window',
-        histogram: new UsageHistogram(0),
+        counts: [],
         endsAt: 0,
       }))
       .filter(({ position }) => position >= 0 && !rule.unsure);
@@ -154,9 +159,9 @@ export class UsageLog {
     return all;
   }
 
-  private startHistogram(series: Series, at: number): void {
-    series.histogram = new UsageHistogram(at);
+  private startCounts(series: Series, at: number): void {
+    series.counts = [];
     series.endsAt = (hourOf(at) + 1) * HOUR_MS;
-    this.unsent.push({ series, histogram: series.histogram });
+    this.unsent.push({ series, since: at, counts: series.counts });
   }
 }

@@ -172,6 +172,13 @@ describe.each(STORES)('whatIf on %s', (store) => {
     expect(pro).toMatchObject({ requests: 8, refused: 5, callers: 1 });
   });
 
+  it('refuses nothing that credits would pay for', async () => {
+    const { stats, call, limiter } = await start({ limit: '5/h' });
+    await limiter.grant('api', { user: 'ann' }, 100);
+    await inTurn(8, () => call('ann'));
+    expect(await stats.whatIf('api', '3/h')).toMatchObject({ requests: 8, refused: 0, callers: 0 });
+  });
+
   it('keeps what it has seen through a live change', async () => {
     const { stats, call, policies } = await start();
     await inTurn(3, () => call('ann'));
@@ -182,6 +189,17 @@ describe.each(STORES)('whatIf on %s', (store) => {
 });
 
 describe('whatIf over instances', () => {
+  it.each([{ sync: true }, { lease: { size: 20, ttl: '1s' } }])(
+    'counts under %j',
+    async (policy) => {
+      const { stats, call } = await startWith(policy, storeOptions('redis'));
+      await inTurn(300, () => call('ann'));
+      const { requests, refused } = await stats.whatIf('api', '100/h');
+      expect(requests).toBe(300);
+      expectWithin(0.1, refused, 200);
+    },
+  );
+
   it("has a running instance's decisions soon, once, in keys that expire", async () => {
     const options = storeOptions('redis');
     const [one, other] = await inTurn(2, () => startWith({}, options));
