@@ -3,6 +3,7 @@ import type { GivenCaller } from '../../callers/given-caller.js';
 import { MAX_LOTS, NEVER_EXPIRES, type Adjusted } from '../../model/credits.js';
 import { digest } from '../../model/identity.js';
 import { MAX_QUOTA, NO_RULE } from '../../model/limit.js';
+import type { Binding } from '../../policy/binding.js';
 import { parseChangeOptions, type ChangeOptions } from '../../policy/history.js';
 import { parseEnd } from '../../policy/parse/dates.js';
 import type { Count, Duration } from '../../policy/policy-options.js';
@@ -29,6 +30,16 @@ type Parts = Pick<
   'registry' | 'counters' | 'store' | 'fleet' | 'history' | 'checkFactory' | 'ledger'
 >;
 
+/** The idempotency key of a charge, a grant or a revocation. */
+export function idKeyOf(counter: { readonly key: string }, action: string, id: string): string {
+  return `${counter.key}~${action}:${digest(id)}`;
+}
+
+/** What a caller owes is judged by its own limit, whatever bans it or lowers that for now. */
+export function asOwed(binding: Binding): Binding {
+  return { ...binding, ignoresBans: true, isOwed: true };
+}
+
 /** Gives the credits that were added or taken, which is 0 for an id that has been seen before. */
 export async function adjustCredits(
   { registry, counters, store, fleet, history, checkFactory, ledger }: Parts,
@@ -48,14 +59,9 @@ export async function adjustCredits(
 
   const identity = await caller.identityUnder({ entry });
   const counter = counters.of(entry.prefix, identity);
-  const idKey = optional(id, (text) => `${counter.key}~${action}:${digest(text)}`);
-  const adjustment = {
-    amount: isGrant ? count : -count,
-    expiresAt: expiresAt ?? NEVER_EXPIRES,
-    idKey,
-  };
-  const send = async (): Promise<Adjusted> =>
-    store.adjust(new Check(counter, NO_RULE, 0), adjustment);
+  const idKey = optional(id, (text) => idKeyOf(counter, action, text));
+  const change = { amount: isGrant ? count : -count, expiresAt: expiresAt ?? NEVER_EXPIRES, idKey };
+  const send = async (): Promise<Adjusted> => store.adjust(new Check(counter, NO_RULE, 0), change);
   const { result, amount, isInDebt } = await send().catch(
     redisDidNot(`confirm the ${what}`, ' With an id, it is safe to try again.'),
   );
@@ -75,8 +81,7 @@ export async function adjustCredits(
   if (writesHistory && amount > 0)
     await history.add({ ...signed, action, policy, caller: identity.toInfo(), after });
   if (isInDebt && isGrant) {
-    const binding = { ...registry.plainCall(policy)[0], ignoresBans: true, isOwed: true };
-    const check = await checkFactory.create(binding, caller);
+    const check = await checkFactory.create(asOwed(registry.plainCall(policy)[0]), caller);
     if (check) await ledger.collectDebt(check);
   }
   return result === 'applied' ? amount : 0;

@@ -3,7 +3,6 @@ import { GivenCaller } from '../../callers/given-caller.js';
 import { ACCOUNT_MS } from '../../model/credits.js';
 import type { Decision } from '../../model/decision.js';
 import type { AnyPolicyName, PolicyName } from '../../model/declared-types.js';
-import { digest } from '../../model/identity.js';
 import { isShort, MAX_QUOTA, NO_RULE } from '../../model/limit.js';
 import type { Binding } from '../../policy/binding.js';
 import { parseChangeOptions, type ChangeOptions } from '../../policy/history.js';
@@ -30,7 +29,13 @@ import {
   type ConsumeOptions,
   type Costs,
 } from './arguments.js';
-import { adjustCredits, type GrantOptions, type RevokeOptions } from './credits.js';
+import {
+  adjustCredits,
+  asOwed,
+  idKeyOf,
+  type GrantOptions,
+  type RevokeOptions,
+} from './credits.js';
 import {
   pastUsageOf,
   usageReport,
@@ -114,15 +119,10 @@ export class RateLimiter {
     parseFields(options, 'the options of charge', ['id']);
     const given = idIn(options, 'charge');
     const source = new GivenCaller(caller, callers, true);
-    const check = await checkFactory.create(
-      { ...binding, ignoresBans: true, isOwed: true },
-      source,
-    );
+    const check = await checkFactory.create(asOwed(binding), source);
     if (!check) return new TrackedDecision([]);
-    const id = optional(given, (text) => ({
-      key: `${check.counter.key}~charge:${digest(text)}`,
-      ttlMs: ACCOUNT_MS,
-    }));
+    const key = optional(given, (text) => idKeyOf(check.counter, 'charge', text));
+    const id = key === undefined ? undefined : { key, ttlMs: ACCOUNT_MS };
     const settled = await ledger.impose(check, { cost: check.cost, slots: 0, id });
     check.updateFrom(settled);
     check.outcomes = settled.outcomes.map((outcome) => ({ ...outcome, retryAfterMs: 0 }));
@@ -143,9 +143,8 @@ export class RateLimiter {
     credits: Count,
     options: GrantOptions = {},
   ): Promise<boolean> {
-    return (
-      (await adjustCredits(this.parts, 'grant', [policy, this.given(caller), credits, options])) > 0
-    );
+    const source = this.given(caller);
+    return (await adjustCredits(this.parts, 'grant', [policy, source, credits, options])) > 0;
   }
 
   /** Takes back credits, from those that expire last. It gives how many it took, which is 0 for a repeated id. */

@@ -50,8 +50,6 @@ export function expiryOfAnswer(last: LastAnswer): number {
   let ttlMs = last[Field.blockedMs];
   for (let index = Field.resetMs; index < last.length; index += LIMIT_SIZE)
     ttlMs = Math.max(ttlMs, last[index]);
-  return Math.max(
-    last[Field.at] + ttlMs,
-    ...(last.streaks ?? []).map(({ expiresAt }) => expiresAt),
-  );
+  const end = last[Field.at] + ttlMs;
+  return last.streaks?.reduce((latest, { expiresAt }) => Math.max(latest, expiresAt), end) ?? end;
 }

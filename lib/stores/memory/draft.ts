@@ -45,10 +45,8 @@ export class Draft {
       ? new Booking(check, now)
       : undefined,
   ) {
-    const {
-      counter,
-      rule: { limits },
-    } = check;
+    const { counter } = check;
+    const { limits } = check.rule;
     const segments = booking ? booking.segments : counter.segments;
     this.segments = segments;
     this.generation = segments || counter.account ? counter.generation : ++generations;
@@ -138,34 +136,29 @@ export class Draft {
         : withBlock(this.segments, check.rule, [at, blockedUntil + skew], present);
     }
 
-    const outcomes = this.commit(
-      this.decideAll(cost, slots, at, { at: chargedAt, cost: check.cost }),
-      at,
-    );
+    const taken = { at: chargedAt, cost: check.cost };
+    const outcomes = this.commit(this.decideAll(cost, slots, at, taken), at);
     const current = booking.usedAt < now ? this.read(0) : outcomes;
     // What the limits have not taken must not be refunded from them.
-    booking.answer(
-      current,
-      this.blockedMs,
-      booking.uncounted ? NO_GENERATION : this.generation,
-      at,
-      skew,
-    );
+    const refundsFrom = booking.uncounted ? NO_GENERATION : this.generation;
+    booking.answer(current, this.blockedMs, refundsFrom, at, skew);
   }
 
   /** Stores the new end of a billing period, if the refusal shows that it has been stretched. */
-  private stretch(segment: Segments): boolean {
-    if (!segment) return false;
+  private stretch(stored: Segments): boolean {
     const { rule, outcomes } = this.check;
     const at = this.now + this.skew;
-    const position = rule.limits.findIndex(
-      ({ id, monthly, periods }) => id === segment.id && (monthly || periods),
-    );
-    const end =
-      position >= 0 && outcomes[position].retryAfterMs > 0 ? at + outcomes[position].resetMs : 0;
-    const isStretched = segment.expiresAt > at && end > segment.expiresAt;
-    if (isStretched) segment.expiresAt = end;
-    return this.stretch(segment.next) || isStretched;
+    let isStretched = false;
+    for (let position = 0; position < outcomes.length; position++) {
+      const { id, monthly, periods } = rule.limits[position];
+      const { retryAfterMs, resetMs } = outcomes[position];
+      if (retryAfterMs === 0 || !(monthly || periods)) continue;
+      const [{ expiresAt }, own] = [find(this.segments, id) as Segment, find(stored, id)];
+      if (expiresAt <= at || expiresAt >= at + resetMs) continue;
+      if (own && own.expiresAt > at) own.expiresAt = at + resetMs;
+      isStretched = true;
+    }
+    return isStretched;
   }
 
   private decideAll(cost: number, slots: number, at: number, taken?: Taken): AlgorithmResult[] {

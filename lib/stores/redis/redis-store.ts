@@ -118,11 +118,8 @@ export class RedisStore implements Store {
     if (settlement.cost !== 0 || settlement.pauses) this.refusals.forget(counter);
     if (settlement.pauses) this.leases.refundAll(counter);
     const use = charge.pendingWrite?.current;
-    const settled =
-      use &&
-      charge.source === 'store' &&
-      !settlement.id &&
-      this.sync.settle(charge, use, settlement.cost);
+    const mayStayLocal = use && charge.source === 'store' && !settlement.id;
+    const settled = mayStayLocal && this.sync.settle(charge, use, settlement.cost);
     if (settled) return settled;
     // A refund needs Redis's answer to the use that it corrects.
     const answer = addsUsage(settlement) ? undefined : use?.whenEnded();
@@ -182,9 +179,7 @@ export class RedisStore implements Store {
   }
 
   async pastUsage(counter: Counter): Promise<StoredUsage> {
-    const { pending, lastRule } = counter;
-    // A peek goes after what this instance has yet to write back.
-    if (pending) await this.peek(new Check(counter, lastRule ?? pending[0].rule, 0));
+    if (counter.pending) await this.reread(counter);
     return this.books.read(counter);
   }
 
@@ -211,6 +206,12 @@ export class RedisStore implements Store {
     await this.dispatcher.removeRecords();
     this.refusals.forgetAll();
     this.table.clear();
+  }
+
+  /** Has Redis answer for a counter again, after what this instance has yet to write back. */
+  private reread(counter: Counter): Promise<Check> | undefined {
+    const rule = counter.lastRule ?? counter.pending?.[0].rule;
+    return rule && this.peek(new Check(counter, rule, 0));
   }
 
   private list(check: Check): Counter {
@@ -293,16 +294,9 @@ export class RedisStore implements Store {
       this.onSettled(operation, true);
       return settled;
     };
+    const checks = withIdKey(settled, settlement.id?.key, this.table);
     const action = actionFor(charge, settlement);
-    return this.send(
-      new Operation(
-        action,
-        withIdKey(settled, settlement.id?.key, this.table),
-        onEnd,
-        settlement,
-        charge,
-      ),
-    );
+    return this.send(new Operation(action, checks, onEnd, settlement, charge));
   }
 
   /**
@@ -329,12 +323,11 @@ export class RedisStore implements Store {
 
   /** The kept limits still need the pending writes. They go now, or a later use could merge with them. */
   private onShortReset(counter: Counter | undefined): void {
-    const rule = counter?.lastRule ?? counter?.pending?.[0].rule;
-    if (!counter || !rule) return;
+    if (!counter) return;
     this.refusals.forget(counter);
     this.leases.refundAll(counter);
     counter.staleUntil = counter.expiresAt;
-    this.peek(new Check(counter, rule, 0)).catch(ignore);
+    this.reread(counter)?.catch(ignore);
   }
 
   private readonly drop = (counter: Counter): void => {

@@ -7,20 +7,7 @@ import { billedIn, billingPeriodsOf } from '../../../model/usage-row.js';
 import type { Check } from '../../check.js';
 import type { Batch } from './batch.js';
 
-/** The offsets of the fields in the header, and in each of the checks that follow it. */
-const HEADER = {
-  number: 0,
-  deadline: 8,
-  testTime: 16,
-  ruleCount: 24,
-  checksEnd: 25,
-  rules: 27,
-  isResent: 29,
-  keyCount: 30,
-  lostTouchAt: 31,
-};
 const HEADER_SIZE = 39;
-const CHECK = { action: 0, following: 1, repeats: 2, key: 3, rule: 4, operand: 5 };
 const CHECK_SIZE = 7;
 const LOT_SIZE = 12;
 const USE_SIZE = 16;
@@ -32,7 +19,7 @@ const NO_TEST_TIME = -1;
 /** The bound on a batch's weight keeps it within this size, so a position fits in two bytes. */
 const buffer = Buffer.alloc(2 ** 16);
 const view = new DataView(buffer.buffer, buffer.byteOffset, buffer.length);
-/** Where the next operand or rule goes. */
+/** Where the next field goes. */
 let end = 0;
 
 function appendDouble(value: number): void {
@@ -86,14 +73,8 @@ function appendOperand(amount: number, time: number, kind = OperandKind.plain): 
 function appendSettlement(settlement: Settlement, charge: Check): void {
   const { cost, slots, madeAt = Infinity, blockedUntil = 0, paid = 0, pauses, id } = settlement;
   appendOperand(cost, madeAt, pauses ? OperandKind.pause : OperandKind.settlement);
-  appendDouble(slots);
-  appendDouble(blockedUntil);
-  appendDouble(paid);
-  appendDouble(id?.ttlMs ?? 0);
-  appendDouble(charge.chargedAt);
-  appendDouble(charge.cost);
-  appendDouble(charge.generation);
-  appendDouble(charge.stamp);
+  [slots, blockedUntil, paid, id?.ttlMs ?? 0].forEach(appendDouble);
+  [charge.chargedAt, charge.cost, charge.generation, charge.stamp].forEach(appendDouble);
 
   const returnedLots = charge.credits ? afterRefund(charge.credits, cost)[1] : [];
   end = buffer.writeUInt16LE(LOT_SIZE * returnedLots.length, end);
@@ -103,10 +84,7 @@ function appendSettlement(settlement: Settlement, charge: Check): void {
   }
   const { uses = [[Infinity, cost]] } = settlement;
   end = buffer.writeUInt16LE(USE_SIZE * uses.length, end);
-  for (const [at, used] of uses) {
-    appendDouble(at);
-    appendDouble(used);
-  }
+  for (const use of uses) use.forEach(appendDouble);
 }
 
 function appendNames({ counters }: Batch): void {
@@ -182,26 +160,30 @@ export function packBatch(
         else if ('amount' in operand) appendOperand(operand.amount, operand.expiresAt);
         else appendSettlement(operand, charge as Check);
       }
-      const at = HEADER_SIZE + checkCount * CHECK_SIZE;
-      buffer[at + CHECK.action] = action;
-      buffer[at + CHECK.following] = checks.length - index - 1;
-      buffer[at + CHECK.repeats] = repeats?.length ?? 1;
-      buffer[at + CHECK.key] = keyIndexes[checkCount] + 1;
-      buffer[at + CHECK.rule] = indexAmong(rules, rule) + 1;
-      view.setUint16(at + CHECK.operand, operandAt);
+      let at = HEADER_SIZE + checkCount * CHECK_SIZE;
+      buffer[at++] = action;
+      buffer[at++] = checks.length - index - 1;
+      buffer[at++] = repeats?.length ?? 1;
+      buffer[at++] = keyIndexes[checkCount] + 1;
+      buffer[at++] = indexAmong(rules, rule) + 1;
+      view.setUint16(at, operandAt);
     }
   }
-
-  view.setFloat64(HEADER.number, record?.number ?? 0, true);
-  view.setFloat64(HEADER.deadline, deadline, true);
-  view.setFloat64(HEADER.testTime, testTime, true);
-  buffer[HEADER.ruleCount] = rules.length;
-  view.setUint16(HEADER.checksEnd, checksEnd, true);
-  view.setUint16(HEADER.rules, end + 1, true);
-  buffer[HEADER.isResent] = Number(isResent);
-  buffer[HEADER.keyCount] = counters.length + (record || counters.length === 0 ? 1 : 0);
-  view.setFloat64(HEADER.lostTouchAt, lostTouchAt, true);
+  const rulesAt = end + 1;
   for (const rule of rules) appendRule(rule, testTime < 0 ? now : testTime);
   if (filed) appendNames(batch);
-  return new Uint8Array(buffer.buffer, buffer.byteOffset, end);
+  const packed = new Uint8Array(buffer.buffer, buffer.byteOffset, end);
+
+  // The head is written last, since it says where the other parts are.
+  end = 0;
+  appendDouble(record?.number ?? 0);
+  appendDouble(deadline);
+  appendDouble(testTime);
+  buffer[end++] = rules.length;
+  end = buffer.writeUInt16LE(checksEnd, end);
+  end = buffer.writeUInt16LE(rulesAt, end);
+  buffer[end++] = Number(isResent);
+  buffer[end++] = counters.length + (record || counters.length === 0 ? 1 : 0);
+  appendDouble(lostTouchAt);
+  return packed;
 }
