@@ -1,14 +1,14 @@
 import { hash } from 'node:crypto';
-import { Get, Inject, NotFoundException, Req, Res, type Type } from '@nestjs/common';
+import { Get, Inject, NotFoundException, Req, Res, SetMetadata, type Type } from '@nestjs/common';
 import { HttpAdapterHost } from '@nestjs/core';
 import { ADMIN_PAGE } from '../generated/admin-page.js';
 import { RateLimitPriority } from '../nest/decorators.js';
+import { FOR_OPERATORS, REPORT_PASS } from '../nest/edge/operator-access.js';
 import { GuardedController } from '../nest/protected-api/controller.js';
 import type { JsonController, Reply } from '../nest/protected-api/json-route.js';
 import type { GuardedConfig } from '../nest/protected-api/options.js';
 import type { PlatformRequest } from '../nest/protected-api/requests.js';
-import { AdminApi } from './admin-api.js';
-import type { AuthorOf } from './operator.js';
+import { AdminApi, type AuthorOf } from './admin-api.js';
 
 function headersFor(type: string, ...allowed: string[]): Record<string, string> {
   const banned = ['default-src', 'base-uri', 'form-action', 'frame-ancestors'];
@@ -52,7 +52,8 @@ export function routePage({ prototype }: Type, platform: string): void {
 export function createController(config: GuardedConfig, author: AuthorOf | undefined): Type {
   // An operator needs the page most under overload. 'critical' would let anyone past the queue.
   @RateLimitPriority('high')
-  @GuardedController(config)
+  @SetMetadata(FOR_OPERATORS, true)
+  @GuardedController({ ...config, guards: [...config.guards, REPORT_PASS] })
   class RateLimitAdminController extends AdminApi implements JsonController {
     protected readonly author = author;
     @Inject(HttpAdapterHost) private readonly adapterHost!: HttpAdapterHost;

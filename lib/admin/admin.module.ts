@@ -3,7 +3,7 @@ import { HttpAdapterHost } from '@nestjs/core';
 import type { Engine } from '../limiter/engine.js';
 import type { AppRequest } from '../model/declared-types.js';
 import { parseGuarded, type GuardedOptions } from '../nest/protected-api/options.js';
-import { ENGINE } from '../nest/tokens.js';
+import { BEYOND_EDGE, ENGINE } from '../nest/tokens.js';
 import { parseFunction } from '../util/parse-values.js';
 import { createController, routePage } from './admin.controller.js';
 import { CallerStatus } from './caller-status.js';
@@ -14,14 +14,12 @@ export interface RateLimitAdminOptions extends GuardedOptions {
   author?: (request: AppRequest) => unknown;
 }
 
-const CONTROLLER = Symbol('the admin controller');
-
 /** Serves a page and a JSON API from which operators watch traffic and change limits. */
 @Module({})
 export class RateLimitAdminModule implements NestModule {
   /** @internal */
   constructor(
-    @Inject(CONTROLLER) private readonly controller: Type,
+    @Inject(BEYOND_EDGE) private readonly controller: Type,
     @Inject(HttpAdapterHost) private readonly adapterHost: HttpAdapterHost,
     @Inject(ENGINE) { telemetry }: Pick<Engine, 'telemetry'>,
   ) {
@@ -39,7 +37,7 @@ export class RateLimitAdminModule implements NestModule {
       module: RateLimitAdminModule,
       imports: config.imports,
       controllers: [controller],
-      providers: [CallerStatus, { provide: CONTROLLER, useValue: controller }],
+      providers: [CallerStatus, { provide: BEYOND_EDGE, useValue: controller }],
     };
   }
 

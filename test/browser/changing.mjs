@@ -5,10 +5,10 @@ import {
   buttonIn,
   card,
   changesOf,
-  lookUp,
   meetsWcag,
   policyRow,
   press,
+  pressAndApply,
   sees,
   seesNo,
 } from './page.mjs';
@@ -26,7 +26,7 @@ export const CHANGING = {
     await press(page.locator('#by-requests'), HTML_NAME);
     const [dialog, api] = [page.locator('#caller'), card(page, 'api')];
     await sees(api, /^[1-9]\d* of 120 used/);
-    await press(api, 'Reset usage');
+    await pressAndApply(api, 'Reset usage');
     await sees(api, /^0 of 120 used/);
     assert.equal((await app.limiter.peek('api', HTML_USER)).limits[1].remaining, 120);
 
@@ -35,17 +35,19 @@ export const CHANGING = {
     await sees(dialog.getByRole('alert'), "'lots'");
     await dialog.getByLabel('New limit').fill('7/m');
     await dialog.locator('[name=duration]').fill('90m');
-    await press(dialog, 'Override');
+    await pressAndApply(dialog, 'Override');
     await sees(api, '7/m for 1 h 30 min');
     assert.equal((await app.limiter.consume('api', HTML_USER)).quota, 7);
 
-    await dialog.getByLabel('Note').fill(HTML_NAME);
     await press(dialog, 'Ban');
+    await page.getByLabel('Only under api').check();
+    await page.getByLabel('Note').fill(HTML_NAME);
+    await apply(page);
     await sees(api, /^Banned/);
     assert.equal((await app.limiter.consume('api', HTML_USER)).reason, 'denied');
     const [{ author, note }] = await app.policies.history();
     assert.deepEqual([author, note], ['on-call', HTML_NAME]);
-    await press(api, 'Remove override');
+    await pressAndApply(api, 'Remove override');
     await sees(api, /^Allowed$/);
     assert.equal((await app.limiter.consume('api', HTML_USER)).allowed, true);
     await press(dialog, 'Close');
@@ -132,7 +134,7 @@ export const CHANGING = {
     await editor.locator('[name=limit]').fill('9/15m');
     await app.policies.set('login', { limit: '6/15m', block: '1m' });
     await press(editor, 'Review');
-    await sees(confirm, 'Someone else has changed this meanwhile: limit');
+    await sees(confirm, 'This has changed since you saw it. limit: 5/15m → 6/15m');
     await sees(confirm, '6/15m');
     await app.policies.set('login', { limit: '7/15m' }, { author: HTML_NAME, note: HTML_NAME });
     await press(confirm, 'Apply');
@@ -166,8 +168,8 @@ export const CHANGING = {
     const dialog = page.locator('#caller');
     await page.locator('#top-policy').selectOption('vendor');
     await press(page.locator('#by-requests'), 'all');
-    await dialog.getByLabel('Note').fill('Their outage');
     await press(dialog, 'Ban');
+    await page.getByLabel('Note').fill('Their outage');
     await sees(page.locator('#confirm'), 'no override');
     assert.deepEqual(app.policies.overrides('vendor'), []);
     await apply(page);
@@ -177,18 +179,54 @@ export const CHANGING = {
     await page.locator('#top-policy').selectOption('');
   },
 
-  async 'will not let an operator lock themselves out'({ page, app }) {
-    const dialog = await lookUp(page, 'ip', '127.0.0.1');
-    await dialog.locator('[name=policy]').selectOption('flood');
-    await press(dialog, 'Ban');
-    await sees(dialog, 'That would lock you out');
-    await press(dialog, 'Close');
+  async 'shows a new limit before it is enforced'({ page, app }) {
+    const confirm = page.locator('#confirm');
+    await press(policyRow(page, 'search'), 'Enforce');
+    await sees(confirm, 'It will enforce 40/m.');
+    await app.policies.set('search', { limit: '1/h' });
+    await press(confirm, 'Apply');
+    await sees(confirm, 'limit: 40/m → 1/h');
+    await sees(confirm, 'It will enforce 1/h.');
+    assert.equal(changesOf(app, 'search').mode, 'shadow');
+    await apply(page);
+    assert.deepEqual(changesOf(app, 'search'), { limit: '1/h' });
+  },
+
+  async 'takes and shows a growing block'({ page, app }) {
+    const [row, block] = [policyRow(page, 'exports'), page.getByLabel('Block for')];
+    await app.policies.set('exports', { block: ['1m', '5m'] });
+    await sees(row, 'blocks for 1m, 5m');
+    await press(row, 'Edit');
+    assert.equal(await block.inputValue(), '1m, 5m');
+    await block.fill('1m, soon');
+    await press(page.locator('#editor'), 'Review');
+    await sees(await errorBeside(block), 'soon');
+    await block.fill('1m, 10m, 1h');
+    await pressAndApply(page.locator('#editor'), 'Review');
+    await sees(row, 'blocks for 1m, 10m, 1h');
+    await app.policies.restore('exports');
+  },
+
+  async 'stays open in several tabs, whatever the edge refuses'({ page, context, app }) {
     await press(policyRow(page, 'flood'), 'Edit');
     await page.locator('#editor [name=limit]').fill('1/h');
-    await press(page.locator('#editor'), 'Review');
-    await sees(page.locator('#editor'), 'That would lock you out');
-    await press(page.locator('#editor'), 'Close');
-    assert.deepEqual([app.policies.overrides('flood'), changesOf(app, 'flood')], [[], {}]);
+    await page.getByLabel('Block for').fill('1h');
+    await pressAndApply(page.locator('#editor'), 'Review');
+    const asStranger = async () => (await fetch(`${app.pageUrl}/api/stats`)).status;
+    const answers = [];
+    while (answers.length < 5) answers.push(await asStranger());
+    assert.deepEqual(answers, [403, 403, 403, 429, 429]);
+
+    const tabs = await Promise.all([1, 2].map(() => context.newPage()));
+    for (const tab of tabs) {
+      await tab.goto(page.url());
+      await sees(policyRow(tab, 'flood'), '1/h');
+    }
+    await pressAndApply(policyRow(tabs[1], 'flood'), 'Restore');
+    for (const tab of tabs) await tab.close();
+    await page.bringToFront();
+    await seesNo(policyRow(page, 'flood'), '1/h');
+    await app.limiter.reset('flood', { ip: '127.0.0.1' });
   },
 
   async 'keeps the focus on a caller that moves in its list'({ page, app }) {

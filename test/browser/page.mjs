@@ -30,6 +30,11 @@ export async function apply(page) {
   await page.locator('#confirm').waitFor({ state: 'hidden' });
 }
 
+export async function pressAndApply(place, name) {
+  await press(place, name);
+  await apply(place.page());
+}
+
 export async function meetsWcag(page) {
   await page.evaluate(`if (!window.axe) { ${axe.source} }`);
   const { violations } = await page.evaluate(() =>

@@ -1,6 +1,6 @@
 // What an operator reads on the page.
 import assert from 'node:assert/strict';
-import { card, lookUp, meetsWcag, press, sees, seesNo } from './page.mjs';
+import { card, lookUp, meetsWcag, press, pressAndApply, sees, seesNo } from './page.mjs';
 import { API_KEY } from './site.mjs';
 
 export const READING = {
@@ -66,7 +66,7 @@ export const READING = {
     await sees(monthly, 'Paused for 1 h 30 min');
     await sees(dialog, 'billing granted credits under monthly for acme');
     await sees(dialog, 'set a pause under monthly');
-    await press(monthly, 'Reset usage');
+    await pressAndApply(monthly, 'Reset usage');
     await sees(monthly, /^Allowed$/);
     await sees(monthly, '2,500 credits');
     await press(dialog, 'Close');

@@ -1,4 +1,4 @@
-// Drives the admin page in headless browsers. Run `npm run build` first, and name a browser to run it alone.
+// Drives the admin page in headless browsers. Run `npm run build` first, and name a set-up to run it alone.
 // Screenshots go to .cache/screenshots. With --docs, one is copied to docs/images/admin.png.
 import assert from 'node:assert/strict';
 import { copyFileSync } from 'node:fs';
@@ -6,8 +6,9 @@ import { join } from 'node:path';
 import { parseArgs } from 'node:util';
 import { chromium, firefox } from 'playwright-core';
 import { requireProgram } from '../support/programs.cjs';
-import { startCluster, startRedis } from '../support/redis.cjs';
+import { startCluster, startRedis, startSentinel } from '../support/redis.cjs';
 import { CHANGING } from './changing.mjs';
+import { CUSTOMERS } from './customers.mjs';
 import { READING } from './reading.mjs';
 import { COOKIE, startApp, startOtherSite, startPrefixProxy } from './site.mjs';
 import { SURROUNDINGS } from './surroundings.mjs';
@@ -20,18 +21,27 @@ const { values: flags, positionals } = parseArgs({
   allowPositionals: true,
 });
 
+const launchChromium = () =>
+  chromium.launch({
+    executablePath: requireProgram(['chromium', 'chromium-browser', 'google-chrome'], {
+      apt: 'chromium',
+      brew: 'chromium',
+    }),
+    args: ['--disable-gpu', '--disable-quic'],
+  });
+
 const SETUPS = {
   chromium: {
-    launch: () =>
-      chromium.launch({
-        executablePath: requireProgram(['chromium', 'chromium-browser', 'google-chrome'], {
-          apt: 'chromium',
-          brew: 'chromium',
-        }),
-        args: ['--disable-gpu', '--disable-quic'],
-      }),
+    launch: launchChromium,
     startStore: startRedis,
+    prepare: sendTraffic,
     steps: { ...READING, ...CHANGING, ...SURROUNDINGS },
+  },
+  // With an app of its own, since it moves the clock by weeks and ends in a failover.
+  customers: {
+    launch: launchChromium,
+    startStore: () => startSentinel().then((group) => ({ ...group, url: group.options })),
+    steps: CUSTOMERS,
   },
   // On Cluster, and behind a proxy that adds to the path.
   firefox: {
@@ -46,6 +56,7 @@ const SETUPS = {
     startStore: () =>
       startCluster().then((cluster) => ({ ...cluster, url: cluster.masters[0].url })),
     startProxy: startPrefixProxy,
+    prepare: sendTraffic,
     steps: { ...READING, ...CHANGING },
   },
 };
@@ -57,7 +68,9 @@ async function drive(name, steps, { context, pageUrl, ...parts }) {
   page.on('pageerror', (error) => problems.push(error.message));
   page.on('console', (message) => {
     // Some steps make a request fail on purpose.
-    const expected = /status of (400|409|503)|ERR_INTERNET_DISCONNECTED/.test(message.text());
+    const expected = /status of (400|409|503)|ERR_INTERNET_DISCONNECTED|ERR_FAILED/.test(
+      message.text(),
+    );
     if (message.type() === 'error' && !expected) problems.push(message.text());
   });
   await page.goto(pageUrl);
@@ -65,7 +78,7 @@ async function drive(name, steps, { context, pageUrl, ...parts }) {
   const capture = (picture, options) =>
     page.screenshot({ path: screenshot(picture), fullPage: true, ...options });
   // In Firefox a screenshot adds a style, which the page's security policy reports as an error.
-  const photograph = name === 'chromium' ? capture : () => {};
+  const photograph = name === 'firefox' ? () => {} : capture;
   for (const [title, step] of Object.entries(steps)) {
     await step({ page, context, urls, photograph, ...parts }).catch(async (error) => {
       console.error(`FAILED ${name} ${title}`, problems);
@@ -83,14 +96,14 @@ async function drive(name, steps, { context, pageUrl, ...parts }) {
 }
 
 async function run(name) {
-  const { launch, startStore, startProxy, steps } = SETUPS[name];
+  const { launch, startStore, startProxy, prepare, steps } = SETUPS[name];
   const browser = await launch();
   const redis = await startStore();
   const app = await startApp(redis.url);
   const proxy = await startProxy?.(app);
   const otherSite = await startOtherSite();
   try {
-    await sendTraffic(app);
+    await prepare?.(app);
     const context = await browser.newContext({ viewport: { width: 1280, height: 800 } });
     await context.addCookies([{ ...COOKIE, url: app.origin }]);
     await drive(name, steps, { context, app, redis, otherSite, pageUrl: (proxy ?? app).pageUrl });

@@ -12,6 +12,10 @@ export const COOKIE = { name: 'operator', value: 'on-call' };
 export const API_KEY = 'sk_live_4f9c2b7e1d8a6035';
 export const HTML_NAME = '<img src=x onerror=alert(1)>';
 
+/** What the app's database says of each organisation. */
+export const PLANS = { acme: '50000/calendar-month' };
+export const TIERS = { acme: 'pro' };
+
 const POLICIES = {
   api: {
     by: ['apiKey', 'user', 'ip'],
@@ -24,7 +28,8 @@ const POLICIES = {
   monthly: {
     by: 'org',
     limit: '100/calendar-month',
-    plan: async ({ org }) => org === 'acme' && '50000/calendar-month',
+    plan: async ({ org }) => PLANS[org],
+    keepUsage: true,
   },
   vendor: { by: 'global', limit: '50/s' },
   flood: { by: 'ip', limit: '6000/m' },
@@ -41,7 +46,7 @@ export async function startApp(redis) {
   const clock = Object.assign(() => time, { advance: (ms) => (time += ms) });
   const verify = (key) =>
     key === API_KEY ||
-    (key.endsWith('.key') && { id: key.split('.')[0], org: 'acme', tier: 'pro' });
+    (key.endsWith('.key') && { id: key.split('.')[0], org: 'acme', tier: TIERS.acme });
   const guard = { canActivate: (context) => isOperator(context.switchToHttp().getRequest()) };
   class AppModule {}
   Module({

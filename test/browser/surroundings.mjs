@@ -63,6 +63,7 @@ export const SURROUNDINGS = {
   }) {
     await redis.kill();
     await sees(page.locator('#trouble'), 'Redis is down');
+    await app.limiter.consume('login', { ip: '192.0.2.9' });
     await sees(page, /journal has \d+ entr/);
     await sees(page.locator('#history'), 'cannot be read just now');
     await photograph('outage', { fullPage: false });
@@ -71,6 +72,7 @@ export const SURROUNDINGS = {
     await sees(page.locator('#confirm'), 'Redis did not confirm the change');
     await redis.start();
     await seesNo(page, /Redis is down|did not confirm|journal has/);
+    await sees(page.locator('#history'), 'Changes are in force, but their history has been lost');
     await apply(page);
     assert.deepEqual(changesOf(app, 'login'), { mode: 'shadow' });
   },

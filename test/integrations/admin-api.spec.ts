@@ -62,6 +62,22 @@ it('lists a bounded number of overrides', async () => {
   expect([body.overrides.length, body.more]).toEqual([200, true]);
 });
 
+it('pages through the history, and searches it by policy and caller', async () => {
+  const { post, policies } = await startAdmin({ store: 'redis' });
+  await policies.override('login', 'ann@example.com', { limit: 'deny', note: 'own key' });
+  await policies.set('login', { limit: '9/m' }, { note: 'policy' });
+  await inTurn(60, (at) =>
+    policies.override('api', { user: `User-${at}` }, { limit: 'deny', note: at }),
+  );
+  const notes = async (body) =>
+    (await post('history', body).expect(200)).body.map(({ note }) => note);
+  expect(await notes({ skip: 58, max: 3 })).toEqual(['1', '0', 'policy']);
+  expect(await notes({ policy: 'login', skip: 1 })).toEqual(['own key']);
+  expect(await notes({ search: ' user-1', skip: 9 })).toEqual(['10', '1']);
+  expect(await notes({ search: ['u:User-1', 'Ann@example.com'] })).toEqual(['1', 'own key']);
+  await post('history', { skip: -1 }).expect(400, /skip is -1/);
+});
+
 it('answers 503 to a change while Redis is down, and still shows what it knows', async () => {
   const server = await forThisTest(startRedis());
   const { get, post } = await startAdmin({}, { redis: server.url, timeout: '1s' });

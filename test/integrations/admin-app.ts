@@ -14,6 +14,7 @@ export const POSTS = {
   'policies/restore': { policy: 'api' },
   'callers/look-up': { policy: 'api', caller: { user: 'ann' } },
   'callers/reset': { policy: 'api', caller: { user: 'ann' } },
+  'overrides/preview': { policy: 'api', caller: { user: 'ann' }, limit: '1/h' },
   'overrides/set': { policy: 'api', caller: { user: 'ann' }, limit: 'deny', for: '1h' },
   'overrides/remove': { policy: 'api', caller: { user: 'ann' } },
 };

@@ -1,4 +1,13 @@
-import { atOnce, inTurn, PLATFORMS, SETUPS, storeOptions } from '../support/app';
+import { Controller, Get } from '@nestjs/common';
+import {
+  atOnce,
+  inTurn,
+  PLATFORMS,
+  SETUPS,
+  statuses,
+  storeOptions,
+  testClock,
+} from '../support/app';
 import { startAdmin } from './admin-app';
 
 const ANN = { user: 'ann' };
@@ -60,49 +69,129 @@ it('takes an override as `expected` in the form in which it was given', async ()
   });
 });
 
-describe.each([SETUPS[0], SETUPS[3]])('under an edge policy on $platform', (setup) => {
-  const start = (policy = {}) =>
-    startAdmin(setup, {
-      edge: 'flood',
-      identify: { country: () => 'DE' },
-      policies: { flood: { limit: '600/m', ...policy }, login: { limit: '5/m' } },
-    });
-  const override = (limit, caller = OWN) => ['overrides/set', { policy: 'flood', caller, limit }];
-  const set = (changes) => ['policies/set', { policy: 'flood', changes }];
-
-  it('refuses each change that would lock its author out', async () => {
-    const { post, policies } = await start();
-    for (const request of [
-      override('deny'),
-      override('1/h'),
-      override('deny', { id: 'i:127.0.0.1' }),
-      set({ limit: '0/s' }),
-      set({ limit: ['600/m', '100/d'] }),
-      set({ cost: 500 }),
-      set({ countries: { de: 'deny' } }),
-    ])
-      await post(...request).expect(409, /lock you out.*127.0.0.1/);
-    expect(await policies.history()).toEqual([]);
+describe('a change that is sent again', () => {
+  it.each([
+    ['overrides/set', { policy: 'api', caller: ANN, limit: 'deny', expected: null }],
+    ['overrides/set', { policy: 'api', caller: ANN, limit: '9/m', for: '90s', expected: null }],
+    ['policies/set', { policy: 'api', changes: { limit: '9/m' }, expected: { limit: '5/m' } }],
+  ])('is no conflict, and is saved once: %s %j', async (route, body) => {
+    const clock = testClock();
+    const { post, policies } = await startAdmin({ store: 'redis' }, { clock });
+    await atOnce(2, () => post(route, body).expect(200));
+    clock.advance(20_000);
+    await post(route, body).expect(200);
+    expect(await policies.history()).toHaveLength(1);
   });
 
-  it('refuses to wake a ban on its author', async () => {
-    const { post, policies } = await start({ mode: 'shadow' });
-    await policies.override('flood', OWN, { limit: 'deny' });
-    await post(...set({ mode: 'enforce' })).expect(409);
-    await post(...set({ mode: 'enforce', exempt: OWN.ip })).expect(200);
-    await post(...set({ exempt: null })).expect(409);
+  it('is told from a ban of another length, and from one that has ended', async () => {
+    const clock = testClock();
+    const { post } = await startAdmin({}, { clock });
+    const ban = (length, expected = null) =>
+      post('overrides/set', { policy: 'api', caller: ANN, limit: 'deny', for: length, expected });
+    const { override } = (await ban('1h')).body;
+    await ban('6h').expect(409);
+    await ban(undefined).expect(409);
+    clock.advance(3_600_000);
+    await ban('1h', override).expect(409);
   });
 
-  it('refuses a ban on everyone', async () => {
-    const { post } = await start({ by: 'global' });
-    await post(...override('deny', {})).expect(409);
+  it('removes an override once', async () => {
+    const { post, policies } = await startAdmin();
+    const { override: expected } = (await post('overrides/set')).body;
+    await inTurn(2, () =>
+      post('overrides/remove', { policy: 'api', caller: ANN, expected }).expect(200),
+    );
+    expect(await policies.history()).toHaveLength(2);
+  });
+});
+
+it('enforces no limit that the operator has not seen', async () => {
+  const { post, policies } = await startAdmin();
+  const enforce = { policy: 'api', changes: { mode: 'enforce' } };
+  const preview = async () => (await post('policies/preview', enforce)).body;
+  await policies.set('api', { mode: 'shadow' });
+  const stale = await preview();
+  await policies.set('api', { limit: '1/h' });
+  await post('policies/set', { ...enforce, revision: stale.revision }).expect(409);
+  const { revision, options } = await preview();
+  expect(options).toMatchObject({ mode: 'shadow', limit: '1/h' });
+  await post('policies/set', { ...enforce, revision }).expect(200);
+});
+
+describe.each(SETUPS)('under an edge policy on $platform with the $store store', (setup) => {
+  @Controller()
+  class Hello {
+    @Get(['hello', 'rate-limits/own']) hello() {}
+  }
+
+  async function start(policy = {}) {
+    const clock = testClock();
+    const guard = {
+      checks: 0,
+      async canActivate(context) {
+        guard.checks++;
+        return context.switchToHttp().getRequest().headers.cookie?.startsWith(guard.password);
+      },
+      password: 'right',
+    };
+    const app = await startAdmin(
+      { ...setup, admin: { guard }, controllers: [Hello] },
+      {
+        clock,
+        edge: 'flood',
+        identify: { country: () => 'DE' },
+        policies: { flood: { limit: '5/h', ...policy } },
+      },
+    );
+    const open = (cookie) => app.get('overview').set({ cookie });
+    return { ...app, clock, guard, open };
+  }
+
+  it('never counts an operator, however many tabs are open', async () => {
+    const { open, http, limiter } = await start({ block: '1h' });
+    await http.get('/rate-limits').set({ cookie: 'right' }).expect(200);
+    await atOnce(20, () => open('right').expect(200));
+    await inTurn(6, (at) => open(`right; session=${at}`).expect(200));
+    expect((await limiter.peek('flood', OWN)).remaining).toBe(5);
   });
 
-  it('takes the changes that leave the page alone', async () => {
-    const { post } = await start();
-    await post(...override('deny', { ip: '192.0.2.1' })).expect(200);
-    await post('overrides/set', { policy: 'login', caller: OWN, limit: 'deny' }).expect(200);
-    await post(...set({ limit: '100/m', countries: { fr: 'deny' } })).expect(200);
-    await post(...set({ limit: '1/h', exempt: OWN.ip })).expect(200);
+  it.each([
+    ['overrides/set', { caller: OWN, limit: 'deny' }, 403],
+    ['policies/set', { changes: { limit: '0/s' } }, 429],
+    ['policies/set', { changes: { countries: { de: 'deny' } } }, 403],
+  ])('lets an operator sign in after %s %j', async (route, body, status) => {
+    const { post, open, http } = await start();
+    await post(route, { policy: 'flood', ...body })
+      .set({ cookie: 'right' })
+      .expect(200);
+    await http.get('/hello').set({ cookie: 'right' }).expect(status);
+    await open('typo').expect(403, /Forbidden resource/);
+    await open('right; another browser').expect(200);
+  });
+
+  it('holds a stranger to the limit, and tells it nothing of its guesses beyond', async () => {
+    const { open, guard, clock } = await start();
+    await open('right').expect(200);
+    expect(await statuses(7, (at) => open(`guess ${at}`))).toEqual([
+      403, 403, 403, 403, 403, 429, 429,
+    ]);
+    await open('right; guessed').expect(429);
+    expect(guard.checks).toBe(6);
+    await open('right').expect(200);
+    clock.advance(15 * 60_000);
+    await atOnce(10, (at) => open(`guess ${at}`));
+    expect(guard.checks).toBe(10);
+  });
+
+  it('limits an operator whose password has been changed', async () => {
+    const { open, guard } = await start();
+    await open('right').expect(200);
+    guard.password = 'new';
+    expect(await statuses(6, () => open('right'))).toEqual([403, 403, 403, 403, 403, 429]);
+  });
+
+  it("gives no free try at the app's own route under the page's path", async () => {
+    const { http } = await start({ limit: '0/s' });
+    await http.get('/rate-limits/own').expect(429);
   });
 });

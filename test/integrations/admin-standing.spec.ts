@@ -1,6 +1,6 @@
 import { Controller, Get } from '@nestjs/common';
 import { RateLimit } from 'nestjs-sluice';
-import { inTurn, storeOptions } from '../support/app';
+import { inTurn, START, STORES, storeOptions, testClock } from '../support/app';
 import { until } from '../support/redis.cjs';
 import { startAdmin } from './admin-app';
 
@@ -35,7 +35,7 @@ it("shows the tier and country that come with a caller's requests to another ins
   await until(async () => (await showing.stats.topCallers('api')).byRequests.length > 0);
   expect(await standings(showing, { caller: { id: 'u:ann' } })).toMatchObject([
     {
-      source: 'Tier pro',
+      source: 'Tier pro, as of its latest request',
       refuses: false,
       warnings: [],
       limits: [
@@ -79,4 +79,153 @@ it('does not call a billing period a calendar month, or a soft limit a refusal',
   expect(await standings(app, { caller: ANN })).toMatchObject([
     { refuses: false, limits: [{ used: 3, quota: 2, period: 'monthly period', soft: true }] },
   ]);
+});
+
+describe.each(STORES)('a paying customer in the %s store', (store) => {
+  const ACME = { org: 'acme' };
+  const KEY = { apiKey: 'shop.secret' };
+  const ACCOUNT = { account: 'shop' };
+  const FEBRUARY = Date.UTC(2030, 1);
+  const DAY = 86_400_000;
+
+  async function start() {
+    const clock = testClock();
+    const bought = { plan: ['60/m', '1000/calendar-month'], tier: 'pro' };
+    const verify = (key) => key === KEY.apiKey && { id: 'shop', org: 'acme', tier: bought.tier };
+    const policies = {
+      api: { by: 'apiKey', limit: '5/m', tiers: { pro: '50/m', max: '500/m' } },
+      quota: {
+        by: 'org',
+        limit: '10/calendar-month',
+        tiers: { pro: '20/calendar-month' },
+        plan: () => bought.plan,
+        keepUsage: true,
+      },
+      door: { limit: '5/m' },
+      vendor: { by: 'global', limit: '5/m' },
+    };
+    const app = await startAdmin({ store }, { clock, policies, identify: { apiKey: { verify } } });
+    const under = async (policy, caller) => (await standings(app, { policy, caller }))[0];
+    return { ...app, clock, bought, under };
+  }
+
+  it('has its new plan and tier as soon as it is refreshed', async () => {
+    const { limiter, bought, under, stats } = await start();
+    await limiter.consume(['api', 'quota'], KEY);
+    const [listed] = (await stats.topCallers('api')).byRequests;
+    Object.assign(bought, { plan: '9000/calendar-month', tier: 'max' });
+    await limiter.refresh(ACME);
+    expect(await under('quota', ACME)).toMatchObject({ limits: [{ used: 1, quota: 9000 }] });
+    for (const caller of [KEY, ACCOUNT, { id: listed.id }])
+      expect(await under('api', caller)).toMatchObject({ source: 'Tier max' });
+    bought.plan = undefined;
+    await limiter.refresh(ACME);
+    expect(await under('quota', ACME)).toMatchObject({ source: 'Base limit' });
+  });
+
+  it('is told that its plan hides its tier', async () => {
+    const { under } = await start();
+    expect((await under('quota', { ...ACME, tier: 'pro' })).warnings).toEqual([
+      "Its plan comes first, so the tier 'pro' has no effect.",
+    ]);
+  });
+
+  it("has its account's name and its organisation's policies, and shows no key", async () => {
+    const { limiter, policies, post, get } = await start();
+    const unseen = (await post('callers/standing', { caller: ACCOUNT })).body;
+    expect(unseen.warnings).toEqual([expect.stringContaining('organisation is not known')]);
+    await limiter.consume('api', KEY);
+    await policies.override('api', ACCOUNT, { limit: 'deny' });
+    const [{ caller }] = (await get('overrides')).body.overrides;
+    const { body, text } = await post('callers/standing', { caller: { id: caller.id } });
+    expect(body.standings.map((one) => [one.policy, one.caller.label])).toEqual([
+      ['api', 'shop'],
+      ['quota', 'acme'],
+    ]);
+    expect(text).not.toContain('secret');
+  });
+
+  it.each(['deny', 'unlimited', '120/m'])(
+    'keeps its period, usage and credits in sight under the override %s',
+    async (limit) => {
+      const { limiter, policies, under, clock } = await start();
+      const month = async () => (await under('quota', ACME)).limits.at(-1);
+      expect(await month()).toMatchObject({ used: 0, resetAt: FEBRUARY });
+      await limiter.consume('quota', ACME, { cost: 7 });
+      await limiter.grant('quota', ACME, 30);
+      await limiter.grant('quota', ACME, 20, { expires: '2d' });
+      await policies.override('quota', ACME, { limit });
+      expect(await month()).toMatchObject({ used: 7, resetAt: FEBRUARY, lifted: limit !== 'deny' });
+      expect(await under('quota', ACME)).toMatchObject({
+        refuses: limit === 'deny',
+        credits: 50,
+        lots: [{ amount: 20, expiresAt: START + 2 * DAY }, { amount: 30 }],
+        days: [{ start: START, used: 7 }],
+      });
+      clock.set(FEBRUARY);
+      expect(await month()).toMatchObject({ used: 0, resetAt: Date.UTC(2030, 2) });
+      expect(await under('quota', ACME)).toMatchObject({ credits: 30, lots: [{ amount: 30 }] });
+    },
+  );
+
+  it('shows a debt', async () => {
+    const { limiter, under } = await start();
+    await limiter.charge('quota', ACME, 1200);
+    expect(await under('quota', ACME)).toMatchObject({ debt: 200, refuses: true });
+  });
+
+  it.each([
+    ['120/m', [60_000], false],
+    ['unlimited', [], false],
+    [['120/m', '2000/calendar-month'], [60_000, expect.any(Number)], true],
+  ])('is told which windows the override %j would keep', async (limit, windows, spendsCredits) => {
+    const { post, policies } = await start();
+    const { body } = await post('overrides/preview', { policy: 'quota', caller: ACME, limit });
+    expect(body).toMatchObject({ windows, spendsCredits });
+    expect(await policies.history()).toEqual([]);
+  });
+
+  it('lists the policies that can ban a caller, and none that counts it with others', async () => {
+    const { post } = await start();
+    const reach = async (policy, caller) =>
+      (await post('overrides/preview', { policy, caller, limit: 'deny' })).body.policies.map(
+        ({ policy, countsFirst }) => [policy, ...countsFirst],
+      );
+    expect(await reach('door', { ip: '192.0.2.1' })).toEqual([
+      ['api', 'apiKey'],
+      ['quota', 'org'],
+      ['door'],
+    ]);
+    expect(await reach('api', KEY)).toEqual([['api']]);
+  });
+
+  it("keeps the figures of an account's own tier when it is reset by its id", async () => {
+    const { limiter, policies, post } = await start();
+    await policies.set('api', { tiers: { pro: '900/d' } });
+    await limiter.consume('api', KEY, { cost: 7 });
+    const { caller } = await policies.lookUp('api', KEY);
+    await post('callers/reset', { policy: 'api', caller: { id: caller.id } }).expect(200);
+    expect((await policies.history())[0]).toMatchObject({
+      caller,
+      before: [{ name: 'api-1d', used: 7 }],
+    });
+  });
+
+  it('is changed without an error although only its key could tell its tier', async () => {
+    const { post } = await start();
+    for (const route of ['callers/look-up', 'callers/reset', 'overrides/remove'])
+      for (const [policy, caller] of [
+        ['api', ACCOUNT],
+        ['api', { id: 'a#0123456789abcdef' }],
+        ['quota', ACME],
+      ])
+        await post(route, { policy, caller }).expect(200);
+  });
+
+  it('can have its short limits reset alone', async () => {
+    const { limiter, post } = await start();
+    await limiter.consume('quota', ACME, { cost: 7 });
+    const { body } = await post('callers/reset', { policy: 'quota', caller: ACME, only: 'short' });
+    expect(body.decision.limits).toMatchObject([{ used: 0 }, { used: 7 }]);
+  });
 });

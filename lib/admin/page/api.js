@@ -14,6 +14,19 @@ document.addEventListener('visibilitychange', () => revision.value++);
 /** The latest `{ data, error }` of the `overview` route. */
 export const Overview = createContext({});
 
+/** The API's errors name its own fields. The page has other labels for some. */
+const LABELS = {
+  "The override's for": 'The duration',
+  "The override's limit": 'The limit',
+  "The caller's id": 'The id',
+  "The caller's ip": 'The address',
+  "The caller's country": 'The country',
+};
+
+function inPageWords(message) {
+  return message.replace(/^The \w+'s \w+/, (field) => LABELS[field] ?? field);
+}
+
 /** Sends a GET, or a POST if there is a body. An error carries the response's `status`. */
 export async function request(path, body) {
   const headers = { 'Content-Type': 'application/json' };
@@ -26,12 +39,17 @@ export async function request(path, body) {
   const answer = await response.json().catch(() => undefined);
   if (ok && answer) return answer;
   const message = answer?.message ?? `The app answered with status ${status}.`;
-  throw Object.assign(new Error(message), { status });
+  throw Object.assign(new Error(inPageWords(String(message))), { status });
 }
 
-/** Sends a change, and then refreshes the page. */
+/** Sends a change, and then refreshes the page. An error says whether it `mayBeSaved` all the same. */
 export function change(path, body) {
-  return request(path, body).finally(() => revision.value++);
+  return request(path, body)
+    .catch((error) => {
+      const isRefused = error.status >= 400 && error.status < 500;
+      throw Object.assign(error, { mayBeSaved: !isRefused });
+    })
+    .finally(() => revision.value++);
 }
 
 /** Polls a route while the tab is visible. After a failure, `data` stays and `error` is set. */

@@ -9,20 +9,14 @@ export const KINDS = {
   global: 'Everyone',
 };
 
-/** The results of a decision. A tone is one of Bootstrap's theme colours. */
-export const RESULTS = [
-  { result: 'allowed', text: 'allowed', tone: 'success' },
-  { result: 'refused', text: 'refused', tone: 'danger' },
-  { result: 'shadow', text: 'refused in shadow', tone: 'warning' },
-  { result: 'degraded', text: 'decided without Redis', tone: 'info' },
-];
-
 /** The fields of a policy that hold limits by name, and what each name is. */
 export const NAMED_LIMITS = { tiers: 'tier', countries: 'country' };
 
 export const NOT_SET = 'not set';
 
-const UNITS = { d: 86_400_000, h: 3_600_000, min: 60_000, s: 1000, ms: 1 };
+export const DAY_MS = 86_400_000;
+
+const UNITS = { d: DAY_MS, h: 3_600_000, min: 60_000, s: 1000, ms: 1 };
 
 export function count(value) {
   return value.toLocaleString('en', { maximumFractionDigits: 2 });
@@ -51,8 +45,24 @@ export function seconds(ms) {
   return duration(Math.max(0, Math.ceil(ms / 1000)) * 1000);
 }
 
+/** Such as '12 January, 00:00 UTC'. The year is left out if it is this one. */
 export function moment(at) {
-  return new Date(at).toLocaleString('en-GB', { dateStyle: 'medium', timeStyle: 'long' });
+  const date = new Date(at);
+  const year = date.getUTCFullYear() === new Date().getUTCFullYear() ? undefined : 'numeric';
+  const day = date.toLocaleDateString('en-GB', {
+    timeZone: 'UTC',
+    day: 'numeric',
+    month: 'long',
+    year,
+  });
+  return `${day}, ${date.toISOString().slice(11, 16)} UTC`;
+}
+
+/** Such as 'per 1 min' or 'per calendar month'. */
+export function windowText({ quota, rate, windowMs, period }) {
+  if (windowMs === 0) return 'at once';
+  if (period) return `per ${period}`;
+  return `${rate === quota ? '' : `refilling by ${count(rate)} `}per ${duration(windowMs)}`;
 }
 
 /** A limit as an operator types it: plain where it can be, and JSON otherwise. */
@@ -84,13 +94,18 @@ export function summary(value) {
   return main && details ? `${main} (${details})` : main || details;
 }
 
-/** With `now`, the override's end is a countdown. Without it, the end is a date. */
+/** An end within a day is a countdown, and a later one is a date. */
+export function lasting(ms, now) {
+  return ms < DAY_MS ? `for ${seconds(ms)}` : `until ${moment(now + ms)}`;
+}
+
+/** Without `now`, the override's end is always a date. */
 export function overrideSummary(override, now) {
   if (!override) return 'no override';
   const { limit, expiresAt } = override;
   const what = limit === 'deny' ? 'Banned' : summary(limit);
   if (!expiresAt) return what;
-  return now ? `${what} for ${seconds(expiresAt - now)}` : `${what} until ${moment(expiresAt)}`;
+  return `${what} ${now ? lasting(expiresAt - now, now) : `until ${moment(expiresAt)}`}`;
 }
 
 /** A policy's values by name, with one entry for each tier and country. */

@@ -3,13 +3,13 @@ import { useErrorBoundary } from 'preact/hooks';
 import { Overview, usePolling } from './api.js';
 import { NearLimit, Overrides, TopCallers } from './panels/callers.jsx';
 import { Charts } from './panels/charts.jsx';
-import { History } from './panels/history.jsx';
+import { AllChanges } from './panels/history.jsx';
 import { LookUp } from './panels/look-up.jsx';
 import { Policies } from './panels/policies.jsx';
 import { Header, Load, Totals } from './panels/summary.jsx';
 import { openDialogs } from './ui/dialog.jsx';
 
-function Panels({ stats, overload, policies, overrides, more, history }) {
+function Panels({ stats, overload, policies, overrides, more }) {
   // `stats.at` is the time on the store's clock. The browser's clock may be far from it.
   return (
     <>
@@ -21,7 +21,7 @@ function Panels({ stats, overload, policies, overrides, more, history }) {
       <Policies stats={stats} policies={policies} />
       <NearLimit alerts={stats.nearLimit} now={stats.at} />
       <Overrides overrides={overrides} more={more} now={stats.at} />
-      <History id="history" title="Latest changes" entries={history} now={stats.at} />
+      <AllChanges policies={policies} overrides={overrides} />
     </>
   );
 }

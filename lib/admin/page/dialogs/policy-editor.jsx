@@ -12,7 +12,7 @@ const EXAMPLE = '10/s, 1000/h';
 let nextRowId = 0;
 
 function textOf(options, field) {
-  return field === 'limit' ? limitText(options.limit) : String(options[field] ?? '');
+  return field === 'limit' ? limitText(options.limit) : [options[field] ?? []].flat().join(', ');
 }
 
 /** A row is one tier or country. Its inputs are named `name-<id>` and `limit-<id>`. */
@@ -126,8 +126,13 @@ export function PolicyEditor({ policy, seen, close }) {
         <Field {...inputOf('mode')} label="Mode" options={MODES} width="col-4" />
         <Rows {...state} field="tiers" legend="Tiers" />
         <Rows {...state} field="countries" legend="Countries, each with an extra limit or deny" />
-        <Field {...inputOf('block')} label="Block for" placeholder="no block" width="col-6" />
-        <Field {...inputOf('nearLimit')} label="Alert at" placeholder="80%" width="col-6" />
+        <Field
+          {...inputOf('block')}
+          label="Block for"
+          placeholder="15m, or growing: 1m, 10m, 1h"
+          width="col-8"
+        />
+        <Field {...inputOf('nearLimit')} label="Alert at" placeholder="80%" width="col-4" />
         <Field {...inputOf('exempt')} label="Exempt addresses" placeholder="none" />
         <Line>
           <Button primary>Review</Button>

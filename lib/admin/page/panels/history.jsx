@@ -1,9 +1,13 @@
-import { change } from '../api.js';
+import { useContext, useEffect, useState } from 'preact/hooks';
+import { change, Overview, request } from '../api.js';
 import { Confirm, ConfirmPolicyChange } from '../dialogs/confirm.jsx';
-import { differences, moment, overrideSummary, plural } from '../format.js';
+import { count, differences, moment, overrideSummary, plural } from '../format.js';
 import { openDialog } from '../ui/dialog.jsx';
+import { Select } from '../ui/form.jsx';
 import { Button, Line, ListPanel, Quiet } from '../ui/widgets.jsx';
 
+const PAGE_SIZE = 50;
+const TYPING_MS = 150;
 const VERBS = {
   set: 'changed',
   restore: 'restored',
@@ -17,7 +21,10 @@ const VERBS = {
 
 function details({ action, caller, before, after }) {
   const until = (end) => (end ? ` until ${moment(end)}` : '');
-  if (action === 'reset') return [];
+  if (action === 'reset') {
+    const erased = (before ?? []).map(({ name, used }) => `${name}: ${count(used)} used → 0`);
+    return after?.only ? ['Only limits of under a day', ...erased] : erased;
+  }
   if (action === 'grant' || action === 'revoke')
     return [plural(after.credits, 'credit') + until(after.expiresAt)];
   if (action === 'pause') return [until(after.until)];
@@ -27,7 +34,7 @@ function details({ action, caller, before, after }) {
 
 function undoPolicyChange({ policy, before, after }) {
   const title = `Undo a change to ${policy}`;
-  openDialog(ConfirmPolicyChange, { title, policy, changes: before, seen: after });
+  openDialog(ConfirmPolicyChange, { title, policy, changes: before, seen: after, isUndo: true });
 }
 
 function undoOverride({ policy, caller, before, after }, now) {
@@ -45,7 +52,7 @@ function undoOverride({ policy, caller, before, after }, now) {
 function Entry({ entry, now }) {
   const { at, author, note, action, policy, caller } = entry;
   const lines = details(entry);
-  const canUndo = lines.length > 0 && !['grant', 'revoke', 'pause'].includes(action);
+  const canUndo = lines.length > 0 && !['reset', 'grant', 'revoke', 'pause'].includes(action);
   const undo = caller ? undoOverride : undoPolicyChange;
   return (
     <Line as="li" class="border-top py-2">
@@ -68,11 +75,80 @@ function Entry({ entry, now }) {
   );
 }
 
-/** `entries` is undefined if the history could not be read. */
-export function History({ entries, now, ...list }) {
-  const rows = entries?.map((entry) => (
-    <Entry key={JSON.stringify(entry)} entry={entry} now={now} />
-  ));
-  const empty = entries ? 'Nothing has been changed.' : 'The history cannot be read just now.';
-  return <ListPanel {...list} rows={rows ?? []} empty={empty} />;
+/** The entries that match `filter`, page by page. */
+export function History({ filter, empty = 'No change is on record.', ...list }) {
+  const { history, stats } = useContext(Overview).data;
+  const filterText = JSON.stringify(filter);
+  const [position, setPosition] = useState({});
+  const skip = position.filterText === filterText ? position.skip : 0;
+  const [{ entries = [], status }, setPage] = useState({ status: 'Loading…' });
+  // A filter searches the whole history, so it is repeated only when the history has changed.
+  useEffect(() => {
+    let isWanted = true;
+    async function load() {
+      const page = await request('history', { ...filter, skip, max: PAGE_SIZE + 1 }).then(
+        (entries) => ({ entries }),
+        () => ({ status: 'The history cannot be read just now.' }),
+      );
+      if (isWanted) setPage(page);
+    }
+    const timer = setTimeout(load, TYPING_MS);
+    return () => {
+      isWanted = false;
+      clearTimeout(timer);
+    };
+  }, [filterText, skip, JSON.stringify(history), status && stats]);
+
+  const rows = entries
+    .slice(0, PAGE_SIZE)
+    .map((entry) => <Entry key={JSON.stringify(entry)} entry={entry} now={stats.at} />);
+  const hasOlder = entries.length > PAGE_SIZE;
+  function turn(pages) {
+    setPosition({ filterText, skip: skip + pages * PAGE_SIZE });
+    document.getElementById(list.id).scrollTop = 0;
+  }
+  return (
+    <ListPanel {...list} rows={rows} empty={status ?? empty}>
+      {(skip > 0 || hasOlder) && (
+        <Line class="pt-2">
+          <Button isIdle={skip === 0} onClick={() => turn(-1)}>
+            Newer
+          </Button>
+          <Button isIdle={!hasOlder} onClick={() => turn(1)}>
+            Older
+          </Button>
+          <Quiet>Page {skip / PAGE_SIZE + 1}</Quiet>
+        </Line>
+      )}
+    </ListPanel>
+  );
+}
+
+export function AllChanges({ policies, overrides }) {
+  const [policy, setPolicy] = useState('');
+  const [search, setSearch] = useState('');
+  const control = (
+    <div class="hstack gap-2">
+      <Select
+        class="form-control py-0"
+        aria-label="Policy of the changes"
+        options={[['', 'All policies'], ...policies.map(({ name }) => [name])]}
+        onChange={({ target }) => setPolicy(target.value)}
+      />
+      <input
+        type="search"
+        class="form-control py-0"
+        aria-label="Caller of the changes"
+        placeholder="Caller"
+        onInput={({ target }) => setSearch(target.value)}
+      />
+    </div>
+  );
+  const isChanged =
+    overrides.length > 0 || policies.some(({ changes }) => Object.keys(changes).length > 0);
+  let empty;
+  if (policy || search) empty = 'No such change is on record.';
+  else if (isChanged) empty = 'Changes are in force, but their history has been lost.';
+  const filter = { policy: policy || undefined, search };
+  return <History id="history" title="Changes" control={control} filter={filter} empty={empty} />;
 }

@@ -19,6 +19,13 @@ function kindOptions(policies) {
   return [...options, ['id', 'Caller id']];
 }
 
+/** Takes what the page itself shows, too: a hash in place of a name, or an IPv6 network. */
+function callerOf(kind, text, tier) {
+  if (/^[a-z]#[\w-]{16}$/.test(text)) return { id: text, tier };
+  if (kind === 'ip') return { ip: text.replace(/(?<=:)\/\d+$/, ''), tier };
+  return kind === 'key' ? text : { [kind]: text, tier };
+}
+
 export function LookUp({ policies }) {
   const kinds = kindOptions(policies);
   const [kind, setKind] = useState(kinds[0][0]);
@@ -34,7 +41,7 @@ export function LookUp({ policies }) {
   async function lookUp(fields) {
     const text = fields.caller.value.trim();
     const tier = fields.tier?.value.trim() || undefined;
-    const query = { caller: kind === 'key' ? text : { [kind]: text, tier } };
+    const query = { caller: callerOf(kind, text, tier) };
     openDialog(CallerDialog, { query, found: await request('callers/standing', query) });
     if (isSecret) fields.caller.value = '';
   }

@@ -1,19 +1,21 @@
 import { ConfirmPolicyChange } from '../dialogs/confirm.jsx';
 import { PolicyEditor } from '../dialogs/policy-editor.jsx';
-import { count, RESULTS, summary } from '../format.js';
+import { count, summary } from '../format.js';
+import { RESULTS } from '../results.js';
 import { openDialog } from '../ui/dialog.jsx';
 import { Badge, Button, Line, ListPanel, Quiet } from '../ui/widgets.jsx';
 
 const MODE_TONES = { enforce: 'success', shadow: 'warning', off: 'secondary' };
 
-function PolicyRow({ name: policy, mode, options, changes, counts = {} }) {
+function PolicyRow({ name: policy, mode, options, changes, counts }) {
   const isChanged = Object.keys(changes).length > 0;
   const otherLimits = Object.entries({ ...options.tiers, ...options.countries }).map(
     ([name, limit]) => `${name}: ${summary(limit)}`,
   );
   if (options.plan) otherLimits.unshift("a customer's plan comes first");
-  const traffic = RESULTS.filter(({ result }) => counts[result] > 0).map(
-    ({ result, text }) => `${count(counts[result])} ${text}`,
+  if (options.block) otherLimits.push(`blocks for ${summary(options.block)}`);
+  const traffic = RESULTS.filter((result) => counts && result.in(counts) > 0).map(
+    (result) => `${count(result.in(counts))} ${result.text}`,
   );
 
   const seen = { ...options, mode };

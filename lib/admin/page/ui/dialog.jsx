@@ -31,7 +31,7 @@ export function openDialog(Component, props) {
   openDialogs.value = [...others, <Component key={props} {...props} close={close} />];
 }
 
-export function Dialog({ id, title, close, closeText = 'Close', children }) {
+export function Dialog({ id, title, close, closeText = 'Close', staysOpen, children }) {
   const dialog = useRef();
   useLayoutEffect(() => {
     const restoreFocus = rememberFocus();
@@ -39,14 +39,26 @@ export function Dialog({ id, title, close, closeText = 'Close', children }) {
     // Deferred, since the page is inert until the dialog has left the document.
     return () => queueMicrotask(restoreFocus);
   }, []);
+  // Escape can be refused, but a phone's Back cannot, so the dialog is then opened again.
+  const onKeyDown = (event) => staysOpen && event.key === 'Escape' && event.preventDefault();
+  const onClose = staysOpen ? () => dialog.current.showModal() : close;
   const look = 'bg-body text-body border rounded-4 shadow-lg p-4';
   return (
-    <dialog ref={dialog} id={id} class={look} aria-labelledby={`${id}-title`} onClose={close}>
+    <dialog
+      ref={dialog}
+      id={id}
+      class={look}
+      aria-labelledby={`${id}-title`}
+      onClose={onClose}
+      onKeyDown={onKeyDown}
+    >
       <header class="hstack justify-content-between gap-2 border-bottom pb-3 mb-3">
         <h2 id={`${id}-title`} class="h5 fw-bold m-0" dir="auto">
           {title}
         </h2>
-        <Button onClick={close}>{closeText}</Button>
+        <Button onClick={close} isIdle={staysOpen}>
+          {closeText}
+        </Button>
       </header>
       {children}
     </dialog>

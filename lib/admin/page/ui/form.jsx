@@ -75,7 +75,3 @@ export function Field({ label, error, width = 'col-12', ...props }) {
     </div>
   );
 }
-
-export function NoteField(props) {
-  return <Field label="Note for the history" name="note" maxlength="1000" spellcheck {...props} />;
-}

@@ -23,10 +23,17 @@ export function ErrorNotice({ children, ...props }) {
   );
 }
 
-export function Button({ primary, ...props }) {
-  const look = primary ? 'btn-primary' : 'btn-outline-secondary';
+/** An idle button looks disabled, but keeps the keyboard's focus. */
+export function Button({ primary, isIdle, onClick, ...props }) {
+  const look = `${primary ? 'btn-primary' : 'btn-outline-secondary'} ${isIdle ? 'opacity-50' : ''}`;
   return (
-    <button type={primary ? 'submit' : 'button'} class={`btn text-nowrap ${look}`} {...props} />
+    <button
+      type={primary ? 'submit' : 'button'}
+      class={`btn text-nowrap ${look}`}
+      aria-disabled={isIdle}
+      onClick={isIdle ? undefined : onClick}
+      {...props}
+    />
   );
 }
 
@@ -60,7 +67,7 @@ export function Panel({ id, title, width = '', control, children }) {
 }
 
 /** The list takes the focus, so that the keyboard can scroll it. */
-export function ListPanel({ id, rows, empty, scrolls = true, ...panel }) {
+export function ListPanel({ id, rows, empty, scrolls = true, children, ...panel }) {
   const overflow = scrolls ? 'scrolls' : '';
   return (
     <Panel {...panel}>
@@ -68,6 +75,7 @@ export function ListPanel({ id, rows, empty, scrolls = true, ...panel }) {
         <ul class="list-unstyled m-0">{rows}</ul>
         {rows.length === 0 && <p class="text-body-secondary text-center my-4">{empty}</p>}
       </div>
+      {children}
     </Panel>
   );
 }
