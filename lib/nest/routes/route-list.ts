@@ -2,6 +2,7 @@ import { Inject } from '@nestjs/common';
 import { ApplicationConfig, ModulesContainer } from '@nestjs/core';
 import { describePolicy, type RouteInfo, type RoutePolicy } from '../../limiter/api/route-info.js';
 import { RateLimitConfigError } from '../../util/errors.js';
+import { FOR_OPERATORS } from '../edge/operator-access.js';
 import { providedAs } from '../setup/container.js';
 import { BEYOND_EDGE } from '../tokens.js';
 import { addressesOf } from './discovery.js';
@@ -38,8 +39,11 @@ export class RouteList {
 
   /** A policy that is both at the edge and on the route is charged once, and so listed once. */
   policiesOf({ type, kind, bindings, parts }: Route): RoutePolicy[] {
-    const isCovered =
-      BEHIND_EDGE.includes(kind) && !providedAs(this.modules, BEYOND_EDGE).includes(type);
+    // The admin page is exempt only for its operators.
+    const isExempt =
+      providedAs(this.modules, BEYOND_EDGE).includes(type) &&
+      !Reflect.hasMetadata(FOR_OPERATORS, type);
+    const isCovered = BEHIND_EDGE.includes(kind) && !isExempt;
     const edge = parts.edge.filter(
       ({ entry }) => isCovered && bindings.every((own) => own.entry !== entry),
     );
