@@ -112,16 +112,15 @@ export abstract class AdminApi {
   previewPolicy(body: Fields): object {
     const entry = this.policyIn(body, ['changes']);
     const { declared, changes: earlier } = entry;
-    const later = body.changes === undefined ? {} : revised(entry, earlier, body.changes);
+    const options = { ...withChanges(declared, earlier), mode: entry.current.mode };
     try {
-      entry.compile(later);
+      const later = body.changes === undefined ? {} : revised(entry, earlier, body.changes);
+      return { ...difference(declared, earlier, later), options, revision: revisionOf(earlier) };
     } catch (error) {
       const problems = problemsIn(entry, body.changes);
       if (problems.length > 0) return { problems };
       throw error;
     }
-    const options = { ...withChanges(declared, earlier), mode: entry.current.mode };
-    return { ...difference(declared, earlier, later), options, revision: revisionOf(earlier) };
   }
 
   @JsonRoute(Post('api/policies/set'))

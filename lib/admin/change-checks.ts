@@ -3,7 +3,7 @@ import { ConflictException } from '@nestjs/common';
 import { isDeepStrictEqual } from 'node:util';
 import { digest, type Identity } from '../model/identity.js';
 import type { Fields } from '../nest/protected-api/requests.js';
-import { addChanges, checkChanges, withoutDeclaredValues } from '../policy/changes.js';
+import { addChanges, checkChanges, difference } from '../policy/changes.js';
 import type { History, OverrideState } from '../policy/history.js';
 import type { PolicyEntry } from '../policy/policy-entry.js';
 import type { PolicyChanges } from '../policy/policy-options.js';
@@ -54,19 +54,24 @@ export function expectedOverride(expected: unknown): unknown {
   return expiresAt === null ? { limit } : { limit, expiresAt };
 }
 
-/** A policy's live changes once `changes` are added to the `earlier` ones. */
+/**
+ * A policy's live changes once `changes` are added to the `earlier` ones. Those that only repeat the
+ * code are dropped, so that the next deploy can change them. Throws if they are not valid.
+ */
 export function revised(
   entry: PolicyEntry,
   earlier: PolicyChanges,
   changes: unknown,
 ): PolicyChanges {
   const checked = checkChanges(changes as PolicyChanges, `The change to '${entry.name}'`);
-  return withoutDeclaredValues(entry.declared, addChanges(entry.declared, earlier, checked));
+  const all = addChanges(entry.declared, earlier, checked);
+  entry.compile(all);
+  return difference(entry.declared, {}, all).after;
 }
 
 /** Tries each field, tier and country alone, so that a form can show every error beside its input. */
 export function problemsIn(entry: PolicyEntry, changes: unknown): object[] {
-  const parts = Object.entries(changes ?? {}).flatMap(
+  const parts = Object.entries(checkChanges(changes as PolicyChanges, 'The change')).flatMap(
     ([field, value]): [string, unknown, string?][] => {
       const hasKeys = (field === 'tiers' || field === 'countries') && isRecord(value);
       if (!hasKeys) return [[field, value]];
@@ -75,7 +80,7 @@ export function problemsIn(entry: PolicyEntry, changes: unknown): object[] {
   );
   return parts.slice(0, MAX_PARTS_CHECKED).flatMap(([field, value, key]) => {
     try {
-      entry.compile(revised(entry, entry.changes, { [field]: value }));
+      revised(entry, entry.changes, { [field]: value });
       return [];
     } catch (error) {
       return { field, key, message: causeOf(error).replaceAll(`${entry.context.place}.`, '') };

@@ -4,12 +4,12 @@ import { GivenCaller } from '../callers/given-caller.js';
 import type { Engine } from '../limiter/engine.js';
 import { Identity, idOf, type CallerInfo } from '../model/identity.js';
 import type { PolicyEntry } from '../policy/policy-entry.js';
-import type { Report, ReportedPlanDetails } from '../telemetry/report.js';
+import type { Report, ReportedPlanDetails, TopCaller } from '../telemetry/report.js';
 
 type Parts = Pick<Engine, 'config' | 'callers' | 'plans'>;
 
 /** A caller as the statistics know it from its latest request. */
-type Sighting = CallerInfo & ReportedPlanDetails & { readonly org?: string };
+type Sighting = Omit<TopCaller, 'count'>;
 
 export interface PlanOrTier extends ReportedPlanDetails {
   /** It comes from the caller's latest request, and may have changed since. */

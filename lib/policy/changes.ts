@@ -67,23 +67,6 @@ export function addChanges(
   return changes;
 }
 
-/** Drops the changes that only repeat the code, so that the next deploy can change those values. */
-export function withoutDeclaredValues(
-  declared: PolicyOptions,
-  changes: PolicyChanges,
-): PolicyChanges {
-  const kept: Fields = {};
-  for (const [field, value] of Object.entries(changes)) {
-    const asDeclared = shownValue(declared, field);
-    if (isByEntry(field, value)) {
-      const find = entryFinder(asDeclared);
-      const own = Object.entries(value).filter(([key, one]) => !isDeepStrictEqual(one, find(key)));
-      if (own.length > 0) kept[field] = Object.fromEntries(own);
-    } else if (!isDeepStrictEqual(value, asDeclared)) kept[field] = value;
-  }
-  return kept;
-}
-
 /** The fields and entries that differ between a policy with the `earlier` and the `later` changes. */
 export function difference(
   declared: PolicyOptions,

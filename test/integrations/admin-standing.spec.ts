@@ -46,6 +46,26 @@ it("shows the tier and country that come with a caller's requests to another ins
   ]);
 });
 
+it("shows an account's organisation and tier on an instance that has not seen its key", async () => {
+  const options = {
+    ...storeOptions('redis'),
+    identify: { apiKey: { verify: () => ({ id: 'shop', org: 'acme', tier: 'pro' }) } },
+    policies: {
+      api: { by: 'apiKey', limit: '5/h', tiers: { pro: '600/h' } },
+      quota: { by: 'org', limit: '9/d' },
+    },
+  };
+  const [serving, showing] = await inTurn(2, () => startAdmin({}, options));
+  await serving.limiter.consume('api', { apiKey: 'secret' });
+  const listed = await until(async () => (await showing.stats.topCallers('api')).byRequests[0]);
+  // This instance cannot look the tier up again, so it must not fall back on the base limit.
+  await showing.limiter.refresh({ org: 'acme' });
+  expect(await standings(showing, { caller: { id: listed.id } })).toMatchObject([
+    { caller: { label: 'shop' }, source: 'Tier pro, as of its latest request' },
+    { caller: { label: 'acme' } },
+  ]);
+});
+
 it.each([
   [{ mode: 'shadow' }, 'api is in shadow mode'],
   [{ mode: 'off' }, 'api is off'],
@@ -168,10 +188,14 @@ describe.each(STORES)('a paying customer in the %s store', (store) => {
     },
   );
 
-  it('shows a debt', async () => {
-    const { limiter, under } = await start();
+  it('shows a debt, which only a full reset erases', async () => {
+    const { limiter, under, post } = await start();
     await limiter.charge('quota', ACME, 1200);
     expect(await under('quota', ACME)).toMatchObject({ debt: 200, refuses: true });
+    await post('callers/reset', { policy: 'quota', caller: ACME, only: 'short' });
+    expect(await under('quota', ACME)).toMatchObject({ debt: 200 });
+    await post('callers/reset', { policy: 'quota', caller: ACME });
+    expect(await under('quota', ACME)).toMatchObject({ debt: 0, refuses: false });
   });
 
   it.each([

@@ -9,7 +9,7 @@ import { Policies } from './panels/policies.jsx';
 import { Header, Load, Totals } from './panels/summary.jsx';
 import { openDialogs } from './ui/dialog.jsx';
 
-function Panels({ stats, overload, policies, overrides, more }) {
+function Panels({ stats, overload, policies, overrides, more, history }) {
   // `stats.at` is the time on the store's clock. The browser's clock may be far from it.
   return (
     <>
@@ -21,7 +21,7 @@ function Panels({ stats, overload, policies, overrides, more }) {
       <Policies stats={stats} policies={policies} />
       <NearLimit alerts={stats.nearLimit} now={stats.at} />
       <Overrides overrides={overrides} more={more} now={stats.at} />
-      <AllChanges policies={policies} overrides={overrides} />
+      <AllChanges policies={policies} overrides={overrides} history={history} />
     </>
   );
 }

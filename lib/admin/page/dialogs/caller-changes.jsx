@@ -2,7 +2,7 @@
 import { change, request } from '../api.js';
 import { count, KINDS, overrideSummary, plural, windowText } from '../format.js';
 import { openDialog } from '../ui/dialog.jsx';
-import { ConfirmChoice } from './confirm.jsx';
+import { Confirm } from './confirm.jsx';
 
 /** Kinds of caller that stand for many people. */
 export const SHARED_KINDS = ['global', 'server', 'country'];
@@ -52,7 +52,7 @@ export function askToReset({ policy, caller, tier, limits, hold, debt }) {
   const choices = [choiceOf('Everything', undefined, limits)];
   if (short.length < limits.length && (short.length > 0 || hold))
     choices.unshift(choiceOf('Only limits of under a day, and any block or pause', 'short', short));
-  openDialog(ConfirmChoice, { title: `Reset ${nameOf(caller)} under ${policy}`, choices });
+  openDialog(Confirm, { title: `Reset ${nameOf(caller)} under ${policy}`, choices });
 }
 
 export async function askToOverride(status, limit, duration) {
@@ -74,7 +74,7 @@ export async function askToOverride(status, limit, duration) {
       remark: `It can still use every route that is not under ${statuses.length > 1 ? 'one of these' : policy}.`,
       apply: apply(statuses),
     }));
-    return openDialog(ConfirmChoice, { title: `Ban ${nameOf(caller)}`, choices });
+    return openDialog(Confirm, { title: `Ban ${nameOf(caller)}`, choices });
   }
 
   const dropped = limits
@@ -89,7 +89,7 @@ export async function askToOverride(status, limit, duration) {
       `It cannot spend its ${plural(credits, 'credit')} meanwhile.`,
     apply: apply([status]),
   };
-  openDialog(ConfirmChoice, { title: `Override ${nameOf(caller)}`, choices: [choice] });
+  openDialog(Confirm, { title: `Override ${nameOf(caller)}`, choices: [choice] });
 }
 
 /** A ban can be lifted under all policies at once, as it can be made. */
@@ -101,5 +101,5 @@ export function askToRemove(status, all) {
     apply: (note) => changeEach('overrides/remove', statuses, { caller, note }),
   }));
   const what = isBan(status) ? 'Lift the ban on' : 'Remove the override of';
-  openDialog(ConfirmChoice, { title: `${what} ${nameOf(caller)}`, choices });
+  openDialog(Confirm, { title: `${what} ${nameOf(caller)}`, choices });
 }

@@ -37,9 +37,26 @@ function Differences({ rows }) {
   );
 }
 
-/** Each of the `rows` is `[name, before, after]`. `apply(note)` makes the change. */
-export function Confirm({ title, choice, rows, warning, remark, error, children, ...actions }) {
-  const { apply, onDone, close } = actions;
+function Choices({ choices, chosen, choose }) {
+  return (
+    <div role="radiogroup" aria-label="How far it goes">
+      {choices.map(({ label }, at) => (
+        <label class="hstack gap-2 py-1">
+          <input type="radio" name="choice" checked={at === chosen} onChange={() => choose(at)} />
+          {label}
+        </label>
+      ))}
+    </div>
+  );
+}
+
+/**
+ * The first of the `choices` is the default. Each of a choice's `rows` is `[name, before, after]`, and
+ * its `apply(note)` makes the change. `children` are further sections.
+ */
+export function Confirm({ title, choices, error, onDone, close, children }) {
+  const [chosen, choose] = useState(0);
+  const { rows, warning, remark, apply } = choices[chosen] ?? {};
   const question = JSON.stringify([rows, warning]);
   const [readQuestion, setReadQuestion] = useState();
   const [isSaving, setSaving] = useState(false);
@@ -69,7 +86,7 @@ export function Confirm({ title, choice, rows, warning, remark, error, children,
   const closeText = mayBeSaved ? 'Close' : 'Cancel';
   return (
     <Dialog id="confirm" title={title} close={close} closeText={closeText} staysOpen={isSaving}>
-      {choice}
+      {choices.length > 1 && <Choices choices={choices} chosen={chosen} choose={choose} />}
       <div class="vstack gap-2 mb-3" aria-live="polite">
         <Notice>{warning}</Notice>
         {rows && <Differences rows={rows} />}
@@ -90,27 +107,6 @@ export function Confirm({ title, choice, rows, warning, remark, error, children,
       <ErrorNotice>{error}</ErrorNotice>
     </Dialog>
   );
-}
-
-/** Each of the `choices` has a `label`, and the props of its `Confirm`. The first is the default. */
-export function ConfirmChoice({ choices, ...props }) {
-  const [chosen, setChosen] = useState(choices[0]);
-  const choice = choices.length > 1 && (
-    <div role="radiogroup" aria-label="How far it goes">
-      {choices.map((one) => (
-        <label class="hstack gap-2 py-1">
-          <input
-            type="radio"
-            name="choice"
-            checked={one === chosen}
-            onChange={() => setChosen(one)}
-          />
-          {one.label}
-        </label>
-      ))}
-    </div>
-  );
-  return <Confirm {...props} {...chosen} choice={choice} />;
 }
 
 /** Tells of the values among `names` that are no longer as the operator has seen them. */
@@ -162,10 +158,11 @@ export function ConfirmPolicyChange({ title, policy, changes, seen, isUndo, ...p
   }, []);
   title ??= changes ? `Change ${policy} for everyone` : `Restore the code's values of ${policy}`;
   const compared = isUndo && known === seen ? valuesByName(seen).keys() : undefined;
-  const shown = preview && {
+  const choice = preview && {
+    apply,
     rows: differences(preview),
     warning: staleness(known, preview.options, compared),
     remark: remarkOn(preview),
   };
-  return <Confirm title={title} {...shown} error={error} apply={apply} {...props} />;
+  return <Confirm title={title} choices={[choice]} error={error} {...props} />;
 }

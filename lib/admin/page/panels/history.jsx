@@ -42,11 +42,9 @@ function undoOverride({ policy, caller, before, after }, now) {
   const [from, to] = [inForce(after), inForce(before)];
   const remaining = to?.expiresAt && `${Math.ceil(to.expiresAt - now)}ms`;
   const body = { policy, caller, expected: from ?? null, limit: to?.limit, for: remaining };
-  openDialog(Confirm, {
-    title: `Undo a change under ${policy}`,
-    rows: from || to ? [[caller.label, overrideSummary(from), overrideSummary(to)]] : [],
-    apply: (note) => change(to ? 'overrides/set' : 'overrides/remove', { ...body, note }),
-  });
+  const rows = from || to ? [[caller.label, overrideSummary(from), overrideSummary(to)]] : [];
+  const apply = (note) => change(to ? 'overrides/set' : 'overrides/remove', { ...body, note });
+  openDialog(Confirm, { title: `Undo a change under ${policy}`, choices: [{ rows, apply }] });
 }
 
 function Entry({ entry, now }) {
@@ -79,9 +77,9 @@ function Entry({ entry, now }) {
 export function History({ filter, empty = 'No change is on record.', ...list }) {
   const { history, stats } = useContext(Overview).data;
   const filterText = JSON.stringify(filter);
-  const [position, setPosition] = useState({});
-  const skip = position.filterText === filterText ? position.skip : 0;
+  const [skip, setSkip] = useState(0);
   const [{ entries = [], status }, setPage] = useState({ status: 'Loading…' });
+  useEffect(() => setSkip(0), [filterText]);
   // A filter searches the whole history, so it is repeated only when the history has changed.
   useEffect(() => {
     let isWanted = true;
@@ -104,7 +102,7 @@ export function History({ filter, empty = 'No change is on record.', ...list }) 
     .map((entry) => <Entry key={JSON.stringify(entry)} entry={entry} now={stats.at} />);
   const hasOlder = entries.length > PAGE_SIZE;
   function turn(pages) {
-    setPosition({ filterText, skip: skip + pages * PAGE_SIZE });
+    setSkip(skip + pages * PAGE_SIZE);
     document.getElementById(list.id).scrollTop = 0;
   }
   return (
@@ -124,7 +122,7 @@ export function History({ filter, empty = 'No change is on record.', ...list }) 
   );
 }
 
-export function AllChanges({ policies, overrides }) {
+export function AllChanges({ policies, overrides, history }) {
   const [policy, setPolicy] = useState('');
   const [search, setSearch] = useState('');
   const control = (
@@ -148,7 +146,8 @@ export function AllChanges({ policies, overrides }) {
     overrides.length > 0 || policies.some(({ changes }) => Object.keys(changes).length > 0);
   let empty;
   if (policy || search) empty = 'No such change is on record.';
-  else if (isChanged) empty = 'Changes are in force, but their history has been lost.';
+  else if (isChanged && history?.length === 0)
+    empty = 'Changes are in force, but their history has been lost.';
   const filter = { policy: policy || undefined, search };
   return <History id="history" title="Changes" control={control} filter={filter} empty={empty} />;
 }
