@@ -7,6 +7,9 @@ import type { MaybePromise } from '../util/maybe-promise.js';
 import type { Check } from './check.js';
 import type { Counter } from './counters/counter.js';
 
+/** A short reset is announced as the reset of its counter's key plus this, which 0.2 passes over. */
+export const SHORT_RESET = '~short';
+
 export interface Store {
   /** Charges all of the checks or none, and answers each. Each check must have a different counter. */
   consume(checks: readonly Check[]): MaybePromise<boolean>;

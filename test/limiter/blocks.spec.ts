@@ -1,6 +1,7 @@
-import { inTurn, sharedRedis, startLimiter, STORES } from '../support/app';
-import { withPolicy } from './with-policy';
+import { inTurn, sharedRedis, startLimiter } from '../support/app';
+import { storesAndCluster, withPolicy } from './with-policy';
 
+const STORES = storesAndCluster();
 const [MINUTE, HOUR, DAY] = [60_000, 3_600_000, 86_400_000];
 const GROWING = ['1m', '10m', '1h'];
 
@@ -126,6 +127,8 @@ it.each([
   [[], /api\.block is \[\]: give from 1 to 10 lengths/],
   [Array(11).fill('1m'), /give from 1 to 10 lengths/],
   [['1m', 600], /api\.block\[1\] is 600: that could be seconds or milliseconds/],
+  [['1m', Infinity], /api\.block\[1\] is Infinity: write a duration from 1 ms to 2 years/],
+  [[0, '1m'], /api\.block\[0\] is 0: write a duration from 1 ms/],
   [['1m', null], /api\.block\[1\] is null: write a duration/],
   ['1m, soon', /api\.block is 'soon': write a duration/],
   [['1h', '1m'], /put the shortest length first/],

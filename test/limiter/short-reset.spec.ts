@@ -1,7 +1,8 @@
-import { inTurn, passed, startLimiter, STORES } from '../support/app';
+import { inTurn, passed, startLimiter } from '../support/app';
 import { until } from '../support/redis.cjs';
-import { withPolicy } from './with-policy';
+import { storesAndCluster, withPolicy } from './with-policy';
 
+const STORES = storesAndCluster();
 const SHORT = { only: 'short' };
 const usedBy = async (limiter) => (await limiter.usage('ann')).map(({ used }) => used);
 
@@ -54,6 +55,18 @@ describe.each(STORES)('a short reset on %s', (store) => {
     },
   );
 
+  it('does not renew the slots that it has freed, but renews a later one', async () => {
+    const { limiter, consume, clock } = await withPolicy(store, { limit: { concurrent: 2 } });
+    await inTurn(2, () => consume());
+    await limiter.reset('api', 'ann', SHORT);
+    await consume();
+    for (let renewal = 0; renewal < 4; renewal++) {
+      clock.advance(25_000);
+      await limiter.release(await consume(1, 'bob'));
+      await until(async () => `${await usedBy(limiter)}` === '1', 2000);
+    }
+  });
+
   it('does not fill a cleared limit again from a former one', async () => {
     const { limiter, policies, consume, remaining } = await withPolicy(store, { limit: '99/d' });
     await consume(20);
@@ -87,7 +100,7 @@ describe.each(STORES)('a short reset on %s', (store) => {
 
 it('names the choices for `only`', async () => {
   const { limiter } = await withPolicy('memory', { limit: '1/m' });
-  await expect(limiter.reset('api', 'ann', { only: 'long' })).rejects.toThrow(/only is.*'short'/);
+  await expect(limiter.reset('api', 'ann', { only: 'long' })).rejects.toThrow(/'only' is.*'short'/);
 });
 
 describe('a short reset on another instance', () => {
@@ -99,6 +112,20 @@ describe('a short reset on another instance', () => {
     await inTurn(3, () => consume());
     await other.limiter.reset('api', 'ann', SHORT);
     await until(async () => (await consume()).allowed);
+  });
+
+  it('ends the renewal of a slot', async () => {
+    const { settings, limiter, consume, clock } = await withPolicy('redis', {
+      limit: { concurrent: 1 },
+    });
+    const other = await startLimiter(settings);
+    await consume();
+    const waiting = limiter.acquire('api', 'ann');
+    clock.advance(1);
+    await other.limiter.reset('api', 'ann', SHORT);
+    await limiter.release(await waiting);
+    clock.advance(25_000);
+    expect((await consume()).allowed).toBe(true);
   });
 
   it('leaves the unsent uses of sync in the kept limits alone', async () => {

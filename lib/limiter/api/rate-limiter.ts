@@ -242,7 +242,9 @@ export class RateLimiter {
   async reset(policy: AnyPolicyName, caller: Caller, options: ResetOptions = {}): Promise<void> {
     const { checkFactory, counters, store, ledger, history } = this.parts;
     const given = parseFields(options, 'the options of reset', ['only', 'author', 'note']);
-    const only = optional(given.only, (value) => parseChoice(value, 'only', ['short'] as const));
+    const only = optional(given.only, (value) =>
+      parseChoice(value, "The option 'only'", ['short'] as const),
+    );
     const signed = parseChangeOptions({ author: given.author, note: given.note });
     const binding = { ...this.bind(policy, { cost: 0 }), ignoresBans: true };
     const { entry } = binding;

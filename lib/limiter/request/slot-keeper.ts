@@ -1,6 +1,6 @@
 import { SLOT_LIFETIME_MS } from '../../model/limit.js';
 import type { Check } from '../../stores/check.js';
-import type { Store } from '../../stores/store.js';
+import { SHORT_RESET, type Store } from '../../stores/store.js';
 import { warnOfFailure, type Warn } from '../../util/log.js';
 import { andThen, attempt, type MaybePromise } from '../../util/maybe-promise.js';
 import { runEvery, type Clock } from '../../util/time.js';
@@ -64,9 +64,12 @@ export class SlotKeeper {
   }
 
   /** Stops renewing the slots that a reset has freed. Slots taken since the reset stay. */
-  async dropAfterReset(key: string): Promise<void> {
+  async dropAfterReset(announced: string): Promise<void> {
+    const isShort = announced.endsWith(SHORT_RESET);
+    const key = isShort ? announced.slice(0, -SHORT_RESET.length) : announced;
     const slots = [...this.renewals].filter((slot) => slot.key === key);
-    if (slots.length === 0) return;
+    // A short reset keeps the generation, so it frees all that are held when it is announced.
+    if (isShort || slots.length === 0) return slots.forEach((slot) => void this.release(slot));
     const { generation, source } = await this.store.peek(slots[0].first.unanswered());
     for (const slot of slots)
       if (source !== 'store' || slot.first.generation !== generation) void this.release(slot);

@@ -40,7 +40,9 @@ function sumOfParts(text: string, place: string): number {
 
 /** Gives milliseconds. A unit alone, as in `'100/m'`, means one of it. */
 export function parseDuration(value: unknown, place: string): number {
-  if (typeof value === 'number' || (typeof value === 'string' && /^\s*\d+\s*$/.test(value))) {
+  const lacksUnit =
+    typeof value === 'number' || (typeof value === 'string' && /^\s*\d+\s*$/.test(value));
+  if (lacksUnit && Number(value) > 0 && Number(value) <= MAX_DURATION_MS) {
     const fix = `that could be seconds or milliseconds. Write '${Number(value)}s' or '${Number(value)}ms'.`;
     throw mistake(place, value, fix);
   }

@@ -16,7 +16,7 @@ import { lruCache } from '../../util/caches.js';
 import { Check } from '../check.js';
 import { callerIn, type CounterTable } from '../counters/counter-table.js';
 import type { Counter } from '../counters/counter.js';
-import type { Store } from '../store.js';
+import { SHORT_RESET, type Store } from '../store.js';
 import { Account } from './account.js';
 import { arrange, skewIn } from './arrange.js';
 import { Booking } from './booking.js';
@@ -119,6 +119,7 @@ export class MemoryStore implements Store {
     const reset = { expiresAt: time + DAY_MS, time };
     counter.segments = replaced(toList(kept), Id.shortReset, reset, time);
     this.table.list(counter);
+    this.fleet.events.emit('freed', counter.key + SHORT_RESET, true);
     this.fleet.events.emit('freed', counter.key);
   }
 

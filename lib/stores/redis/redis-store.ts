@@ -8,7 +8,7 @@ import { allOf, andThen, attempt, ignore, type MaybePromise } from '../../util/m
 import { Check } from '../check.js';
 import type { CounterTable } from '../counters/counter-table.js';
 import type { Counter } from '../counters/counter.js';
-import type { Store } from '../store.js';
+import { SHORT_RESET, type Store } from '../store.js';
 import { Leases } from './allowance/leases.js';
 import { SyncAllowance } from './allowance/sync.js';
 import { AnswerTracker } from './answer-tracker.js';
@@ -21,9 +21,6 @@ import { RefusalCache } from './refusal-cache.js';
 import { Journal } from './write-back/journal.js';
 import { PendingWrite } from './write-back/pending-write.js';
 import { WriteBack } from './write-back/write-back.js';
-
-/** A short reset is announced as the reset of its counter's key plus this, which 0.2 passes over. */
-const SHORT = '~short';
 
 /** Whether a settlement may let a refused caller in. A released slot does so only if none was free before. */
 function makesRoom({ cost, slots }: Settlement, { outcomes }: Check): boolean {
@@ -65,7 +62,8 @@ export class RedisStore implements Store {
       evicted: (counter) => this.sync.evicted(counter),
     };
     channel.on('freed', (key, wasReset) => {
-      if (key.endsWith(SHORT)) this.onShortReset(table.find(key.slice(0, -SHORT.length)));
+      if (key.endsWith(SHORT_RESET))
+        this.onShortReset(table.find(key.slice(0, -SHORT_RESET.length)));
       else this.onFreed(table.find(key), wasReset);
     });
     channel.on('forgotten', (callerId) => table.ofCaller(callerId).forEach(this.drop));
@@ -172,7 +170,7 @@ export class RedisStore implements Store {
     this.leases.refundAll(counter);
     const onEnd = ({ failure }: Operation): void => {
       if (failure) throw failure;
-      this.link.channel.announceFreed(counter.key + SHORT, true);
+      this.link.channel.announceFreed(counter.key + SHORT_RESET, true);
       this.link.channel.announceFreed(counter.key);
     };
     return this.send(new Operation(Action.resetShort, [check], onEnd));
