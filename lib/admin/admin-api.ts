@@ -34,6 +34,7 @@ import {
   revised,
   revisionOf,
 } from './change-checks.js';
+import { refusalsUnder, usagePlots } from './limit-usage.js';
 
 const MAX_LISTED_OVERRIDES = 200;
 const LATEST_ENTRIES = 50;
@@ -86,6 +87,16 @@ export abstract class AdminApi {
     return this.policyService.list();
   }
 
+  @JsonRoute(Get('api/routes'))
+  routes(): object {
+    return this.policyService.routes();
+  }
+
+  @JsonRoute(Post('api/policies/usage'))
+  usage(body: Fields): Promise<object> {
+    return usagePlots(this.statsService, this.policyIn(body, ['tier']).name, body.tier as string);
+  }
+
   @JsonRoute(Get('api/overrides'))
   overrides({ policy }: Fields): object {
     return this.overridesOf(policy);
@@ -109,13 +120,16 @@ export abstract class AdminApi {
 
   /** Without `changes`, it previews a restore. */
   @JsonRoute(Post('api/policies/preview'))
-  previewPolicy(body: Fields): object {
+  async previewPolicy(body: Fields): Promise<object> {
     const entry = this.policyIn(body, ['changes']);
     const { declared, changes: earlier } = entry;
     const options = { ...withChanges(declared, earlier), mode: entry.current.mode };
     try {
       const later = body.changes === undefined ? {} : revised(entry, earlier, body.changes);
-      return { ...difference(declared, earlier, later), options, revision: revisionOf(earlier) };
+      const next = entry.compile(later);
+      const refusals = await refusalsUnder(this.statsService, entry.current, next).catch(ignore);
+      const revision = revisionOf(earlier);
+      return { ...difference(declared, earlier, later), options, revision, refusals };
     } catch (error) {
       const problems = problemsIn(entry, body.changes);
       if (problems.length > 0) return { problems };

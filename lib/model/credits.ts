@@ -84,7 +84,7 @@ export function splitSpending(credits: Credits, cost: number): [Credits, Credits
       spent: stay,
       beyond: Math.max(0, beyond - cost),
     },
-    { left, used, debt, spent: last, beyond: Math.min(beyond, cost) },
+    { left, used, debt, spent: last, beyond: last.length > 0 ? Math.min(beyond, cost) : 0 },
   ];
 }
 

@@ -8,6 +8,7 @@ import { chromium, firefox } from 'playwright-core';
 import { requireProgram } from '../support/programs.cjs';
 import { startCluster, startRedis, startSentinel } from '../support/redis.cjs';
 import { CHANGING } from './changing.mjs';
+import { CHOOSING } from './choosing.mjs';
 import { CUSTOMERS } from './customers.mjs';
 import { READING } from './reading.mjs';
 import { COOKIE, startApp, startOtherSite, startPrefixProxy } from './site.mjs';
@@ -35,7 +36,7 @@ const SETUPS = {
     launch: launchChromium,
     startStore: startRedis,
     prepare: sendTraffic,
-    steps: { ...READING, ...CHANGING, ...SURROUNDINGS },
+    steps: { ...READING, ...CHOOSING, ...CHANGING, ...SURROUNDINGS },
   },
   // With an app of its own, since it moves the clock by weeks and ends in a failover.
   customers: {
@@ -57,7 +58,7 @@ const SETUPS = {
       startCluster().then((cluster) => ({ ...cluster, url: cluster.masters[0].url })),
     startProxy: startPrefixProxy,
     prepare: sendTraffic,
-    steps: { ...READING, ...CHANGING },
+    steps: { ...READING, ...CHOOSING, ...CHANGING },
   },
 };
 

@@ -2,7 +2,7 @@
 import 'reflect-metadata';
 import { once } from 'node:events';
 import { createServer } from 'node:http';
-import { Module } from '@nestjs/common';
+import { Controller, Get, Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { RateLimitAdminModule } from '../../dist/esm/admin/index.js';
 import * as sluice from '../../dist/esm/index.js';
@@ -39,6 +39,24 @@ function isOperator(request) {
   return request.headers.cookie === `${COOKIE.name}=${COOKIE.value}`;
 }
 
+/** One route that is limited, one that is skipped on purpose, and one that was forgotten. */
+class ShopController {
+  search() {}
+  health() {}
+  invoices() {}
+}
+const marks = {
+  search: [sluice.RateLimit('search')],
+  health: [sluice.SkipRateLimit()],
+  invoices: [],
+};
+for (const [name, decorators] of Object.entries(marks)) {
+  const { prototype } = ShopController;
+  const descriptor = Object.getOwnPropertyDescriptor(prototype, name);
+  Reflect.decorate([Get(name), ...decorators], prototype, name, descriptor);
+}
+Controller()(ShopController);
+
 /** Its CORS lets every site in with the operator's cookie, which is the worst case. */
 export async function startApp(redis) {
   // The clock starts in the past, so that five minutes of traffic take seconds to make.
@@ -50,6 +68,7 @@ export async function startApp(redis) {
   const guard = { canActivate: (context) => isOperator(context.switchToHttp().getRequest()) };
   class AppModule {}
   Module({
+    controllers: [ShopController],
     imports: [
       sluice.RateLimitModule.forRoot({
         redis,

@@ -6,6 +6,7 @@ import { Charts } from './panels/charts.jsx';
 import { AllChanges } from './panels/history.jsx';
 import { LookUp } from './panels/look-up.jsx';
 import { Policies } from './panels/policies.jsx';
+import { Routes } from './panels/routes.jsx';
 import { Header, Load, Totals } from './panels/summary.jsx';
 import { openDialogs } from './ui/dialog.jsx';
 
@@ -19,6 +20,7 @@ function Panels({ stats, overload, policies, overrides, more, history }) {
       <TopCallers stats={stats} policies={policies} />
       <LookUp policies={policies} />
       <Policies stats={stats} policies={policies} />
+      <Routes policies={policies} />
       <NearLimit alerts={stats.nearLimit} now={stats.at} />
       <Overrides overrides={overrides} more={more} now={stats.at} />
       <AllChanges policies={policies} overrides={overrides} history={history} />

@@ -5,6 +5,7 @@ import { differences, NOT_SET, summary, valuesByName } from '../format.js';
 import { Dialog } from '../ui/dialog.jsx';
 import { Field, Form } from '../ui/form.jsx';
 import { Button, ErrorNotice, Notice } from '../ui/widgets.jsx';
+import { Refusals } from './limit-usage.jsx';
 
 const CONFLICT = 409;
 /** Apply waits this long for each new question, so that a double tap cannot answer it. */
@@ -164,5 +165,9 @@ export function ConfirmPolicyChange({ title, policy, changes, seen, isUndo, ...p
     warning: staleness(known, preview.options, compared),
     remark: remarkOn(preview),
   };
-  return <Confirm title={title} choices={[choice]} error={error} {...props} />;
+  return (
+    <Confirm title={title} choices={[choice]} error={error} {...props}>
+      {preview && <Refusals {...preview} />}
+    </Confirm>
+  );
 }

@@ -1,4 +1,5 @@
 import { ConfirmPolicyChange } from '../dialogs/confirm.jsx';
+import { UsageDialog } from '../dialogs/limit-usage.jsx';
 import { PolicyEditor } from '../dialogs/policy-editor.jsx';
 import { count, summary } from '../format.js';
 import { RESULTS } from '../results.js';
@@ -18,6 +19,7 @@ function PolicyRow({ name: policy, mode, options, changes, counts }) {
     (result) => `${count(result.in(counts))} ${result.text}`,
   );
 
+  const tiers = Object.keys(options.tiers ?? {});
   const seen = { ...options, mode };
   const [modeText, nextMode] = mode === 'enforce' ? ['Shadow', 'shadow'] : ['Enforce', 'enforce'];
   const restore = () => openDialog(ConfirmPolicyChange, { policy, seen });
@@ -30,13 +32,14 @@ function PolicyRow({ name: policy, mode, options, changes, counts }) {
         <Badge tone={MODE_TONES[mode]}>{mode}</Badge>
         {isChanged && <Badge tone="primary">changed</Badge>}
       </Line>
-      <div class="col-md-4 d-grid">
+      <div class="col-md-3 d-grid">
         {summary(options.limit)} by {summary(options.by ?? 'ip')}
         <Quiet>{otherLimits.join(' · ')}</Quiet>
       </div>
       <small class="col-md text-body-secondary">{traffic.join(' · ') || 'No traffic'}</small>
-      <Line class="col-md justify-content-md-end">
+      <Line class="col-md-4 justify-content-md-end">
         {isChanged && <Button onClick={restore}>Restore</Button>}
+        <Button onClick={() => openDialog(UsageDialog, { policy, tiers })}>Usage</Button>
         <Button onClick={switchMode}>{modeText}</Button>
         <Button onClick={() => openDialog(PolicyEditor, { policy, seen })}>Edit</Button>
       </Line>
