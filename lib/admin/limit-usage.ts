@@ -19,7 +19,9 @@ export async function usagePlots(
 ): Promise<object[]> {
   return (await stats.usageOf(policy, { tier })).map(({ limit, usage }) => {
     const levels = levelsUpTo(limit.quota);
-    const callers = levels.map((level) => usage.callersAt(level));
+    const found = levels.map((level) => usage.callersAt(level));
+    // Whoever has reached a level has passed the lower ones, though an estimate may skip them.
+    const callers = found.map((_count, at) => Math.max(...found.slice(at)));
     return {
       ...suggestion(usage, limit),
       rate: rateText(limit),

@@ -70,6 +70,7 @@ function unpack(text: string, { registry, counters }: Parts): Charges {
       stamp: receipt.stamp ?? 0,
     });
     check.charged = true;
+    check.isRecorded = true;
     return check;
   });
   return { checks, metered: checks.filter((_check, index) => packed[index].isMetered) };

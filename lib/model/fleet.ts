@@ -78,11 +78,7 @@ export interface FleetEvents {
   changed: [];
 }
 
-/** Counts that the instances add up, by their index, with the time when counting began. */
-export interface SharedCounts {
-  readonly since: number;
-  readonly counts: [index: number, count: number][];
-}
+export type Counts = [field: string, count: number][];
 
 /** The instances that share a store, as one of them sees it. */
 export interface Fleet {
@@ -100,9 +96,10 @@ export interface Fleet {
   shareReport(report: string): void;
   /** The latest report of every other instance. */
   otherReports(): Promise<string[]>;
-  addCounts(name: string, counts: SharedCounts, ttlMs: number): Promise<unknown>;
-  /** Leaves out the names that have no counts. */
-  readCounts(names: readonly string[]): Promise<SharedCounts[]>;
+  /** Adds to counts that the instances share. The first field is not added to, but set if it is new. */
+  addCounts(name: string, counts: Counts, ttlMs: number): Promise<unknown>;
+  /** The counts under all of these names, in one list. */
+  readCounts(names: readonly string[]): Promise<Counts>;
   start(): Promise<void>;
   close(): Promise<void>;
 }

@@ -25,12 +25,9 @@ export class UsageHistogram {
   /** @param since The time of the first decision. */
   constructor(public since: number) {}
 
-  merge(since: number, counts: Iterable<[index: number, count: number]>): void {
-    this.since = Math.min(this.since, since);
-    for (const [index, count] of counts) {
-      while (this.counts.length <= index) this.counts.push(0);
-      this.counts[index] += count;
-    }
+  add(index: number, count: number): void {
+    while (this.counts.length <= index) this.counts.push(0);
+    this.counts[index] += count;
   }
 
   /** The requests whose level was above `quota`. Those of its own bucket count in proportion. */
@@ -48,7 +45,7 @@ export class UsageHistogram {
     let callers = 0;
     const last = bucketOf(Math.max(1, level) + 1) - 1;
     for (let bucket = 0; bucket <= last; bucket++) callers += this.counts[2 * bucket + 1] ?? 0;
-    return callers;
+    return Math.max(0, callers);
   }
 
   /** The highest level that callers reached at least so many times, or 0. */

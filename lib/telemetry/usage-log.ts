@@ -1,6 +1,6 @@
 import { DAY_MS } from '../calendar/time-zone.js';
 import type { LimitOutcome } from '../model/decision.js';
-import type { Fleet } from '../model/fleet.js';
+import type { Counts, Fleet } from '../model/fleet.js';
 import { digest } from '../model/identity.js';
 import type { Limit, Rule } from '../model/limit.js';
 import type { Policy } from '../policy/policy.js';
@@ -15,6 +15,7 @@ const KEPT_HOURS = 25;
 /** The decisions under one limit of one tier. */
 interface Series {
   readonly name: string;
+  readonly quota: number;
   readonly position: number;
   readonly slides: boolean;
   /** As in `UsageHistogram`. */
@@ -70,17 +71,34 @@ function leftOver(
   return Math.round(marks[index + 1] * shareLeft);
 }
 
+interface Unsent {
+  readonly series: Series;
+  readonly since: number;
+  readonly counts: readonly number[];
+}
+
+function fieldsOf({ series: { quota }, since, counts }: Unsent): Counts {
+  const changed = counts.flatMap((count, index): Counts =>
+    count ? [[`${quota}:${index}`, count]] : [],
+  );
+  return [[`${quota}:since`, since], ...changed];
+}
+
 /** Keeps a histogram of usage for each limit and hour, and adds it to the fleet's. */
 export class UsageLog {
   private seriesByRule = new WeakMap<Rule, Series[]>();
   /** What Redis does not have yet. Without Redis, that is the whole day. */
-  private unsent: { series: Series; since: number; counts: number[] }[] = [];
+  private unsent: Unsent[] = [];
 
   constructor(private readonly fleet: Fleet) {}
 
-  /** Leaves out callers with a plan or an override, whom the policy's own limits do not touch. */
-  add(check: CountedCheck): void {
+  /**
+   * Leaves out callers with a plan or an override, whom the policy's own limits do not touch.
+   * @param correction Given for a settlement: how much it adds to the check's cost.
+   */
+  add(check: CountedCheck, correction?: number): void {
     const { rule, counter, entry, cost, fits, at, credits } = check;
+    if (check.outcomes.length === 0 || check.isDegraded) return;
     if (check.details?.plan || check.binding.ruleChoice) return;
     if (entry.overrides.size > 0 && entry.overrides.has(counter.callerId)) return;
     const all = this.seriesByRule.get(rule) ?? this.addSeries(check);
@@ -100,12 +118,14 @@ export class UsageLog {
 
       if (at >= series.endsAt) this.startCounts(series, at);
       const { counts } = series;
-      const [bucket, next] = [bucketOf(level), bucketOf(level + 1)];
-      while (counts.length < 2 * next + 2) counts.push(0);
-      counts[2 * bucket]++;
+      // The caller has reached each level from `low` up to `high`. A refund takes those back.
+      const low = correction === undefined ? Math.max(0, level - cost) : level;
+      const high = Math.max(0, level + (correction ?? 0));
+      const [first, next] = [bucketOf(low + 1), bucketOf(high + 1)];
+      while (counts.length < 2 * Math.max(first, next) + 2) counts.push(0);
+      if (correction === undefined && !check.binding.isOwed) counts[2 * bucketOf(level)]++;
       if (!fits || level === 0) continue;
-      // The caller has reached each level that this request's cost spans.
-      counts[2 * (cost === 1 ? bucket : bucketOf(Math.max(1, level - cost + 1))) + 1]++;
+      counts[2 * first + 1]++;
       counts[2 * next + 1]--;
     }
   }
@@ -114,11 +134,18 @@ export class UsageLog {
   async read(policy: string, tier: string | undefined, limit: Limit): Promise<UsageHistogram> {
     const name = nameOf(policy, tier, limit);
     const now = this.fleet.clock();
-    const sum = new UsageHistogram(now);
-    for (const { series, since, counts } of this.recentUnsent(now))
-      if (series.name === name) sum.merge(since, counts.entries());
+    const own = this.recentUnsent(now)
+      .filter(({ series }) => series.name === name)
+      .flatMap(fieldsOf);
     const hours = Array.from({ length: KEPT_HOURS }, (_, age) => `${name}:${hourOf(now) - age}`);
-    for (const { since, counts } of await this.fleet.readCounts(hours)) sum.merge(since, counts);
+    const sum = new UsageHistogram(now);
+    for (const [field, count] of [...own, ...(await this.fleet.readCounts(hours))]) {
+      const [quota, index] = field.split(':');
+      // An earlier, lower quota has cut the usage short.
+      if (Number(quota) < limit.quota) continue;
+      if (index === 'since') sum.since = Math.min(sum.since, count);
+      else sum.add(Number(index), count);
+    }
     return sum;
   }
 
@@ -127,10 +154,14 @@ export class UsageLog {
     const { store, state } = this.fleet.status;
     this.unsent = this.recentUnsent(this.fleet.clock());
     if (store !== 'redis' || state !== 'up') return;
-    const calls = this.unsent.splice(0).map(({ series, since, counts }) => {
+    const calls = this.unsent.splice(0).map((unsent) => {
+      const { series, since } = unsent;
       series.endsAt = 0;
-      const shared = { since, counts: [...counts.entries()].filter(([, count]) => count !== 0) };
-      return this.fleet.addCounts(`${series.name}:${hourOf(since)}`, shared, DAY_MS + HOUR_MS);
+      return this.fleet.addCounts(
+        `${series.name}:${hourOf(since)}`,
+        fieldsOf(unsent),
+        DAY_MS + HOUR_MS,
+      );
     });
     await Promise.all(calls).catch(ignore);
   }
@@ -140,7 +171,7 @@ export class UsageLog {
     this.unsent = [];
   }
 
-  private recentUnsent(now: number): UsageLog['unsent'] {
+  private recentUnsent(now: number): Unsent[] {
     return this.unsent.filter(({ since }) => hourOf(now) - hourOf(since) < KEPT_HOURS);
   }
 
@@ -149,6 +180,7 @@ export class UsageLog {
     const all = loggedLimits(policy, tier)
       .map((limit) => ({
         name: nameOf(rule.policy, tier, limit),
+        quota: limit.quota,
         position: rule.limits.findIndex(({ id }) => id === limit.id),
         slides: limit.algorithm.name !== 'fixed-window',
         counts: [],

@@ -179,7 +179,37 @@ describe.each(STORES)('whatIf on %s', (store) => {
     expect(await stats.whatIf('api', '3/h')).toMatchObject({ requests: 8, refused: 0, callers: 0 });
   });
 
-  it('keeps what it has seen through a live change', async () => {
+  it('counts what is settled, and no charge as a refusal', async () => {
+    const { stats, call, limiter } = await start();
+    await limiter.settle(await call('ann'), 5000);
+    await limiter.settle(await limiter.consume('api', { user: 'bob' }, { cost: 5000 }), 10);
+    await limiter.settle(await call('cat'), 0);
+    await limiter.charge('api', { user: 'dan' }, 700);
+    expect(await stats.whatIf('api', '100/h')).toMatchObject({
+      requests: 3,
+      refused: 1,
+      callers: 2,
+    });
+    expect(await stats.whatIf('api', '1/h')).toMatchObject({ callers: 3 });
+    expect(await stats.suggest('api')).toMatchObject([{ median: 700, max: 5000 }]);
+  });
+
+  it('starts afresh under a higher quota, since the old one has cut the usage short', async () => {
+    const { stats, call, policies, clock } = await start({ limit: '2/h' });
+    await inTurn(9, () => call('ann'));
+    clock.advance(1000);
+    await policies.set('api', { limit: '100/h', mode: 'shadow' });
+    await inTurn(9, () => call('bob'));
+    const since = START + 1000;
+    expect(await stats.whatIf('api', '5/h')).toEqual({
+      requests: 9,
+      refused: 4,
+      callers: 1,
+      since,
+    });
+  });
+
+  it('keeps what it has seen under a lower quota', async () => {
     const { stats, call, policies } = await start();
     await inTurn(3, () => call('ann'));
     await policies.set('api', { limit: '5/h' });
@@ -225,11 +255,12 @@ describe('whatIf over instances', () => {
 
 describe('what whatIf cannot tell', () => {
   it.each([
-    [{}, ['3/m'], /no window of 1m.*limit: '3\/m', mode: 'shadow'/],
-    [{ algorithm: 'token-bucket' }, ['3/h'], /token bucket.*mode: 'shadow'/],
+    [{}, ['3/m'], /no sliding or fixed window of 1m.*limit: '3\/m', mode: 'shadow'/],
+    [{ algorithm: 'token-bucket' }, ['3/h'], /no sliding or fixed window of 1h.*mode: 'shadow'/],
     [{ limit: '2/h' }, ['3/h'], /usage stops at the present 2\/h.*mode: 'shadow'/],
     [{}, [['3/h', '1/m']], /give one rate/],
     [{}, ['unlimited'], /give one rate/],
+    [{ tiers: { pro: 'unlimited' } }, ['3/h', { tier: 'pro' }], /the tier 'pro' of 'api' has no/],
     [{}, ['lots'], /The limit is 'lots'/],
     [{ tiers: { pro: '9/h' } }, ['3/h', { tier: 'gold' }], /'gold': the tiers of 'api' are: pro/],
     [{}, ['3/h', { teir: 'pro' }], /tier/],
@@ -277,6 +308,6 @@ describe('suggest', () => {
 
   it('says how to get a window for a policy that has none', async () => {
     const { stats } = await startWith({ limit: { concurrent: 3 } });
-    await expect(stats.suggest('api')).rejects.toThrow(/counts no window.*shadow/);
+    await expect(stats.suggest('api')).rejects.toThrow(/no sliding or fixed window.*shadow/);
   });
 });

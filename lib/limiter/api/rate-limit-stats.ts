@@ -38,6 +38,11 @@ export interface TierOption {
   tier?: string;
 }
 
+function noWindow(policy: string, options: TierOption | undefined): string {
+  const owner = options?.tier ? `the tier '${options.tier}' of '${policy}'` : `'${policy}'`;
+  return `${owner} has no sliding or fixed window`;
+}
+
 /** Who is calling and who is being refused. Other instances' figures are a few seconds old. */
 export class RateLimitStats {
   /** @internal */
@@ -77,7 +82,7 @@ export class RateLimitStats {
     const inShadow = `add a policy { by, limit: '${rateText(tried)}', mode: 'shadow' } beside '${policy}', and ask about that one.`;
     const [found] = await this.usageOf(policy, options, tried.window);
     if (!found) {
-      const fix = `'${policy}' counts no window of ${windowText(tried)} (nor does a token bucket). To count one, ${inShadow}`;
+      const fix = `${noWindow(policy, options)} of ${windowText(tried)}. To get one, ${inShadow}`;
       throw mistake('The limit', limit, fix);
     }
     const { limit: own, usage } = found;
@@ -92,7 +97,7 @@ export class RateLimitStats {
   async suggest(policy: string, options?: TierOption): Promise<Suggestion[]> {
     const found = await this.usageOf(policy, options);
     if (found.length > 0) return found.map(({ usage, limit }) => suggestion(usage, limit));
-    const fix = `it counts no window (nor does a token bucket). Add a policy with a high limit and mode: 'shadow' beside it, and ask about that one.`;
+    const fix = `${noWindow(policy, options)}. Add a policy with a high limit and mode: 'shadow' beside it, and ask about that one.`;
     throw mistake('The policy', policy, fix);
   }
 
@@ -105,7 +110,8 @@ export class RateLimitStats {
     const { name, current } = this.parts.registry.get(policy);
     const { enabled, usage } = this.parts.telemetry;
     if (!enabled) throw mistake('telemetry', false, 'whatIf and suggest need it. Turn it on.');
-    const given = parseFields(options, 'the options', ['tier']).tier ?? undefined;
+    const given =
+      parseFields(options, 'the options of whatIf and suggest', ['tier']).tier ?? undefined;
     const tier = current.tierNames.find((known) => known === tierName(given));
     if (tier === undefined && given !== undefined) {
       const tiers = current.tierNames.join(', ') || 'none';

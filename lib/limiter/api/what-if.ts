@@ -12,7 +12,7 @@ const RARE = 1 / 1000;
 export interface WhatIf {
   /** The decisions that the estimate rests on. */
   readonly requests: number;
-  /** With those that the present quota has refused. */
+  /** With those that the present quota has refused, but not those that only a block would. */
   readonly refused: number;
   /** How often a caller would have reached the quota. A caller counts once in each window. */
   readonly callers: number;

@@ -63,6 +63,7 @@ export class Ledger {
     check.charged = false;
     if (!charged) return undefined;
     if (cost === 0 || !countsCost(check.rule)) return this.endReservation(check, 0);
+    this.recorder.correct(check, cost);
     if (standIn) return this.sendSettlement(standIn, { cost, slots: 0, uses: [], id });
     // An unlimited caller's use may be in no limit, and then must not come off one that it gets later.
     if (cost < 0 && check.rule.unshown > 0 && check.outcomes.every(({ used }) => used === 0))

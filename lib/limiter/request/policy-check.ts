@@ -21,6 +21,8 @@ export class PolicyCheck extends Check {
   readonly enforced: boolean;
   /** The store has taken the cost, and it has not been settled yet. */
   charged = false;
+  /** The statistics have counted it. */
+  isRecorded = false;
   /** How long a ban or a denied country refuses the caller. The store is not asked then. */
   deniedMs = 0;
   /** The message for a request that names its caller in a way that cannot be counted. */

@@ -53,7 +53,8 @@ export class Recorder {
         const { name } = check.entry;
         if (this.stats?.policy !== name) this.stats = telemetry.statsOf(name);
         this.stats.count(check);
-        if (check.outcomes.length > 0 && !check.isDegraded) telemetry.usage.add(check);
+        telemetry.usage.add(check);
+        check.isRecorded = true;
       }
       if (fits && wantsAlerts) this.alertIfNearLimit(check, check.cost, caller);
       if (!fits && this.events.refused.subject.observed) this.emitRefusal(check, caller);
@@ -61,6 +62,11 @@ export class Recorder {
       if (planOrTier && (!fits || isUsedUp(check)))
         for (const lookup of planOrTier.lookups) lookup.recheck();
     }
+  }
+
+  /** @param change How much a settlement is about to add to the check's cost. */
+  correct(check: PolicyCheck, change: number): void {
+    if (check.isRecorded && this.telemetry.enabled) this.telemetry.usage.add(check, change);
   }
 
   /** @param change How far the check's latest answer has moved the usage. */

@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { LUA } from '../../../generated/lua.js';
-import type { Fleet, SharedCounts, StoreStatus } from '../../../model/fleet.js';
+import type { Counts, Fleet, StoreStatus } from '../../../model/fleet.js';
 import { RateLimitConfigError } from '../../../util/errors.js';
 import { attempt, ignore, inTime } from '../../../util/maybe-promise.js';
 import type { Clock } from '../../../util/time.js';
@@ -19,13 +19,6 @@ const HOLD_COUNT_MS = 1.5 * HEARTBEAT_MS;
 const TTL_MS = 300_000;
 /** Far more than a histogram has, so that one HSCAN reads it all. */
 const ALL_FIELDS = 100_000;
-
-function parseCounts(fields: string[]): SharedCounts {
-  const pairs = fields.flatMap((field, at): SharedCounts['counts'] =>
-    at % 2 === 0 && field !== 'since' ? [[Number(field), Number(fields[at + 1])]] : [],
-  );
-  return { since: Number(fields[fields.indexOf('since') + 1]), counts: pairs };
-}
 
 /** The instances that share one Redis. Each keeps a heartbeat in a list there, and counts the others. */
 export class RedisFleet implements Fleet {
@@ -100,20 +93,19 @@ export class RedisFleet implements Fleet {
     });
   }
 
-  addCounts(name: string, { since, counts }: SharedCounts, ttlMs: number): Promise<unknown> {
+  addCounts(name: string, counts: Counts, ttlMs: number): Promise<unknown> {
     const key = this.link.layout.shared(`usage:${name}`);
     return this.link.connection.run((client) =>
-      client.eval(LUA['add-counts'], 1, key, ttlMs, since, ...counts.flat()),
+      client.eval(LUA['add-counts'], 1, key, ttlMs, ...counts.flat()),
     );
   }
 
-  readCounts(names: readonly string[]): Promise<SharedCounts[]> {
+  readCounts(names: readonly string[]): Promise<Counts> {
     return this.link.connection.run(async (client) => {
       const keys = names.map((name) => this.link.layout.shared(`usage:${name}`));
       const pages = await Promise.all(keys.map((key) => client.hscan(key, 0, 'COUNT', ALL_FIELDS)));
-      return pages
-        .filter(([, fields]) => fields.length > 0)
-        .map(([, fields]) => parseCounts(fields));
+      const flat = pages.flatMap(([, fields]) => fields);
+      return flat.flatMap((field, at): Counts => (at % 2 ? [] : [[field, Number(flat[at + 1])]]));
     });
   }
 
