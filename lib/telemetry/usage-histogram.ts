@@ -3,9 +3,11 @@ const EXACT_UP_TO = 100;
 const BUCKETS_PER_DECADE = 90;
 
 export function bucketOf(level: number): number {
-  let skipped = 0;
-  for (; level > EXACT_UP_TO; level = Math.ceil(level / 10)) skipped += BUCKETS_PER_DECADE;
-  return skipped + level;
+  if (level <= EXACT_UP_TO) return level | 0;
+  let width = 10;
+  let skipped = BUCKETS_PER_DECADE;
+  for (; level > EXACT_UP_TO * width; width *= 10) skipped += BUCKETS_PER_DECADE;
+  return skipped + (((level - 1) / width) | 0) + 1;
 }
 
 /** The highest level in a bucket. */

@@ -24,6 +24,11 @@ interface Series {
   endsAt: number;
 }
 
+interface RuleSeries {
+  readonly rule: Rule;
+  readonly series: readonly Series[];
+}
+
 /** A token bucket's `used` falls as it refills, so it does not tell what a lower rate would do. */
 function countsWindow({ algorithm }: Limit): boolean {
   return ['sliding-log', 'sliding-window', 'fixed-window'].includes(algorithm.name);
@@ -86,7 +91,8 @@ function fieldsOf({ series: { quota }, since, counts }: Unsent): Counts {
 
 /** Keeps a histogram of usage for each limit and hour, and adds it to the fleet's. */
 export class UsageLog {
-  private seriesByRule = new WeakMap<Rule, Series[]>();
+  private byRule = new WeakMap<Rule, RuleSeries>();
+  private latest: RuleSeries | undefined;
   /** What Redis does not have yet. Without Redis, that is the whole day. */
   private unsent: Unsent[] = [];
 
@@ -101,7 +107,9 @@ export class UsageLog {
     if (check.outcomes.length === 0 || check.isDegraded) return;
     if (check.details?.plan || check.binding.ruleChoice) return;
     if (entry.overrides.size > 0 && entry.overrides.has(counter.callerId)) return;
-    const all = this.seriesByRule.get(rule) ?? this.addSeries(check);
+    if (this.latest?.rule !== rule) this.latest = this.byRule.get(rule) ?? this.addSeries(check);
+    const all = this.latest.series;
+    const isRequest = correction === undefined && !check.binding.isOwed;
     const hasCredits = credits && (credits.left > 0 || credits.spent.length > 0);
     for (let index = 0; index < all.length; index++) {
       const series = all[index];
@@ -121,10 +129,11 @@ export class UsageLog {
       // The caller has reached each level from `low` up to `high`. A refund takes those back.
       const low = correction === undefined ? Math.max(0, level - cost) : level;
       const high = Math.max(0, level + (correction ?? 0));
-      const [first, next] = [bucketOf(low + 1), bucketOf(high + 1)];
+      const first = bucketOf(low + 1);
+      const next = bucketOf(high + 1);
       while (counts.length < 2 * Math.max(first, next) + 2) counts.push(0);
-      if (correction === undefined && !check.binding.isOwed) counts[2 * bucketOf(level)]++;
-      if (!fits || level === 0) continue;
+      if (isRequest) counts[2 * (level === low + 1 ? first : bucketOf(level))]++;
+      if (first === next || !fits || level === 0) continue;
       counts[2 * first + 1]++;
       counts[2 * next + 1]--;
     }
@@ -167,7 +176,8 @@ export class UsageLog {
   }
 
   clear(): void {
-    this.seriesByRule = new WeakMap();
+    this.byRule = new WeakMap();
+    this.latest = undefined;
     this.unsent = [];
   }
 
@@ -175,9 +185,9 @@ export class UsageLog {
     return this.unsent.filter(({ since }) => hourOf(now) - hourOf(since) < KEPT_HOURS);
   }
 
-  private addSeries({ rule, policy, details }: CountedCheck): Series[] {
+  private addSeries({ rule, policy, details }: CountedCheck): RuleSeries {
     const tier = policy.tierNames.find((name) => name === details?.tier);
-    const all = loggedLimits(policy, tier)
+    const series = loggedLimits(policy, tier)
       .map((limit) => ({
         name: nameOf(rule.policy, tier, limit),
         quota: limit.quota,
@@ -187,8 +197,9 @@ export class UsageLog {
         endsAt: 0,
       }))
       .filter(({ position }) => position >= 0 && !rule.unsure);
-    this.seriesByRule.set(rule, all);
-    return all;
+    const found = { rule, series };
+    this.byRule.set(rule, found);
+    return found;
   }
 
   private startCounts(series: Series, at: number): void {
