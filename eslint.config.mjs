@@ -12,7 +12,7 @@ const INNER = {
   callers: ['policy'],
   http: ['policy', 'callers'],
   overload: ['policy', 'callers', 'http'],
-  telemetry: ['overload'],
+  telemetry: ['policy', 'overload'],
   stores: ['algorithms', 'generated', 'telemetry'],
   limiter: ['algorithms', 'policy', 'callers', 'http', 'overload', 'telemetry', 'stores'],
 };

@@ -63,7 +63,10 @@ export const SURROUNDINGS = {
   }) {
     await redis.kill();
     await sees(page.locator('#trouble'), 'Redis is down');
-    await app.limiter.consume('login', { ip: '192.0.2.9' });
+    for (let call = 0; call < 8; call++)
+      await app.limiter.consume('exports', { user: 'in-outage' });
+    await sees(policyRow(page, 'exports'), '3 allowed · 5 refused · 8 decided without Redis');
+    await sees(page.locator('#by-refusals'), 'in-outage');
     await sees(page, /journal has \d+ entr/);
     await sees(page.locator('#history'), 'cannot be read just now');
     await photograph('outage', { fullPage: false });
