@@ -48,6 +48,7 @@ interface PolicyStatus {
   readonly limits: LimitOutcome[];
   /** Unknown under an override that spends none. */
   readonly credits: number | undefined;
+  readonly creditsUsed: number;
   readonly debt: number;
   /** A store keeps a pause as a block, so under a rule with a block it could be either. */
   readonly hold: string | undefined;
@@ -251,6 +252,7 @@ export class CallerStatus {
       ownLimit,
       limits: check ? limitsIn(check) : [],
       credits: check?.credits?.left,
+      creditsUsed: check?.credits?.used ?? 0,
       debt: check?.credits?.debt ?? 0,
       hold: decision.checks[0]?.blockedMs ? hold : undefined,
       refuses: decision.checks[0]?.fits === false,

@@ -31,7 +31,7 @@ export const CHOOSING = {
     await dialog.getByLabel('Tier').selectOption('pro');
     await sees(dialog, /^1000\/m$/);
     assert.ok(minute.max > 120);
-    await sees(dialog, `and the busiest ${minute.max}.`);
+    await sees(dialog, `and the busiest about ${minute.max}.`);
     await dialog.getByLabel('Tier').selectOption('enterprise');
     await sees(dialog, 'There is no limit with a window here');
     await press(dialog, 'Close');

@@ -9,7 +9,7 @@ export const READING = {
     await sees(page.locator('#overload'), 'Shed in shadow since start-up');
     await sees(page.locator('#by-requests li').first(), 'storefront');
     await sees(page.locator('#by-refusals li').first(), '203.0.113.42');
-    await sees(page.locator('#near-limit'), '198.51.100.7');
+    await sees(page.locator('#near-limit li', { hasText: '198.51.100.7' }), '80% used, 1 left');
     await sees(page.locator('#overrides'), 'Banned for 6 h');
     await photograph('laptop');
     await meetsWcag(page);

@@ -88,6 +88,7 @@ it.each(PLATFORMS)('the health route answers a flooding address on %s', async (p
   );
   await limiter.consume('flood', { ip: '127.0.0.1' }, { cost: 299 });
   expect(await statuses(2, () => http.get('/health'))).toEqual([200, 200]);
+  await http.get('/health?from=probe').expect(200);
   expect(await statuses(2, () => http.get('/healthy'))).toEqual([404, 429]);
   await http.get('/health').expect(200, /"rateLimit":{"status":"up"/);
 });

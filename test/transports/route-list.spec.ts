@@ -147,7 +147,7 @@ describe.each(PLATFORMS)('on %s', (platform) => {
     await http.get('/api/v1/shop/orders/7').expect(200);
   });
 
-  it('lists an edge policy on the admin page, and not on the gateway, which it leaves out', async () => {
+  it('lists no edge policy on the gateway, which has none, and leaves the admin page out', async () => {
     const app = await startApp(
       { platform, imports: ownModules() },
       { policies: { flood: { limit: '1/m' } }, edge: 'flood' },
@@ -156,8 +156,7 @@ describe.each(PLATFORMS)('on %s', (platform) => {
     expect(await statuses(2, () => app.http.get(path))).toEqual([200, 200]);
     const listed = app.policies.routes().find((route) => route.path === path);
     expect(listed).toMatchObject({ skipped: true, policies: [] });
-    const page = app.policies.routes().find((route) => route.path === '/rate-limits');
-    expect(page).toMatchObject({ skipped: true, policies: [{ name: 'flood', edge: true }] });
+    expect(app.policies.routes().filter(({ path }) => path.includes('rate-limits'))).toEqual([]);
   });
 });
 

@@ -96,7 +96,8 @@ export function summary(value) {
 
 /** An end within a day is a countdown, and a later one is a date. */
 export function lasting(ms, now) {
-  return ms < DAY_MS ? `for ${seconds(ms)}` : `until ${moment(now + ms)}`;
+  // `now` was read a moment before `ms`, which would turn midnight into 23:59.
+  return ms < DAY_MS ? `for ${seconds(ms)}` : `until ${moment(now + ms + 1000)}`;
 }
 
 /** Without `now`, the override's end is always a date. */

@@ -61,7 +61,8 @@ function roundNumberAbove(level: number): number {
 
 function whyNoSuggestion(usage: UsageHistogram, limit: Limit): string | undefined {
   const callers = usage.callersAt(1);
-  if (limit.window > DAY_MS) return 'It has seen too little: one day, and this window is longer.';
+  if (limit.window > DAY_MS)
+    return 'It has seen too little: it keeps one day, which is shorter than this window.';
   if (callers < MIN_CALLERS)
     return `It has seen too little: ${callers} callers, of the ${MIN_CALLERS} that it needs.`;
   if (limit.soft || usage.callersAt(limit.quota) <= RARE * callers) return undefined;

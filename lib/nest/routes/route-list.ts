@@ -33,16 +33,15 @@ export class RouteList {
     @Inject(ApplicationConfig) private readonly config: ApplicationConfig,
   ) {}
 
+  /** It leaves out the admin page, whose many routes would fill an app's snapshot. */
   describe(): RouteInfo[] {
-    return this.table.all.flatMap((route) => this.entriesOf(route)).sort(byPath);
+    const ofApp = this.table.all.filter(({ type }) => !Reflect.hasMetadata(FOR_OPERATORS, type));
+    return ofApp.flatMap((route) => this.entriesOf(route)).sort(byPath);
   }
 
   /** A policy that is both at the edge and on the route is charged once, and so listed once. */
   policiesOf({ type, kind, bindings, parts }: Route): RoutePolicy[] {
-    // The admin page is exempt only for its operators.
-    const isExempt =
-      providedAs(this.modules, BEYOND_EDGE).includes(type) &&
-      !Reflect.hasMetadata(FOR_OPERATORS, type);
+    const isExempt = providedAs(this.modules, BEYOND_EDGE).includes(type);
     const isCovered = BEHIND_EDGE.includes(kind) && !isExempt;
     const edge = parts.edge.filter(
       ({ entry }) => isCovered && bindings.every((own) => own.entry !== entry),

@@ -11,7 +11,12 @@ function UsagePlot({ rate, since, levels, callers, median, p99, max, limit, reas
   const barsOf = (isLimit) =>
     callers.map((n, at) => ((at === levels.length - 1) === isLimit ? n : null));
   const lines = [
-    { label: 'Callers who used this much', tone: 'primary', filled: true, values: barsOf(false) },
+    {
+      label: 'Callers who used at least this',
+      tone: 'primary',
+      filled: true,
+      values: barsOf(false),
+    },
     { label: 'Reached the limit', tone: 'danger', filled: true, values: barsOf(true) },
   ];
   return (
@@ -20,7 +25,8 @@ function UsagePlot({ rate, since, levels, callers, median, p99, max, limit, reas
       <Quiet>Since {moment(since)}. A caller counts once in each window.</Quiet>
       <Chart label={`Callers by their use of ${rate}`} names={levels.map(compact)} lines={lines} />
       <p class="mb-0">
-        Half use at most {count(median)}, 99% at most {count(p99)}, and the busiest {count(max)}.
+        {max > 0 &&
+          `Half use at most ${count(median)}, 99% at most ${count(p99)}, and the busiest about ${count(max)}. `}
         The limit was reached {plural(callers.at(-1), 'time')}.
       </p>
       <p class="mb-0">{limit ? `Suggested limit: ${limit}` : `No limit to suggest. ${reason}`}</p>

@@ -34,7 +34,7 @@ function LimitUsage({ limit, fullTone }) {
   );
 }
 
-function Credits({ credits, lots, debt }) {
+function Credits({ credits, creditsUsed, lots, debt }) {
   const expiries = lots.map(
     ({ amount, expiresAt }) =>
       `${count(amount)} ${expiresAt ? `until ${moment(expiresAt)}` : 'with no end'}`,
@@ -44,6 +44,7 @@ function Credits({ credits, lots, debt }) {
       {debt > 0 && <Badge tone="warning">A debt of {count(debt)}</Badge>}
       {credits > 0 && <Badge tone="primary">{plural(credits, 'credit')}</Badge>}
       <Quiet>{expiries.join(' · ')}</Quiet>
+      {creditsUsed > 0 && <Quiet>Credits have paid for {count(creditsUsed)} in this period.</Quiet>}
     </Line>
   );
 }

@@ -89,10 +89,10 @@ export function TopCallers({ stats, policies }) {
 }
 
 export function NearLimit({ alerts, now }) {
-  const rows = alerts.map(({ policy, caller, limit, quota, remaining, at }) => (
+  const rows = alerts.map(({ policy, caller, limit, threshold, remaining, at }) => (
     <CallerRow key={`${policy} ${caller.id} ${limit} ${at}`} policy={policy} caller={caller}>
       <Quiet>{seconds(now - at)} ago</Quiet>
-      <Badge tone="primary">{`${count(quota - remaining)} of ${count(quota)}`}</Badge>
+      <Badge tone="primary">{`${count(100 * threshold)}% used, ${count(remaining)} left`}</Badge>
     </CallerRow>
   ));
   const empty = 'Nobody has come near a limit.';

@@ -30,8 +30,7 @@ export function Routes({ policies }) {
     request('routes').then(setRoutes, ({ message }) => setError(message));
   }, [JSON.stringify(policies)]);
 
-  const ofApp = routes.filter(({ handler }) => !handler.startsWith('RateLimitAdminController.'));
-  const all = ofApp.map((route) => {
+  const all = routes.map((route) => {
     const details = [route.handler, ...route.policies.map(policyText)].join(' · ');
     return { name: `${route.method} ${route.path}`, details, mark: markOf(route) };
   });

@@ -34,7 +34,7 @@ export function Header({ data, error }) {
     <header>
       <Line>
         <h1 class="h4 fw-bold m-0">Rate limits</h1>
-        <Quiet>Last five minutes</Quiet>
+        <Quiet>Last five minutes. A request has one decision for each policy.</Quiet>
         {journal && <Badge tone="warning">{journal} to write to Redis</Badge>}
         <Line class="ms-md-auto" role="status">
           {data && !error && <Health {...data} />}
