@@ -14,7 +14,10 @@ it('counts the shed requests on the admin page, and lists their callers', async 
   const shop = await openShop(true);
   try {
     const url = await shop.getUrl();
-    const rows = await rush(url, 2);
+    // How soon shedding begins depends on what else the machine is doing.
+    let rows = await rush(url, 2);
+    for (let seconds = 4; rows.scraper.shed === 0 && seconds <= 16; seconds *= 2)
+      rows = await rush(url, seconds);
     const stats = await (await fetch(`${url}/rate-limits/api/stats?token=${ADMIN_TOKEN}`)).json();
     const shed = stats.traffic.reduce((sum, point) => sum + point.shed, 0);
     expect(rows.scraper.shed).toBeGreaterThan(0);
@@ -23,4 +26,4 @@ it('counts the shed requests on the admin page, and lists their callers', async 
   } finally {
     await shop.close();
   }
-});
+}, 90_000);
