@@ -26,6 +26,8 @@ export interface HeldSlot {
 export class SlotKeeper {
   /** Sorted by `renewAt`. */
   private readonly renewals = new Set<HeldSlot>();
+  /** Every instance hears of each reset, such as a login's, so finding its slots must be cheap. */
+  private readonly byKey = new Map<string, Set<HeldSlot>>();
   private closed = false;
   private nextRenewalAt = Infinity;
   private timer: NodeJS.Timeout | undefined;
@@ -44,8 +46,12 @@ export class SlotKeeper {
       void this.release(slot);
       return undefined;
     }
-    if (this.renewals.size < MAX_RENEWED_SLOTS) this.renewals.add(slot);
-    else this.warn(TOO_MANY, TOO_MANY);
+    if (this.renewals.size < MAX_RENEWED_SLOTS) {
+      this.renewals.add(slot);
+      this.byKey.set(key, (this.byKey.get(key) ?? new Set<HeldSlot>()).add(slot));
+    } else {
+      this.warn(TOO_MANY, TOO_MANY);
+    }
     this.nextRenewalAt = Math.min(this.nextRenewalAt, slot.renewAt);
     this.timer ??= runEvery(TICK_MS, () => this.renewDue());
     return slot;
@@ -53,9 +59,11 @@ export class SlotKeeper {
 
   release(slot: HeldSlot | undefined): MaybePromise<unknown> {
     if (!slot) return undefined;
-    const { latest } = slot;
+    const { latest, key } = slot;
     slot.latest = undefined;
     this.renewals.delete(slot);
+    const others = this.byKey.get(key);
+    if (others?.delete(slot) && others.size === 0) this.byKey.delete(key);
     return this.giveBack(latest);
   }
 
@@ -67,7 +75,7 @@ export class SlotKeeper {
   async dropAfterReset(announced: string): Promise<void> {
     const isShort = announced.endsWith(SHORT_RESET);
     const key = isShort ? announced.slice(0, -SHORT_RESET.length) : announced;
-    const slots = [...this.renewals].filter((slot) => slot.key === key);
+    const slots = [...(this.byKey.get(key) ?? [])];
     // A short reset keeps the generation, so it frees all that are held when it is announced.
     if (isShort || slots.length === 0) return slots.forEach((slot) => void this.release(slot));
     const { generation, source } = await this.store.peek(slots[0].first.unanswered());
