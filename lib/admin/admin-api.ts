@@ -3,10 +3,11 @@ import { isDeepStrictEqual } from 'node:util';
 import type { Caller } from '../callers/caller.js';
 import { idText } from '../callers/ids.js';
 import type { Exchange } from '../http/exchange.js';
-import { RequestCaller } from '../http/request-caller.js';
+import { RequestCaller, type CallerTools } from '../http/request-caller.js';
 import { RateLimitPolicies, type OverrideOptions } from '../limiter/api/rate-limit-policies.js';
 import { RateLimitStats } from '../limiter/api/rate-limit-stats.js';
-import { RateLimiter, type ResetOptions } from '../limiter/api/rate-limiter.js';
+import { RateLimiter } from '../limiter/api/rate-limiter.js';
+import type { ResetOptions } from '../limiter/api/reset.js';
 import type { Engine } from '../limiter/engine.js';
 import type { AppRequest } from '../model/declared-types.js';
 import { MAX_HISTORY } from '../model/fleet.js';
@@ -40,6 +41,7 @@ const MAX_LISTED_OVERRIDES = 200;
 const LATEST_ENTRIES = 50;
 
 export type AuthorOf = (request: AppRequest) => unknown;
+type Parts = CallerTools & Pick<Engine, 'registry' | 'fleet' | 'live' | 'history'>;
 type OverrideFields = Fields & OverrideOptions;
 
 /** Finds a caller by its id, by a part of its name, or by a key of the app's own, which is hashed. */
@@ -59,7 +61,7 @@ export abstract class AdminApi {
   protected abstract readonly author: AuthorOf | undefined;
 
   constructor(
-    @Inject(ENGINE) private readonly parts: Engine,
+    @Inject(ENGINE) private readonly parts: Parts,
     @Inject(RateLimiter) private readonly limiter: RateLimiter,
     @Inject(RateLimitPolicies) private readonly policyService: RateLimitPolicies,
     @Inject(RateLimitStats) private readonly statsService: RateLimitStats,

@@ -1,11 +1,10 @@
 import { Inject, Injectable } from '@nestjs/common';
-import { boundsAt } from '../algorithms/fixed-window.js';
 import { DAY_MS } from '../calendar/time-zone.js';
 import type { Caller, CallerFacts } from '../callers/caller.js';
 import { GivenCaller } from '../callers/given-caller.js';
 import { RateLimitPolicies, type OverrideInfo } from '../limiter/api/rate-limit-policies.js';
 import { RateLimiter } from '../limiter/api/rate-limiter.js';
-import { peekAt } from '../limiter/api/usage.js';
+import { peekAt, resetTimeOf } from '../limiter/api/usage.js';
 import type { Engine } from '../limiter/engine.js';
 import type { PolicyCheck } from '../limiter/request/policy-check.js';
 import { NEVER_EXPIRES, splitLots, sumOf } from '../model/credits.js';
@@ -96,12 +95,11 @@ function periodOf(limit: Limit): string | undefined {
 }
 
 /** Includes the limits that only count, such as a monthly quota that an override has lifted. */
-function limitsIn({ source, rule, outcomes, at }: PolicyCheck): LimitOutcome[] {
+function limitsIn({ source, rule, outcomes }: PolicyCheck): LimitOutcome[] {
   if (source === undefined || source === 'none') return [];
   return rule.limits.map((limit, index) => ({
     ...outcomes[index],
-    // A customer who has used nothing yet still has a billing date.
-    ...(isCalendar(limit) && outcomes[index].used === 0 && { resetAt: boundsAt(at, limit)[1] }),
+    resetAt: resetTimeOf(limit, outcomes[index]),
     window: limit.window,
     period: periodOf(limit),
     soft: limit.soft,
@@ -170,8 +168,9 @@ export class CallerStatus {
   }
 
   /** A caller with all that is known of its plan, unless the policy would then count someone else. */
-  async withPlan(policy: string, named: Caller): Promise<Caller> {
-    const known = await completed(named, await this.parts.telemetry.report(), this.parts);
+  async withPlan(policy: string, named: Caller, report?: Report): Promise<Caller> {
+    report ??= await this.parts.telemetry.report();
+    const known = await completed(named, report, this.parts);
     const [, before] = await this.policies.find(policy, named);
     const [, after] = await this.policies.find(policy, known);
     const caller = before.id === after.id ? known : named;
@@ -182,8 +181,9 @@ export class CallerStatus {
   /** The windows that a caller would be held to under an override, and the policies that could ban it. */
   async underOverride(entry: PolicyEntry, named: Caller, limit: unknown): Promise<object> {
     const { callers, registry, telemetry } = this.parts;
-    const given = new GivenCaller(await this.withPlan(entry.name, named), callers);
-    const found = await planOrTierOf(entry, given, await telemetry.report(), this.parts);
+    const report = await telemetry.report();
+    const given = new GivenCaller(await this.withPlan(entry.name, named, report), callers);
+    const found = await planOrTierOf(entry, given, report, this.parts);
     const own = ownRuleOf(entry, found).ruleChoice;
     const choice = underOverride(entry.checkOverride(limitText(limit)), own);
     const { limits, unshown, credited } = typeof choice === 'string' ? NO_RULE : choice;

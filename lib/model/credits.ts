@@ -97,3 +97,8 @@ export function withBeyond(credits: Credits, cost: number, credited?: LimitOutco
   const beyond = Math.min(credited.used - credited.quota, cost - sumOf(credits.spent));
   return { ...credits, beyond: Math.max(0, beyond) };
 }
+
+/** Whether a caller has credits, or has just spent the last. */
+export function areInUse({ left, spent }: Credits): boolean {
+  return left > 0 || spent.length > 0;
+}

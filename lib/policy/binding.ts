@@ -61,3 +61,8 @@ export function meteredAmong(bindings: readonly Binding[]): PolicyEntry[] {
     bindings.every(({ level }) => level <= binding.level);
   return (metered.length > 0 ? metered : bindings.filter(isNearest)).map(({ entry }) => entry);
 }
+
+/** What a caller owes is judged by its own limit, whatever bans it or lowers that for now. */
+export function asOwed(binding: Binding): Binding {
+  return { ...binding, ignoresBans: true, isOwed: true };
+}

@@ -52,8 +52,11 @@ export class UsageHistogram {
 
   /** The highest level that callers reached at least so many times, or 0. */
   levelReachedBy(callers: number): number {
-    let bucket = this.counts.length >> 1;
-    while (bucket > 0 && this.callersAt(endOf(bucket)) < Math.max(1, callers)) bucket--;
-    return endOf(bucket);
+    let [level, reached] = [0, 0];
+    for (let bucket = 0; 2 * bucket + 1 < this.counts.length; bucket++) {
+      reached += this.counts[2 * bucket + 1];
+      if (reached >= Math.max(1, callers)) level = endOf(bucket);
+    }
+    return level;
   }
 }

@@ -1,4 +1,4 @@
-import { DAY_MS } from '../calendar/time-zone.js';
+import { areInUse } from '../model/credits.js';
 import type { LimitOutcome } from '../model/decision.js';
 import type { Counts, Fleet } from '../model/fleet.js';
 import { digest } from '../model/identity.js';
@@ -110,7 +110,7 @@ export class UsageLog {
     if (this.latest?.rule !== rule) this.latest = this.byRule.get(rule) ?? this.addSeries(check);
     const all = this.latest.series;
     const isRequest = correction === undefined && !check.binding.isOwed;
-    const hasCredits = credits && (credits.left > 0 || credits.spent.length > 0);
+    const hasCredits = credits && areInUse(credits);
     for (let index = 0; index < all.length; index++) {
       const series = all[index];
       const outcome = check.outcomes[series.position];
@@ -169,7 +169,7 @@ export class UsageLog {
       return this.fleet.addCounts(
         `${series.name}:${hourOf(since)}`,
         fieldsOf(unsent),
-        DAY_MS + HOUR_MS,
+        KEPT_HOURS * HOUR_MS,
       );
     });
     await Promise.all(calls).catch(ignore);

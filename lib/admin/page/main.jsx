@@ -14,10 +14,10 @@ function Panels({ stats, overload, policies, overrides, more, history }) {
   // `stats.at` is the time on the store's clock. The browser's clock may be far from it.
   return (
     <>
-      <Totals traffic={stats.traffic} />
+      <Totals traffic={stats.traffic} overload={overload} />
       {overload && <Load {...overload} />}
-      <Charts {...stats} />
-      <TopCallers stats={stats} policies={policies} />
+      <Charts {...stats} overload={overload} />
+      <TopCallers stats={stats} policies={policies} overload={overload} />
       <LookUp policies={policies} />
       <Policies stats={stats} policies={policies} />
       <Routes policies={policies} />

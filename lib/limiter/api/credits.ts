@@ -3,7 +3,7 @@ import type { GivenCaller } from '../../callers/given-caller.js';
 import { MAX_LOTS, NEVER_EXPIRES, type Adjusted } from '../../model/credits.js';
 import { digest } from '../../model/identity.js';
 import { MAX_QUOTA, NO_RULE } from '../../model/limit.js';
-import type { Binding } from '../../policy/binding.js';
+import { asOwed } from '../../policy/binding.js';
 import { parseChangeOptions, type ChangeOptions } from '../../policy/history.js';
 import { parseEnd } from '../../policy/parse/dates.js';
 import type { Count, Duration } from '../../policy/policy-options.js';
@@ -33,11 +33,6 @@ type Parts = Pick<
 /** The idempotency key of a charge, a grant or a revocation. */
 export function idKeyOf(counter: { readonly key: string }, action: string, id: string): string {
   return `${counter.key}~${action}:${digest(id)}`;
-}
-
-/** What a caller owes is judged by its own limit, whatever bans it or lowers that for now. */
-export function asOwed(binding: Binding): Binding {
-  return { ...binding, ignoresBans: true, isOwed: true };
 }
 
 /** Gives the credits that were added or taken, which is 0 for an id that has been seen before. */

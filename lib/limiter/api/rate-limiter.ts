@@ -3,16 +3,15 @@ import { GivenCaller } from '../../callers/given-caller.js';
 import { ACCOUNT_MS } from '../../model/credits.js';
 import type { Decision } from '../../model/decision.js';
 import type { AnyPolicyName, PolicyName } from '../../model/declared-types.js';
-import { isShort, MAX_QUOTA, NO_RULE } from '../../model/limit.js';
-import type { Binding } from '../../policy/binding.js';
+import { MAX_QUOTA } from '../../model/limit.js';
+import { asOwed, type Binding } from '../../policy/binding.js';
 import { parseChangeOptions, type ChangeOptions } from '../../policy/history.js';
 import { parsePause } from '../../policy/parse/dates.js';
 import { parseWait } from '../../policy/parse/duration.js';
 import type { Count, Duration } from '../../policy/policy-options.js';
-import { Check } from '../../stores/check.js';
 import { mistake, redisDidNot } from '../../util/errors.js';
 import { allOf } from '../../util/maybe-promise.js';
-import { optional, parseChoice, parseCount, parseFields } from '../../util/parse-values.js';
+import { optional, parseCount, parseFields } from '../../util/parse-values.js';
 import type { Engine } from '../engine.js';
 import { Admission, type AdmissionParts } from '../request/admission.js';
 import type { PolicyCheck } from '../request/policy-check.js';
@@ -29,13 +28,7 @@ import {
   type ConsumeOptions,
   type Costs,
 } from './arguments.js';
-import {
-  adjustCredits,
-  asOwed,
-  idKeyOf,
-  type GrantOptions,
-  type RevokeOptions,
-} from './credits.js';
+import { adjustCredits, idKeyOf, type GrantOptions, type RevokeOptions } from './credits.js';
 import {
   pastUsageOf,
   usageReport,
@@ -43,6 +36,7 @@ import {
   type ReportedUsage,
   type UsageQuery,
 } from './past-usage.js';
+import { resetUsage, type ResetOptions } from './reset.js';
 import { peekAt, usageOf, type Usage } from './usage.js';
 
 /** The wait that a call is told of when too many others are waiting. */
@@ -61,26 +55,6 @@ type Parts = AdmissionParts &
     | 'clock'
     | 'waitQueues'
   >;
-
-/** Options of `RateLimiter.reset`. */
-export interface ResetOptions extends ChangeOptions {
-  /** With `'short'`, limits of a day or more keep their usage, and so does a billing period. */
-  only?: 'short' | null;
-}
-
-/** What each limit holds, over all of a caller's routes. */
-function usedIn(checks: readonly PolicyCheck[], only?: 'short'): { name: string; used: number }[] {
-  const byId = new Map<number, { name: string; used: number }>();
-  for (const { rule, outcomes } of checks) {
-    outcomes.forEach(({ name, used }, position) => {
-      const limit = rule.limits[position];
-      const isShown = position < outcomes.length - rule.unshown;
-      if ((only && !isShort(limit)) || (!isShown && used === 0)) return;
-      byId.set(limit.id, { name, used: used + (byId.get(limit.id)?.used ?? 0) });
-    });
-  }
-  return [...byId.values()];
-}
 
 /** Applies policies from code. A refusal is a value, never a rejected promise. */
 export class RateLimiter {
@@ -240,31 +214,8 @@ export class RateLimiter {
 
   /** Forgets a caller's usage, block and pause, on every route. Credits and past usage stay. It needs Redis. */
   async reset(policy: AnyPolicyName, caller: Caller, options: ResetOptions = {}): Promise<void> {
-    const { checkFactory, counters, store, ledger, history } = this.parts;
-    const given = parseFields(options, 'the options of reset', ['only', 'author', 'note']);
-    const only = optional(given.only, (value) =>
-      parseChoice(value, "The option 'only'", ['short'] as const),
-    );
-    const signed = parseChangeOptions({ author: given.author, note: given.note });
-    const binding = { ...this.bind(policy, { cost: 0 }), ignoresBans: true };
-    const { entry } = binding;
-    const source = this.given(caller);
-    const identity = await source.identityUnder({ entry });
-    const checks = await checkFactory.forAllRoutes(binding, source);
-    await Promise.all(checks.map(async (check) => check.deniedMs || store.peek(check)));
-    const resets = [entry.prefix, ...entry.routePrefixes].map(async (prefix) => {
-      const check = new Check(counters.of(prefix, identity), NO_RULE, 0);
-      return ledger.track(only ? store.resetShort(check) : store.reset(check));
-    });
-    await Promise.all(resets).catch(redisDidNot('confirm the reset'));
-    const figures = { before: usedIn(checks, only), after: only && { only } };
-    await history.add({
-      ...signed,
-      action: 'reset',
-      policy,
-      caller: identity.toInfo(),
-      ...figures,
-    });
+    const binding = this.bind(policy, { cost: 0 });
+    await resetUsage(this.parts, { ...binding, ignoresBans: true }, this.given(caller), options);
   }
 
   /**

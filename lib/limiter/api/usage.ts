@@ -1,7 +1,7 @@
 // Reads a caller's usage, and charges nothing.
 import { boundsAt } from '../../algorithms/fixed-window.js';
 import type { GivenCaller } from '../../callers/given-caller.js';
-import { tightestOutcome } from '../../model/decision.js';
+import { tightestOutcome, type LimitOutcome } from '../../model/decision.js';
 import { isCalendar, longestIn, ruleLike, type Limit } from '../../model/limit.js';
 import type { Binding } from '../../policy/binding.js';
 import type { Store } from '../../stores/store.js';
@@ -58,15 +58,15 @@ export async function peekAt(
 }
 
 /** A customer who has used nothing yet still has a billing date. */
-function endOfUnused(limit: Limit, now: number): number {
-  return isCalendar(limit) ? boundsAt(now, limit)[1] : now;
+export function resetTimeOf(limit: Limit, { used, resetAt }: LimitOutcome): number {
+  return used === 0 && isCalendar(limit) ? boundsAt(resetAt, limit)[1] : resetAt;
 }
 
 function usagesIn({ source, outcomes, credits, planOrTier, rule }: PolicyCheck): Usage[] {
   if (!source) return [];
   const shown = rule.limits.slice(0, rule.limits.length - rule.unshown);
   return shown.map((limit, position) => {
-    const { policy, name, quota, used, remaining, resetAt } = outcomes[position];
+    const { policy, name, quota, used, remaining } = outcomes[position];
     const own = position === longestIn(shown) ? credits : undefined;
     return {
       policy,
@@ -77,7 +77,7 @@ function usagesIn({ source, outcomes, credits, planOrTier, rule }: PolicyCheck):
       credits: own?.left ?? 0,
       creditsUsed: own?.used ?? 0,
       debt: own?.debt ?? 0,
-      resetAt: used > 0 ? resetAt : endOfUnused(limit, resetAt),
+      resetAt: resetTimeOf(limit, outcomes[position]),
       degraded: source !== 'store' || (planOrTier?.lookups.some(hasNoAnswer) ?? false),
     };
   });

@@ -3,7 +3,7 @@ import type { Callers } from '../../callers/callers.js';
 import type { PlanLookup, PlanOrTier } from '../../callers/plan-lookup.js';
 import { detached, Identity } from '../../model/identity.js';
 import { NO_RULE, type Rule } from '../../model/limit.js';
-import type { Binding } from '../../policy/binding.js';
+import { asOwed, type Binding } from '../../policy/binding.js';
 import type { Policy, RuleChoice } from '../../policy/policy.js';
 import {
   isLower,
@@ -88,7 +88,7 @@ export class CheckFactory {
    * or the API key has been revoked, it is the rule that the check was charged under.
    */
   currentRule(earlier: PolicyCheck, caller: CallerSource): MaybePromise<Rule> {
-    const binding = { ...earlier.binding, ignoresBans: true, isOwed: true };
+    const binding = asOwed(earlier.binding);
     const { plan, hasTiers } = earlier.entry.current;
 
     const ruleIn = (current: PolicyCheck | undefined): Rule => {

@@ -1,4 +1,5 @@
 import type { CallerSource } from '../../callers/caller.js';
+import { areInUse } from '../../model/credits.js';
 import {
   tightestOutcome,
   type Decision,
@@ -38,7 +39,7 @@ function withCredits({ outcomes, rule }: PolicyCheck, credits: number): readonly
 function shownBy(check: PolicyCheck): readonly LimitOutcome[] {
   const { source, credits, blockedMs, rule } = check;
   if (source === 'none') return NO_LIMITS;
-  const showsCredits = credits && (credits.left > 0 || credits.spent.length > 0);
+  const showsCredits = credits && areInUse(credits);
   let outcomes = showsCredits ? withCredits(check, credits.left) : check.outcomes;
   if (blockedMs > 0) outcomes = withBlock(outcomes, check);
   return rule.unshown === 0 ? outcomes : outcomes.slice(0, -rule.unshown);

@@ -1,6 +1,5 @@
 // The lists of callers. Each row opens the caller's dialog.
-import { useContext, useState } from 'preact/hooks';
-import { Overview } from '../api.js';
+import { useState } from 'preact/hooks';
 import { CallerDialog } from '../dialogs/caller.jsx';
 import { OverrideBadge } from '../dialogs/policy-status.jsx';
 import { count, KINDS, seconds } from '../format.js';
@@ -36,9 +35,8 @@ function Ranking({ callers, tone, ...panel }) {
   return <ListPanel rows={rows} {...panel} />;
 }
 
-export function TopCallers({ stats, policies }) {
+export function TopCallers({ stats, policies, overload }) {
   const [chosen, setChosen] = useState('');
-  const { overload } = useContext(Overview).data;
   const width = overload ? 'half' : 'third';
   const ranked = (ranking) =>
     stats.policies

@@ -1,5 +1,3 @@
-import { useContext } from 'preact/hooks';
-import { Overview } from '../api.js';
 import { capitalised } from '../format.js';
 import { resultsUnder } from '../results.js';
 import { Chart } from '../ui/chart.jsx';
@@ -10,12 +8,12 @@ const POINTS = 58;
 /** Other instances report a little late, and a point that is partly filled looks like a drop. */
 const REPORT_DELAY_MS = 3000;
 
-export function Charts({ at, traffic, status }) {
+export function Charts({ at, traffic, status, overload }) {
   const end = Math.floor((at - REPORT_DELAY_MS) / POINT_MS);
   const times = Array.from({ length: POINTS }, (_, index) => (end - POINTS + index) * POINT_MS);
   const points = times.map((time) => traffic.find((point) => point.at === time));
 
-  const rates = resultsUnder(useContext(Overview).data.overload).map((result) => {
+  const rates = resultsUnder(overload).map((result) => {
     const { text, tone } = result;
     const filled = text === 'allowed' || text === 'refused';
     // The rarer results are not drawn at zero, where they would hide the line of refusals.

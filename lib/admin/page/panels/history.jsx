@@ -3,7 +3,7 @@ import { change, Overview, request } from '../api.js';
 import { Confirm, ConfirmPolicyChange } from '../dialogs/confirm.jsx';
 import { count, differences, moment, overrideSummary, plural } from '../format.js';
 import { openDialog } from '../ui/dialog.jsx';
-import { Select } from '../ui/form.jsx';
+import { Search, Select } from '../ui/form.jsx';
 import { Button, Line, ListPanel, Quiet } from '../ui/widgets.jsx';
 
 const PAGE_SIZE = 50;
@@ -133,13 +133,7 @@ export function AllChanges({ policies, overrides, history }) {
         options={[['', 'All policies'], ...policies.map(({ name }) => [name])]}
         onChange={({ target }) => setPolicy(target.value)}
       />
-      <input
-        type="search"
-        class="form-control py-0"
-        aria-label="Caller of the changes"
-        placeholder="Caller"
-        onInput={({ target }) => setSearch(target.value)}
-      />
+      <Search label="Caller of the changes" placeholder="Caller" onSearch={setSearch} />
     </div>
   );
   const isChanged =

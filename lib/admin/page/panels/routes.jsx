@@ -1,6 +1,7 @@
 import { useEffect, useState } from 'preact/hooks';
 import { request } from '../api.js';
 import { count, summary } from '../format.js';
+import { Search } from '../ui/form.jsx';
 import { Badge, Line, ListPanel, Quiet } from '../ui/widgets.jsx';
 
 const MAX_ROWS = 200;
@@ -47,12 +48,11 @@ export function Routes({ policies }) {
   if (found.length > MAX_ROWS) rows.push(<li>There are more. Search to see them.</li>);
   const unlimited = all.filter(({ mark }) => mark && mark.text !== 'Skipped').length;
   const search = (
-    <input
-      type="search"
-      class="form-control w-50 py-0"
-      aria-label="Search the routes"
+    <Search
+      label="Search the routes"
       placeholder="path, policy or 'no limit'"
-      onInput={({ target }) => setFilter(target.value)}
+      class="w-50"
+      onSearch={setFilter}
     />
   );
   const title = unlimited ? `Routes: ${count(unlimited)} with no limit` : 'Routes';

@@ -1,5 +1,3 @@
-import { useContext } from 'preact/hooks';
-import { Overview } from '../api.js';
 import { capitalised, count, duration, plural } from '../format.js';
 import { resultsUnder } from '../results.js';
 import { Badge, ErrorNotice, Line, Panel, Quiet } from '../ui/widgets.jsx';
@@ -54,8 +52,8 @@ function Figure({ label, children }) {
   );
 }
 
-export function Totals({ traffic }) {
-  const cards = resultsUnder(useContext(Overview).data.overload).map((result) => {
+export function Totals({ traffic, overload }) {
+  const cards = resultsUnder(overload).map((result) => {
     const { text, tone } = result;
     const total = traffic.reduce((sum, point) => sum + result.in(point), 0);
     return (
@@ -68,11 +66,7 @@ export function Totals({ traffic }) {
       </div>
     );
   });
-  return (
-    <div id="totals" class="row g-3">
-      {cards}
-    </div>
-  );
+  return <div class="row g-3">{cards}</div>;
 }
 
 export function Load({ mode, queued, waitMs, inFlight, inFlightLimit, shed }) {

@@ -75,3 +75,10 @@ export function Field({ label, error, width = 'col-12', ...props }) {
     </div>
   );
 }
+
+/** A search box for the header of a panel. */
+export function Search({ label, class: width = '', onSearch, ...props }) {
+  const look = `form-control py-0 ${width}`;
+  const onInput = ({ target }) => onSearch(target.value);
+  return <input type="search" class={look} aria-label={label} onInput={onInput} {...props} />;
+}
